@@ -1,0 +1,1 @@
+"""From raw text to packed rows of token ids, in NumPy."""

@@ -1,0 +1,37 @@
+"""The settings of a data set."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from attn_research.specs import operational
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    # Where the text lies and how it is laid out. A run is tied to the text itself, by its hash.
+    source: str = operational("synthetic")
+    columns: str | None = operational(None)
+    header: bool | None = operational(None)
+    pair: str = "en-de"
+    unit: Literal["subword", "character"] = "subword"
+    vocab_size: int = 37_000
+    max_length: int | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w+-\w+", self.pair) or len(set(self.languages)) != 2:
+            raise ValueError(f"pair must name two languages, such as en-de, not {self.pair!r}")
+        if not 300 <= self.vocab_size <= 1_000_000:
+            raise ValueError(
+                f"vocab_size must be from 300 (260 ids are bytes and markers) to 1,000,000, "
+                f"not {self.vocab_size}"
+            )
+        if self.max_length is not None and self.max_length < 2:
+            raise ValueError(f"max_length must be at least 2, not {self.max_length}")
+        if not self.source:
+            raise ValueError("source must not be empty")
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        source, target = self.pair.split("-")
+        return source, target

@@ -1,0 +1,61 @@
+"""Every data source becomes a folder of text, so that one reader serves them all."""
+
+from pathlib import Path
+
+from attn_research.data import synthetic
+from attn_research.data.config import DataConfig
+from attn_research.errors import UserError, require, unknown
+from attn_research.files import building, cache_folder, digest, file_digest, local_path
+
+_LABELS = {"synthetic": "the synthetic corpus", "multi30k": "Multi30k", "wmt14": "WMT14"}
+
+
+def is_named(source: str) -> bool:
+    return source in _LABELS or source.startswith("tfds:")
+
+
+def label(source: str) -> str:
+    """What a record calls the data. It holds no more of a path than the last two names."""
+    if is_named(source):
+        return _LABELS.get(source, source)
+    return "/".join(local_path(source).parts[1:][-2:])
+
+
+def check_name(source: str) -> None:
+    if not is_named(source) and not local_path(source).exists():
+        if "/" in source or "." in source:
+            raise UserError(f"the data folder {source} does not exist")
+        raise unknown("data set or folder", source, [*_LABELS, "tfds:NAME"])
+
+
+def locate(data: DataConfig, *, parallel: bool) -> Path:
+    """The folder, or for a user's own text perhaps one file. Downloads on first use."""
+    source, texts = data.source, cache_folder() / "texts"
+    check_name(source)
+    if not is_named(source):
+        return local_path(source)
+    if source == "synthetic":
+        require(set(data.languages) == {"en", "de"}, "the synthetic corpus is en-de or de-en only")
+        folder = texts / f"synthetic-{file_digest(Path(synthetic.__file__))[:16]}"
+    elif source == "multi30k":
+        folder = texts / source
+    else:
+        languages = sorted(data.languages) if parallel else None
+        folder = texts / f"tfds-{digest([source, languages, data.columns])}"
+    with building(folder) as scratch:
+        if scratch is not None:
+            _fill(scratch, data, parallel)
+    return folder
+
+
+def _fill(folder: Path, data: DataConfig, parallel: bool) -> None:
+    if data.source == "synthetic":
+        synthetic.write_corpus(folder)
+    elif data.source == "multi30k":
+        from attn_research.data import multi30k
+
+        multi30k.download(folder)
+    else:
+        from attn_research.data import tfds
+
+        tfds.export(folder, data, parallel=parallel)

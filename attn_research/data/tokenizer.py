@@ -1,0 +1,91 @@
+"""A SentencePiece vocabulary in which every text round-trips."""
+
+import functools
+import io
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import sentencepiece
+
+from attn_research.errors import UserError
+from attn_research.files import digest
+
+PAD, UNK, BOS, EOS = range(4)
+_SPACE_MARK = "▁"
+
+
+class Tokenizer:
+    bos, eos, unspoken = BOS, EOS, (PAD, UNK, BOS)
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        try:
+            self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        except RuntimeError as error:
+            raise UserError(f"the tokenizer is damaged: {error}") from None
+        self.vocab_size: int = self._pieces.get_piece_size()
+
+    @classmethod
+    def train(
+        cls, lines: Iterable[str], *, vocab_size: int, unit: str, whole_words: Sequence[str] = ()
+    ) -> Self:
+        """At most `vocab_size` pieces. Each of `whole_words` is one piece after a space."""
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(lines),
+                model_writer=model,
+                model_type="bpe" if unit == "subword" else "char",
+                add_dummy_prefix=unit == "subword",
+                user_defined_symbols=[_SPACE_MARK + word for word in whole_words],
+                vocab_size=vocab_size,
+                hard_vocab_limit=False,
+                byte_fallback=True,
+                character_coverage=0.9999 if unit == "subword" else 1.0,
+                normalization_rule_name="identity",
+                remove_extra_whitespaces=False,
+                max_sentence_length=1 << 14,  # longer lines are tokenised, but not learnt from
+                pad_id=PAD,
+                unk_id=UNK,
+                bos_id=BOS,
+                eos_id=EOS,
+                minloglevel=2,
+            )
+        except RuntimeError as error:
+            reason = str(error).rpartition("] ")[2].split(" Increase")[0] or "no usable line"
+            raise UserError(f"cannot learn data.vocab_size={vocab_size} pieces: {reason}") from None
+        return cls(model.getvalue())
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """Without markers."""
+        encoded = self._pieces.encode(list(lines))
+        for index, line in enumerate(lines):
+            if _SPACE_MARK in line:
+                encoded[index] = self._encode_marked(line)
+        return encoded
+
+    def _encode_marked(self, line: str) -> list[int]:
+        """SentencePiece would turn its own mark for a space into a space; spell it in bytes."""
+        nul, *mark = (self._pieces.piece_to_id(f"<0x{b:02X}>") for b in f"\0{_SPACE_MARK}".encode())
+        first, *others = line.split(_SPACE_MARK)
+        ids = self._pieces.encode(first)
+        for part in others:
+            after_nul = self._pieces.encode(f"\0{part}")  # the NUL takes the line's leading space
+            ids += mark + after_nul[after_nul.index(nul) + 1 :]
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._pieces.decode(list(ids))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return self._pieces.id_to_piece(list(ids))
+
+    @functools.cached_property
+    def blank(self) -> list[int]:
+        """The ids that add nothing but white space."""
+        texts = self._pieces.decode([[id_] for id_ in range(self.vocab_size)])
+        return [id_ for id_, text in enumerate(texts) if not text.strip()]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(self.pieces(range(self.vocab_size)))

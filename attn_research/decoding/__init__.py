@@ -1,0 +1,1 @@
+"""Search that knows no model: it sees only `step(state, token)`."""

@@ -1,0 +1,1 @@
+"""Meshes, hosts and the settings of our own processes."""

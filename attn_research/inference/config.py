@@ -1,0 +1,33 @@
+"""The settings of decoding."""
+
+from dataclasses import dataclass
+
+from attn_research.specs import operational
+
+MAX_BEAM = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodeConfig:
+    """The defaults are the paper's. Scores are divided by ((offset + n) / (offset + 1))^alpha."""
+
+    beam: int = 4
+    alpha: float = 0.6
+    length_offset: float = 5.0
+    extra_length: int = 50
+    max_source_length: int = 1024
+    batch_size: int = operational(32)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.beam <= MAX_BEAM:
+            raise ValueError(f"beam must be from 1 to {MAX_BEAM}, not {self.beam}")
+        least = {
+            "alpha": 0,
+            "length_offset": 0,
+            "extra_length": 0,
+            "max_source_length": 2,
+            "batch_size": 1,
+        }
+        for name, bound in least.items():
+            if getattr(self, name) < bound:
+                raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")

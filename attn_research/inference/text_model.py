@@ -1,0 +1,225 @@
+"""Text in, text out, for a trained run or an imported model."""
+
+import dataclasses
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from attn_research.decoding.beam import BeamSearch
+from attn_research.decoding.method import Method
+from attn_research.decoding.sampling import Sampling
+from attn_research.devices.layout import Layout
+from attn_research.errors import log, require
+from attn_research.inference.config import DecodeConfig
+from attn_research.inference.engine import Engine, Request, Result, Rules
+from attn_research.models.params import Params
+from attn_research.models.transformer import Transformer
+from attn_research.specs import override
+
+MAX_NEW_TOKENS = 100_000
+_LINE_BREAKS = re.compile("[\n\r\v\f\0\x1c-\x1e\x85\u2028\u2029]")
+
+
+class Vocabulary(Protocol):
+    @property
+    def bos(self) -> int: ...
+    @property
+    def eos(self) -> int: ...
+    @property
+    def unspoken(self) -> Sequence[int]: ...
+    @property
+    def blank(self) -> Sequence[int]: ...
+    def encode(self, lines: Sequence[str]) -> list[list[int]]: ...
+    def decode(self, ids: Sequence[int]) -> str: ...
+    def pieces(self, ids: Sequence[int]) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """`score` is the log-probability, divided in beam search by the length penalty."""
+
+    text: str
+    score: float
+    ended: bool  # by the model's choice, and not by a limit
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TextModel:
+    """From `load_run` or `load_pretrained`. `model` is the Flax module and `params` its weights."""
+
+    model: Transformer
+    params: Params = dataclasses.field(repr=False)
+    vocabulary: Vocabulary
+    decode: DecodeConfig
+    translates: bool  # whether an input is a source, or else the start of a text
+    layout: Layout = dataclasses.field(repr=False)
+    # A task's own form of an input, and of an output given that input.
+    adapt: Callable[[str], str] = dataclasses.field(default=str.strip, repr=False)
+    render: Callable[[str, str], str] = dataclasses.field(default=lambda _, out: out, repr=False)
+
+    @property
+    def engine(self) -> Engine:
+        words = self.vocabulary
+        rules = Rules(words.eos, tuple(words.unspoken), tuple(words.blank))
+        return Engine(self.model, self.layout, rules)
+
+    def translate(
+        self,
+        lines: Sequence[str],
+        *,
+        beam: int | None = None,
+        batch_size: int | None = None,
+        first_line: int = 1,
+    ) -> list[str]:
+        """One line out for each line in. Notices count lines from `first_line`."""
+        require(self.translates, "a language model does not translate; use generate")
+        found = self.search(lines, beam=beam, batch_size=batch_size, first_line=first_line)
+        return [_LINE_BREAKS.sub(" ", best.text).strip() for best, *_ in found]
+
+    def generate(
+        self,
+        prompts: Sequence[str],
+        *,
+        max_tokens: int | None = None,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        prefix: str | Sequence[str] = "",
+        batch_size: int | None = None,
+    ) -> list[str]:
+        """What follows each prompt, or for a translation model the output that starts `prefix`."""
+        require(0 <= temperature < math.inf, f"temperature must be 0 or more, not {temperature}")
+        require(top_k is None or top_k >= 1, f"top_k must be at least 1, not {top_k}")
+        require(top_p is None or 0 < top_p <= 1, f"top_p must be above 0 and at most 1, not {top_p}")
+        require(0 <= seed < 2**32, f"seed must be from 0 to 2^32 - 1, not {seed}")
+        require(
+            temperature > 0 or (top_k is None and top_p is None),
+            "top_k and top_p need a temperature above 0, as 0 is greedy",
+        )
+        method = Sampling(temperature=temperature, top_k=top_k, top_p=top_p)
+        decode = self._decode_with(batch_size=batch_size)
+        found = self._run(prompts, method, decode, max_tokens, prefix, seed, 1)
+        return [best.text for best, *_ in found]
+
+    def search(
+        self,
+        prompts: Sequence[str],
+        *,
+        beam: int | None = None,
+        n_best: int = 1,
+        max_tokens: int | None = None,
+        prefix: str | Sequence[str] = "",
+        batch_size: int | None = None,
+        first_line: int = 1,
+    ) -> list[list[Hypothesis]]:
+        """The `n_best` outputs of a beam search for each prompt, best first. Beam 1 is greedy."""
+        decode = self._decode_with(beam=beam, batch_size=batch_size)
+        require(1 <= n_best <= decode.beam, f"n_best must be from 1 to the beam, not {n_best}")
+        method = BeamSearch(
+            beam=decode.beam, n_best=n_best, alpha=decode.alpha, length_offset=decode.length_offset
+        )
+        chosen = Sampling() if decode.beam == 1 else method
+        return self._run(prompts, chosen, decode, max_tokens, prefix, 0, first_line)
+
+    def _decode_with(self, **changes: int | None) -> DecodeConfig:
+        return override(self.decode, {k: v for k, v in changes.items() if v is not None})
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids that the model reads for each input, without markers."""
+        require(not isinstance(texts, str), "expected a list of texts, not one string")
+        for text in texts:
+            require(isinstance(text, str), f"expected text, not {text!r}")
+            require(not re.search("[\ud800-\udfff]", text), f"{text!r} is not valid Unicode")
+        if self.translates:
+            texts = [self.adapt(unicodedata.normalize("NFC", text)) for text in texts]
+        return self.vocabulary.encode(texts)
+
+    def _run(
+        self,
+        prompts: Sequence[str],
+        method: Method,
+        decode: DecodeConfig,
+        max_tokens: int | None,
+        prefix: str | Sequence[str],
+        seed: int,
+        first_line: int,
+    ) -> list[list[Hypothesis]]:
+        require(
+            max_tokens is None or 1 <= max_tokens <= MAX_NEW_TOKENS,
+            f"max_tokens must be from 1 to {MAX_NEW_TOKENS:,}, not {max_tokens}",
+        )
+        inputs = self.encode(prompts)
+        prefixes = [prefix] * len(inputs) if isinstance(prefix, str) else prefix
+        require(len(prefixes) == len(inputs), "give one prefix, or one for each prompt")
+        require(self.translates or not any(prefixes), "a language model's prefix is its prompt")
+        forced = self.vocabulary.encode(prefixes)
+        wanted = [i for i, text in enumerate(prompts) if text.strip() or not self.translates]
+        requests = [self._request(inputs[i], forced[i], max_tokens, first_line + i) for i in wanted]
+        found = self.engine.search(
+            self.params, requests, method, batch_size=decode.batch_size, seed=seed
+        )
+        outputs = [[Hypothesis("", 0.0, True)] for _ in inputs]
+        for i, results in zip(wanted, found, strict=True):
+            outputs[i] = [self._hypothesis(prompts[i], inputs[i], forced[i], r) for r in results]
+        self._report_cuts(wanted, requests, found, max_tokens, first_line)
+        return outputs
+
+    def _request(
+        self, ids: list[int], forced: list[int], max_tokens: int | None, line: int
+    ) -> Request:
+        words, config = self.vocabulary, self.model.config
+        limit = config.positions.limit()
+        source: list[int] = []
+        if self.translates:
+            shared = 2 if config.decoder_only else 1  # then the output needs positions too
+            room = min(self.decode.max_source_length, (limit or 2**31) // shared) - 1
+            if len(ids) > room:
+                log.warning("line %d has %d tokens; only the first %d are read", line, len(ids), room)
+            source, prompt = [*ids[:room], words.eos], [words.bos, *forced]
+            cap = max_tokens or len(source) + self.decode.extra_length
+            if config.decoder_only:
+                source, prompt = [], source + prompt
+        else:
+            prompt, cap = ids or [words.bos], max_tokens or self.decode.extra_length
+        if limit is not None:
+            require(
+                len(prompt) <= limit,
+                f"prompt {line} has {len(prompt)} tokens, and the model's context is {limit}",
+            )
+            cap = min(cap, limit + 1 - len(prompt))
+        return Request(source, prompt, cap, self.translates and not forced, draw=line)
+
+    def _hypothesis(self, text: str, ids: list[int], forced: list[int], found: Result) -> Hypothesis:
+        decode = self.vocabulary.decode
+        if self.translates:
+            output = self.render(text, decode(forced + found.ids))
+        else:  # decoded together, as a piece alone may lose its leading space
+            output = decode(ids + found.ids)[len(decode(ids)) :]
+        return Hypothesis(output, found.score, found.ended)
+
+    def _report_cuts(
+        self,
+        indices: list[int],
+        requests: list[Request],
+        found: list[list[Result]],
+        max_tokens: int | None,
+        first_line: int,
+    ) -> None:
+        limit = self.model.config.positions.limit()
+        cuts: dict[str, list[int]] = {}
+        for index, request, (best, *_) in zip(indices, requests, found, strict=True):
+            if best.ended or request.cap == max_tokens:
+                continue
+            if len(request.prompt) + request.cap - 1 == limit:
+                cuts.setdefault(f"the model's context limit of {limit} tokens", []).append(index)
+            elif self.translates:
+                reason = f"the cap of the source's length + {self.decode.extra_length}"
+                cuts.setdefault(reason, []).append(index)
+        for reason, places in cuts.items():
+            lines = ", ".join(str(first_line + index) for index in places[:10])
+            more = f" and {len(places) - 10} more" if len(places) > 10 else ""
+            log.warning("the output stopped at %s: line %s%s", reason, lines, more)

@@ -1,0 +1,37 @@
+"""Dropout whose mask is a keyed hash of each element's index.
+
+Threefry bits for every activation take a tenth of a small model's step on a CPU, and a third of
+its compile time. The hash fuses into the neighbouring arithmetic and is the same on every device.
+"""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, PRNGKeyArray, UInt32
+
+
+def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
+    """MurmurHash3's finaliser: a bijection in which every input bit affects every output bit."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def dropout(x: Float[Array, "*shape"], rate: float, key: PRNGKeyArray) -> Float[Array, "*shape"]:
+    words = jax.random.key_data(key)
+    rows = jnp.arange(math.prod(x.shape[:-1]), dtype=jnp.uint32).reshape(*x.shape[:-1], 1)
+    columns = jnp.arange(x.shape[-1], dtype=jnp.uint32)
+    bits = _mix(_mix(_mix(rows) ^ words[0]) + _mix(_mix(columns) + words[-1]))
+    return jnp.where(bits >= jnp.uint32(rate * 2**32), x / (1 - rate), 0)
+
+
+class Dropout(nn.Module):
+    rate: float
+
+    def __call__(self, x: Float[Array, "*shape"], *, train: bool) -> Float[Array, "*shape"]:
+        if not 0 <= self.rate < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {self.rate}")
+        return dropout(x, self.rate, self.make_rng("dropout")) if train and self.rate else x

@@ -1,0 +1,1 @@
+"""Ways to compute attention from queries, keys, values and a `Context`."""

@@ -1,0 +1,108 @@
+"""The kernel interface, and the paper's Equation 1."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jaxtyping import Bool, Float, PRNGKeyArray
+
+from attn_research.layers.dropout import dropout
+from attn_research.layers.masks import Bidirectional, Mask
+from attn_research.layers.places import Places
+from attn_research.layers.variant import Params, Variant
+
+Queries = Float[Array, "batch heads queries d_k"]
+Keys = Float[Array, "batch heads keys d_k"]
+Values = Float[Array, "batch heads keys d_v"]
+Attended = Float[Array, "batch heads queries d_v"]
+Weights = Float[Array, "batch heads queries keys"]
+
+# Finite, so that a query that sees no key gives no NaN.
+HIDDEN = -1e30
+
+
+class Context(struct.PyTreeNode):
+    """Everything that a kernel must honour besides q, k and v."""
+
+    queries: Places
+    keys: Places
+    scale: float = struct.field(pytree_node=False)
+    mask: Mask = struct.field(pytree_node=False, default=Bidirectional())
+    # A `jax.tree_util.Partial` of query and key positions, so its parameters are leaves here.
+    bias: Callable[[Array, Array], Array] | None = None
+    dropout: float = struct.field(pytree_node=False, default=0.0)
+    dropout_key: PRNGKeyArray | None = None
+    cached: bool = struct.field(pytree_node=False, default=False)  # true while decoding
+
+    def visible(self) -> Bool[Array, "batch 1 queries keys"]:
+        """Where the mask allows it, within one segment, and never padding."""
+        query, key = self.queries.segments[:, :, None], self.keys.segments[:, None, :]
+        allowed = self.mask.allows(self.queries.positions[..., None], self.keys.positions[:, None])
+        return (allowed & (query == key) & (key != 0))[:, None]
+
+    def logits(self, q: Queries, k: Keys) -> Weights:
+        """QKᵀ, scaled and biased but not yet masked, in float32."""
+        logits = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
+        logits *= self.scale
+        if self.bias is None:
+            return logits
+        query, key = self.queries.positions, self.keys.positions
+        return logits + self.bias(query[:, None, :, None], key[:, None, None, :])
+
+    def softmax(self, logits: Weights) -> Weights:
+        """Over the visible keys. A query that sees none gets all zeros."""
+        visible = self.visible()
+        weights = jax.nn.softmax(jnp.where(visible, logits, HIDDEN))
+        return weights * visible.any(-1, keepdims=True)
+
+    def average(self, weights: Weights, v: Values) -> Attended:
+        """The weighted sum of the values, after attention dropout."""
+        if self.dropout_key is not None:
+            weights = dropout(weights, self.dropout, self.dropout_key)
+        return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(v.dtype), v)
+
+
+def scaled_dot_product_attention(
+    q: Queries, k: Keys, v: Values, context: Context | None = None
+) -> Attended:
+    """Equation 1: softmax(QKᵀ / sqrt(d_k)) V. Without a context every key is visible."""
+    if context is None:
+        context = Context(Places.of(q[:, 0]), Places.of(k[:, 0]), scale=q.shape[-1] ** -0.5)
+    return context.average(context.softmax(context.logits(q, k)), v)
+
+
+class KernelUnavailable(ValueError):
+    """A kernel that was asked for by name cannot serve this device, shape or context."""
+
+
+class Kernel(Variant, abc.ABC):
+    """Subclass as a frozen dataclass. Each attention layer has its own set of its parameters."""
+
+    @abc.abstractmethod
+    def attend(self, params: Params, q: Queries, k: Keys, v: Values, context: Context) -> Attended:
+        """Must honour `context.visible()`; `attn check` tests that it does."""
+
+    def weights(self, params: Params, q: Queries, k: Keys, context: Context) -> Weights:
+        """How much of each value reaches each query, found by attending to one-hot values."""
+        identity = jnp.eye(k.shape[2], dtype=k.dtype)
+        one_hot = jnp.broadcast_to(identity, (*k.shape[:2], *identity.shape))
+        return self.attend(params, q, k, one_hot, context)
+
+
+class ExactKernel(Kernel):
+    """A way to compute Equation 1 itself."""
+
+    def weights(self, params: Params, q: Queries, k: Keys, context: Context) -> Weights:
+        return context.softmax(context.logits(q, k))
+
+
+@dataclass(frozen=True)
+class Plain(ExactKernel):
+    """Stores all the weights. The reference for every other kernel."""
+
+    def attend(self, params: Params, q: Queries, k: Keys, v: Values, context: Context) -> Attended:
+        return scaled_dot_product_attention(q, k, v, context)

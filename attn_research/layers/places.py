@@ -1,0 +1,39 @@
+"""Where each element of a sequence sits. Padding, packing and caching all read this."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jaxtyping import Int, Shaped
+
+
+class Places(struct.PyTreeNode):
+    """Attention stays within a segment, and segment 0 is padding."""
+
+    positions: Int[Array, "batch length"]
+    segments: Int[Array, "batch length"]
+    # A promise that each segment is one unbroken run whose positions rise by one.
+    contiguous: bool = struct.field(pytree_node=False, default=False)
+
+    @classmethod
+    def of(
+        cls, x: Shaped[Array, "batch length ..."], *, lengths: Int[Array, " batch"] | None = None
+    ) -> Self:
+        """One sequence a row; what follows its length is padding."""
+        positions = jnp.broadcast_to(jnp.arange(x.shape[1]), x.shape[:2])
+        real = positions >= 0 if lengths is None else positions < jnp.asarray(lengths)[:, None]
+        return cls(positions * real, real.astype(jnp.int32), contiguous=True)
+
+
+def places_for(x: Shaped[Array, "batch length features"], places: Places | None) -> Places:
+    if x.ndim != 3:
+        raise ValueError(f"expected an array of [batch, length, features], not {x.shape}")
+    if places is None:
+        return Places.of(x)
+    if not places.positions.shape == places.segments.shape == x.shape[:2]:
+        raise ValueError(
+            f"positions {places.positions.shape} and segments {places.segments.shape} "
+            f"do not match the input's batch and length {x.shape[:2]}"
+        )
+    return places

@@ -1,0 +1,167 @@
+"""Position schemes: three hooks, each of which does nothing by default."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from attn_research.layers.variant import Params, Sizes, Variant
+
+Embedded = Float[Array, "batch length d_model"]
+Heads = Float[Array, "batch heads length d_k"]
+Position = Int[Array, "batch length"]
+Query = Int[Array, "batch 1 queries 1"]
+Key = Int[Array, "batch 1 1 keys"]
+Bias = Float[Array, "#batch #heads #queries #keys"]
+
+
+class Positions(Variant):
+    """Subclass as a frozen dataclass. A stack's layers share one set of its parameters."""
+
+    def embed(self, params: Params, x: Embedded, positions: Position) -> Embedded:
+        """Applied to a stack's input."""
+        return x
+
+    def rotate(self, params: Params, x: Heads, positions: Position) -> Heads:
+        """Applied to the queries and to the keys of self-attention."""
+        return x
+
+    def bias(self, params: Params, query: Query, key: Key, heads: int) -> Bias | None:
+        """Added to a tile of self-attention's logits."""
+        return None
+
+    def limit(self) -> int | None:
+        """The number of positions that the scheme can represent, if it has an end."""
+        return None
+
+
+def _angles(positions: Position, width: int, base: float) -> Float[Array, "batch length half"]:
+    # Always float32: bfloat16 cannot tell position 256 from 257.
+    rates = jnp.array([base ** (-two_i / width) for two_i in range(0, width, 2)], jnp.float32)
+    return positions[..., None].astype(jnp.float32) * rates
+
+
+def _interleave(even: Float[Array, "*a n"], odd: Float[Array, "*a n"]) -> Float[Array, "*a 2*n"]:
+    return jnp.stack([even, odd], axis=-1).reshape(*even.shape[:-1], -1)
+
+
+def sinusoids(positions: Position, d_model: int) -> Embedded:
+    """Section 3.5: PE(pos, 2i) = sin(pos / 10000^(2i/d_model)), and PE(pos, 2i+1) its cosine."""
+    angles = _angles(positions, d_model, 10_000.0)
+    return _interleave(jnp.sin(angles), jnp.cos(angles))[..., :d_model]
+
+
+@dataclass(frozen=True)
+class NoPositions(Positions):
+    """Order reaches the model through its masks alone."""
+
+
+@dataclass(frozen=True)
+class Sinusoidal(Positions):
+    def embed(self, params: Params, x: Embedded, positions: Position) -> Embedded:
+        return x + sinusoids(positions, x.shape[-1])
+
+
+@dataclass(frozen=True)
+class Learned(Positions):
+    """A table that starts, and by default is scaled, like the token embeddings."""
+
+    max_length: int = 1024
+    scaled: bool = True
+
+    def __post_init__(self) -> None:
+        if self.max_length < 2:
+            raise ValueError(f"max_length must be at least 2, not {self.max_length}")
+
+    def init(self, key: PRNGKeyArray, sizes: Sizes) -> Params:
+        shape = (self.max_length, sizes.d_model)
+        return {"table": jax.random.normal(key, shape) * sizes.d_model**-0.5}
+
+    def embed(self, params: Params, x: Embedded, positions: Position) -> Embedded:
+        if not isinstance(positions, jax.core.Tracer) and positions.max() >= self.max_length:
+            raise ValueError(f"position {positions.max()} is past max_length {self.max_length}")
+        # Under jit a position past the table gives NaN, never a clamped row.
+        rows = jnp.take(params["table"], positions, axis=0, mode="fill")
+        return x + rows * (math.sqrt(x.shape[-1]) if self.scaled else 1)
+
+    def limit(self) -> int:
+        return self.max_length
+
+
+@dataclass(frozen=True)
+class Rotary(Positions):
+    """Su et al. 2021: turn each pair of dimensions by an angle proportional to the position."""
+
+    base: float = 10_000.0
+
+    def __post_init__(self) -> None:
+        if self.base <= 1:
+            raise ValueError(f"base must be above 1, not {self.base}")
+
+    def rotate(self, params: Params, x: Heads, positions: Position) -> Heads:
+        if x.shape[-1] % 2:
+            raise ValueError(f"d_k must be even for rotary positions, not {x.shape[-1]}")
+        angles = _angles(positions, x.shape[-1], self.base)[:, None]
+        cos, sin = jnp.cos(angles), jnp.sin(angles)
+        even, odd = x[..., 0::2], x[..., 1::2]
+        return _interleave(even * cos - odd * sin, even * sin + odd * cos).astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class ALiBi(Positions):
+    """Press et al. 2022: a penalty linear in distance, with a fixed slope for each head."""
+
+    def bias(self, params: Params, query: Query, key: Key, heads: int) -> Bias:
+        # A geometric series for the largest power of two, then every other slope of the next.
+        whole = 1 << (heads.bit_length() - 1)
+        exponents = [*range(1, whole + 1), *(i + 0.5 for i in range(heads - whole))]
+        slopes = jnp.array([2 ** (-8 * exponent / whole) for exponent in exponents])
+        return -slopes[:, None, None] * jnp.abs(query - key)
+
+
+@dataclass(frozen=True)
+class Discount(Positions):
+    """Weights a key t - j steps away by gamma^|t - j| before the weights are normalised."""
+
+    gamma: float = 0.9
+
+    def __post_init__(self) -> None:
+        if not 0 < self.gamma <= 1:
+            raise ValueError(f"gamma must be above 0 and at most 1, not {self.gamma}")
+
+    def bias(self, params: Params, query: Query, key: Key, heads: int) -> Bias:
+        return math.log(self.gamma) * jnp.abs(query - key)
+
+
+@dataclass(frozen=True)
+class RelativeBuckets(Positions):
+    """T5's learned bias for each head: exact for near keys, then logarithmic in distance."""
+
+    buckets: int = 32
+    max_distance: int = 128
+
+    def __post_init__(self) -> None:
+        if self.buckets < 4 or self.buckets % 4:
+            raise ValueError(f"buckets must be a positive multiple of 4, not {self.buckets}")
+        if self.max_distance <= self.buckets // 2:
+            raise ValueError(f"max_distance must be above buckets / 2, not {self.max_distance}")
+
+    def init(self, key: PRNGKeyArray, sizes: Sizes) -> Params:
+        # A stack that never looks ahead spends all its buckets on the past, as T5's decoder does.
+        shape = (self.buckets, sizes.heads) if sizes.causal else (2, self.buckets // 2, sizes.heads)
+        return {"table": jax.random.normal(key, shape) * sizes.d_model**-0.5}
+
+    def bias(self, params: Params, query: Query, key: Key, heads: int) -> Bias:
+        table, offset = params["table"], (query - key)[:, 0]
+        count = table.shape[-2]
+        exact = count // 2
+        growth = (self.max_distance / exact) ** (1 / (count - exact))
+        starts = [math.ceil(exact * growth**i - 1e-9) for i in range(count - exact)]
+        edges = jnp.array([*range(1, exact), *starts])
+        bucket = jnp.searchsorted(edges, jnp.abs(offset), side="right", method="compare_all")
+        if table.ndim == 3:
+            bucket += count * (offset < 0)
+        return jnp.moveaxis(jnp.take(table.reshape(-1, heads), bucket, axis=0), -1, 1)

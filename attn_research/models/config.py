@@ -1,0 +1,46 @@
+"""The settings of a model."""
+
+from dataclasses import dataclass
+
+from attn_research.layers import (
+    Automatic,
+    Bidirectional,
+    BlockConfig,
+    Causal,
+    Kernel,
+    Mask,
+    Positions,
+    Rotary,
+    Sinusoidal,
+)
+
+MAX_LAYERS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(BlockConfig):
+    """The defaults are the paper's base model."""
+
+    layers: int = 6
+    decoder_only: bool = False
+    positions: Positions = Sinusoidal()
+    encoder_mask: Mask = Bidirectional()
+    decoder_mask: Mask = Causal()  # applied on top of the causal mask, never instead of it
+    encoder_kernel: Kernel = Automatic()
+    decoder_kernel: Kernel = Automatic()
+    cross_kernel: Kernel = Automatic()
+    scale_embeddings: bool = True
+    tie_output: bool = True
+    logit_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.layers <= MAX_LAYERS:
+            raise ValueError(f"layers must be from 1 to {MAX_LAYERS}, not {self.layers}")
+        if self.logit_scale <= 0:
+            raise ValueError(f"logit_scale must be above 0, not {self.logit_scale}")
+        if isinstance(self.positions, Rotary) and self.d_k % 2:
+            raise ValueError(f"d_k must be even for rotary positions, not {self.d_k}")
+        for name in ("encoder_mask", "encoder_kernel", "cross_kernel"):
+            if self.decoder_only and getattr(self, name) != getattr(ModelConfig, name):
+                raise ValueError(f"{name} has no effect on a decoder-only model")

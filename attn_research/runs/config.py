@@ -1,0 +1,42 @@
+"""Everything that decides a run, and the base model at each scale."""
+
+from dataclasses import dataclass
+
+from attn_research.data.config import DataConfig
+from attn_research.inference.config import DecodeConfig
+from attn_research.models.config import ModelConfig
+from attn_research.tasks import Task, Translation
+from attn_research.training.config import OptimizerConfig, TrainConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    model: ModelConfig = ModelConfig()
+    task: Task = Translation()
+    data: DataConfig = DataConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    train: TrainConfig = TrainConfig()
+    decode: DecodeConfig = DecodeConfig()
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**31:
+            raise ValueError(f"seed must be from 0 to 2^31 - 1, not {self.seed}")
+        self.task.check(self.model, self.data)
+
+
+SCALES = {
+    "demo": RunConfig(
+        model=ModelConfig(layers=3, d_model=32, d_ff=128, heads=8, d_k=4, d_v=4),
+        data=DataConfig(source="synthetic", vocab_size=640),
+        optimizer=OptimizerConfig(warmup_steps=200, rate_scale=0.6, cooldown=0.3),
+        train=TrainConfig(steps=1200, batch_tokens=300, checkpoint_every=400),
+    ),
+    "small": RunConfig(
+        model=ModelConfig(layers=3, d_model=128, d_ff=512, heads=8, d_k=16, d_v=16),
+        data=DataConfig(source="multi30k", vocab_size=4000),
+        optimizer=OptimizerConfig(warmup_steps=400, cooldown=0.3),
+        train=TrainConfig(steps=3200, batch_tokens=2000, checkpoint_every=400),
+    ),
+    "paper": RunConfig(data=DataConfig(source="wmt14", max_length=256)),
+}

@@ -1,0 +1,104 @@
+"""What a run is known by, and refusing a folder that belongs to another."""
+
+import functools
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from attn_research.data import sources
+from attn_research.data.prepare import prepare
+from attn_research.data.store import Store
+from attn_research.errors import UserError, require
+from attn_research.files import digest, file_digest
+from attn_research.models.config import ModelConfig
+from attn_research.models.params import abstract_params, count_params
+from attn_research.models.transformer import Transformer
+from attn_research.runs.config import RunConfig
+from attn_research.runs.record import FILE, Record
+from attn_research.specs import differences, fingerprint, to_json
+from attn_research.specs.serialise import CODE, display, operational_paths
+from attn_research.training.compile import CompiledStep
+
+_HASHES = {"train_hash": "training text", "dev_hash": "dev text", "tokenizer_hash": "tokenizer"}
+_LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"
+
+
+@functools.lru_cache(256)
+def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
+    return count_params(abstract_params(Transformer(config=model, vocab_size=vocab_size)))
+
+
+def prepared(config: RunConfig) -> Store:
+    store = prepare(config.task.corpus(config.data), config.data)
+    config.task.check_lengths(store, config.model, config.data)
+    return store
+
+
+def new_record(config: RunConfig, store: Store) -> Record:
+    facts = store.facts
+    params, position_params = parameter_counts(config.model, facts["vocab_size"])
+    data = {name: facts[name] for name in (*_HASHES, "vocab_size", "examples")}
+    return Record(
+        status="running",
+        fingerprint=fingerprint(config),
+        config=to_json(config),
+        data={"name": sources.label(config.data.source), **data},
+        params=params,
+        position_params=position_params,
+        notices=facts["notices"],
+    )
+
+
+def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Record | None:
+    """The folder's record, if it is this run's; None if the folder is free; else an error."""
+    require(not folder.is_file(), f"{folder} is a file, not a folder")
+    if not (folder / FILE).exists():
+        others = sorted(path.name for path in folder.glob("[!.]*") if path.name != "log.txt")
+        require(not others, f"{folder} holds other files ({', '.join(others[:3])}); use a new folder")
+        return None
+    record, found = Record.read(folder), []
+    if record.fingerprint != fingerprint(config):
+        free = operational_paths(config)
+        for path, old, new in differences(record.config, to_json(config)):
+            if path.endswith(CODE):
+                found.append(f"the code of {path.removesuffix(f'.{CODE}')} has been edited")
+            elif path not in free:
+                found.append(f"{path} was {display(old)} and is now {display(new)}")
+        found = found or ["its config differs"]
+    elif store is not None:
+        changed = (what for key, what in _HASHES.items() if record.data[key] != store.facts[key])
+        found = [f"the {what} differs" for what in changed]
+    if found:
+        raise UserError(
+            f"{folder} holds another run: {'; '.join(found)}. Nothing was changed. "
+            "Choose another --out, or move that folder away"
+        )
+    return record
+
+
+def environment(compiled: CompiledStep, dtype: Any) -> dict[str, Any]:
+    layout, package = compiled.batches.layout, Path(__file__).parent.parent
+    code = (path for path in package.rglob("*.py") if "experiments" not in path.parts[-3:])
+    return {
+        "versions": {name: _version(name) for name in _LIBRARIES.split()},
+        "code": digest(sorted(map(file_digest, code))),
+        "python": platform.python_version(),
+        "machine": platform.machine(),
+        "device": layout.device.device_kind,
+        "devices": layout.mesh.size,
+        "hosts": jax.process_count(),
+        "mesh": str(layout),
+        "precision": np.dtype(dtype).name,
+        "microbatches": compiled.batches.microbatches,
+    }
+
+
+def _version(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"

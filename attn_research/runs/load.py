@@ -1,0 +1,68 @@
+"""Opening a run folder. Nothing is unpickled or imported, and nothing in the folder is written."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+
+from attn_research.data.store import read_examples
+from attn_research.data.tokenizer import Tokenizer
+from attn_research.devices.layout import Layout
+from attn_research.errors import UserError, log, require, unknown
+from attn_research.files import local_path
+from attn_research.inference.text_model import TextModel
+from attn_research.models.params import Params, abstract_params
+from attn_research.runs.config import RunConfig
+from attn_research.runs.evaluate import Evaluator
+from attn_research.runs.record import Record
+from attn_research.specs import from_json
+from attn_research.training import checkpoint
+
+Folder = str | os.PathLike[str]
+
+
+def load_run(
+    folder: Folder, *, variants: Iterable[type] = (), mesh: str | None = None
+) -> TextModel:
+    """`variants` are your own classes that the run's config uses."""
+    evaluator, params = _open(local_path(folder), variants, mesh)
+    return evaluator.text_model(params)
+
+
+def evaluate_run(
+    folder: Folder, *, split: str = "dev", variants: Iterable[type] = (), mesh: str | None = None
+) -> dict[str, Any]:
+    """The metrics of a split, named as in `test_bleu`, and their `signatures`."""
+    if split not in ("dev", "test"):
+        raise unknown("split", split, ("dev", "test"))
+    path = local_path(folder)
+    evaluator, params = _open(path, variants, mesh)
+    require((path / f"{split}.json").is_file(), f"the data of {path} had no {split} set")
+    result = evaluator.evaluate(params, read_examples(path / f"{split}.json"), split)
+    return {**result.metrics, "signatures": result.signatures}
+
+
+def _open(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[Evaluator, Params]:
+    record = Record.read(folder)
+    config = from_json(RunConfig, record.config, variants=variants)
+    saved = _saved_weights(folder, record)
+    tokenizer = Tokenizer((folder / "tokenizer.model").read_bytes())
+    require(
+        tokenizer.fingerprint == record.data.get("tokenizer_hash"),
+        f"{folder / 'tokenizer.model'} is not the tokenizer that the run was trained with",
+    )
+    evaluator = Evaluator(config, tokenizer, Layout.of(mesh))
+    like = evaluator.layout.abstract({"params": abstract_params(evaluator.model)})
+    return evaluator, checkpoint.restore(saved, like)[0]["params"]
+
+
+def _saved_weights(folder: Path, record: Record) -> Path:
+    if (reason := checkpoint.damage(folder / "weights")) is None:
+        return folder / "weights"
+    if (step := checkpoint.newest_whole(folder / "checkpoints")) is not None:
+        log.warning("%s is %s; using its checkpoint at step %d", folder, record.status, step)
+        return folder / "checkpoints" / str(step)
+    if (folder / "weights").exists():
+        raise UserError(f"{folder / 'weights'} cannot be used: {reason}")
+    raise UserError(f"{folder} has a record ({record.status}) but no weights")

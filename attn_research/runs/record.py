@@ -1,0 +1,55 @@
+"""What a run leaves for reports to read. It holds no sentence of the corpus."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from attn_research.errors import UserError
+from attn_research.files import read_json, write_json
+from attn_research.specs.fields import construct
+
+FORMAT = 1
+FILE = "record.json"
+Status = Literal["running", "interrupted", "failed", "diverged", "done"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    status: Status
+    error: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    signatures: dict[str, str] = field(default_factory=dict)
+    fingerprint: str
+    config: dict[str, Any]
+    data: dict[str, Any]
+    params: int
+    position_params: int
+    step: int = 0
+    train_seconds: float = 0.0
+    notices: list[str] = field(default_factory=list)
+    environments: list[dict[str, Any]] = field(default_factory=list)  # each that took part
+    curve: list[list[float]] = field(default_factory=list)  # step, training loss, dev loss
+    sentences: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> bool:
+        """A diverged run is finished too: the same config and seed would diverge again."""
+        return self.status in ("done", "diverged")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / FILE
+        if not path.is_file():
+            inside = next(folder.glob(f"runs/*/*/{FILE}"), None)
+            hint = f"; a sweep's runs are inside it, as in {inside.parent}" if inside else ""
+            raise UserError(f"{folder} is not a run folder: it has no {FILE}{hint}")
+        fields = read_json(path, version=FORMAT)
+        known = {each.name for each in dataclasses.fields(cls)}
+        try:
+            return construct(cls, {name: fields[name] for name in known & fields.keys()}, "")
+        except UserError as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / FILE, vars(self), version=FORMAT)

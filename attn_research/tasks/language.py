@@ -1,0 +1,118 @@
+"""Language modelling on running text. The end of a line is a token, and nothing ends the text."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from attn_research.data import folders, sources
+from attn_research.data.config import DataConfig
+from attn_research.data.packing import shuffled
+from attn_research.data.prepare import Corpus
+from attn_research.data.store import Sequences, Store
+from attn_research.data.tables import Pair
+from attn_research.data.text import read_aligned
+from attn_research.data.tokenizer import EOS, Tokenizer
+from attn_research.errors import require
+from attn_research.models.config import ModelConfig
+from attn_research.models.tokens import Batch, Tokens
+from attn_research.tasks.task import Feed, RowNumbers, Scored, Task
+
+
+@dataclass(frozen=True)
+class LanguageModelling(Task):
+    context: int = 256
+
+    def __post_init__(self) -> None:
+        if self.context < 1:
+            raise ValueError(f"context must be at least 1, not {self.context}")
+
+    def check(self, model: ModelConfig, data: DataConfig) -> None:
+        if not model.decoder_only:
+            raise ValueError("language modelling needs model.decoder_only=true")
+        if data.max_length is not None:
+            raise ValueError("data.max_length has no effect on running text; set task.context")
+        if (limit := model.positions.limit()) is not None and limit < self.context:
+            raise ValueError(f"task.context is {self.context}, but model.positions has {limit}")
+
+    def corpus(self, data: DataConfig) -> Corpus:
+        def lines(path: Path) -> folders.Split:
+            return folders.Split((path,), lambda: (("", row[0]) for row in read_aligned([path])))
+
+        files = folders.single_files(sources.locate(data, parallel=False), data.languages[1])
+        splits = {name: lines(path) for name, path in files.items()}
+        return Corpus("running text", splits, running_text=True)
+
+    def check_lengths(self, store: Store, model: ModelConfig, data: DataConfig) -> None:
+        count = len(store.side("target").tokens)
+        require(count > 2 * self.context, f"{count} tokens are too few for task.context={self.context}")
+
+    def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
+        stream = store.side("target").tokens
+        windows = len(stream) // self.context - 1
+
+        @functools.lru_cache(2)
+        def starts(epoch: int) -> np.ndarray:
+            """Each epoch cuts the text at a new offset."""
+            offset = shuffled(self.context, seed, epoch, 0)[0]
+            return offset + self.context * shuffled(windows, seed, epoch, 1)
+
+        def rows(numbers: RowNumbers) -> Batch:
+            chosen = [starts(n // windows)[n % windows] if n >= 0 else -1 for n in numbers.tolist()]
+            return self._windows(stream, np.array(chosen))
+
+        return Feed(rows, self.context)
+
+    def typical_feed(self, model: ModelConfig, data: DataConfig) -> Feed:
+        return Feed(lambda numbers: self._windows(np.zeros(2, int), numbers), self.context)
+
+    def scored(self, examples: list[Pair], tokenizer: Tokenizer, model: ModelConfig) -> Scored:
+        """Windows that do not overlap, so that every token is predicted once."""
+        lines = tokenizer.encode([line for _, line in examples])
+        stream = Sequences.of([[], *lines], eos=EOS).tokens
+        windows = -(-(len(stream) - 1) // self.context)
+
+        def rows(numbers: RowNumbers) -> tuple[Batch, np.ndarray]:
+            owners = np.repeat(numbers[:, None], self.context, axis=1)
+            return self._windows(stream, numbers * self.context), owners
+
+        return Scored(rows, windows, self.context, windows)
+
+    def text_settings(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        return {"vocabulary": _RunningText(tokenizer), "translates": False}
+
+    def _windows(self, stream: Int[np.ndarray, " tokens"], starts: RowNumbers) -> Batch:
+        positions = np.arange(self.context, dtype=np.int32)
+        places = starts[:, None] + positions
+        real = (starts[:, None] >= 0) & (places + 1 < len(stream))
+        ids, labels = (stream[(places + n) * real].astype(np.int32) * real for n in (0, 1))
+        tokens = Tokens(ids, positions * real, real.astype(np.int32))
+        return Batch(tokens, labels, real.astype(np.float32))
+
+
+@dataclass(frozen=True)
+class _RunningText:
+    tokenizer: Tokenizer
+    bos = EOS  # a text starts as a line does
+    eos = -1
+    unspoken = Tokenizer.unspoken
+    blank = ()
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        texts = (self.tokenizer.encode(text.split("\n")) for text in lines)
+        return [Sequences.of(text, eos=EOS).tokens[:-1].tolist() for text in texts]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        runs = itertools.groupby(ids, lambda id_: id_ == EOS)
+        return "".join(
+            "\n" * len(list(run)) if breaks else self.tokenizer.decode(list(run))
+            for breaks, run in runs
+        )
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [piece.replace("</s>", "↵") for piece in self.tokenizer.pieces(ids)]

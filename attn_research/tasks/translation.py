@@ -1,0 +1,39 @@
+"""Translation, section 6.1."""
+
+from dataclasses import dataclass
+
+from attn_research.data import folders, sources
+from attn_research.data.config import DataConfig
+from attn_research.data.prepare import Corpus
+from attn_research.data.tables import Pair
+from attn_research.inference.text_model import TextModel
+from attn_research.tasks.pairs import PairTask
+from attn_research.tasks.task import Evaluation
+
+
+@dataclass(frozen=True)
+class Translation(PairTask):
+    """`tokenised` says that the text is already split into words, and is scored as it stands."""
+
+    tokenised: bool = False
+
+    def corpus(self, data: DataConfig) -> Corpus:
+        splits = folders.parallel_splits(sources.locate(data, parallel=True), data)
+        return Corpus("translation", splits, translation=True)
+
+    def evaluate(self, model: TextModel, examples: list[Pair], data: DataConfig) -> Evaluation:
+        from attn_research.metrics import bleu
+
+        inputs, references = zip(*examples, strict=True)
+        outputs, language = model.translate(inputs), data.languages[1]
+        scores = bleu.score(outputs, [references], language=language, tokenised=self.tokenised)
+        metrics = {name: scores[name] for name in ("bleu", "chrf", "length_ratio")}
+        if not self.tokenised:
+            metrics["bleu_paper_style"] = bleu.paper_style_bleu(
+                outputs, [references], language=language
+            )
+        counts = bleu.sentence_counts(
+            outputs, references, language=language, tokenised=self.tokenised
+        )
+        signatures = {"bleu": scores["signature"], "chrf": scores["chrf_signature"]}
+        return Evaluation(metrics, signatures, {"bleu": counts}, outputs)

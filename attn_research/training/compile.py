@@ -1,0 +1,158 @@
+"""The step compiled for a layout, with as much accumulation as memory demands."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax.typing import DTypeLike
+
+from attn_research.devices.layout import Layout
+from attn_research.devices.process import usable_cores
+from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory
+from attn_research.models.tokens import Batch
+from attn_research.tasks.task import Feed
+from attn_research.training.step import Recipe, Sums, TrainState
+
+
+
+class DoesNotFit(UserError):
+    """The model is too large for the devices."""
+
+
+def compute_type(precision: str, device: Any) -> DTypeLike:
+    if precision == "auto":
+        capability = getattr(device, "compute_capability", "0") if device.platform == "gpu" else "0"
+        fast = device.platform == "tpu" or not capability[0].isdigit() or float(capability) >= 8
+        precision = "bfloat16" if fast else "float32"
+    return jnp.bfloat16 if precision == "bfloat16" else jnp.float32
+
+
+def memory_limit(layout: Layout) -> float:
+    """The bytes that one device may use. It ignores what is free now, so that runs repeat."""
+    if limit := (layout.mesh.local_devices[0].memory_stats() or {}).get("bytes_limit"):
+        return 0.9 * limit
+    share = len(usable_cores()) / (os.cpu_count() or 1) / len(layout.mesh.local_devices)
+    return 0.5 * share * psutil.virtual_memory().total
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Update n takes the same rows of the feed on any mesh; empty rows fill out the shape."""
+
+    feed: Feed
+    layout: Layout
+    tokens: int
+    microbatches: int = 1
+
+    @property
+    def rows(self) -> int:
+        return max(1, round(self.tokens / self.feed.tokens_per_row))
+
+    @property
+    def rows_per_device(self) -> int:
+        return math.ceil(self.rows / (self.microbatches * self.layout.row_shards))
+
+    def on_host(self, step: int, *, own_only: bool = True) -> Batch:
+        shape = (self.microbatches, self.rows_per_device * self.layout.row_shards)
+        places = np.arange(math.prod(shape)).reshape(shape)
+        wanted = (places < self.rows) & (self.layout.own_rows(shape[1]) if own_only else True)
+        batch = self.feed.rows(np.where(wanted, step * self.rows + places, -1).ravel())
+        batch = jax.tree.map(lambda x: x.reshape(*shape, -1), batch)
+        if self.layout.pmap:
+            split = (self.microbatches, self.layout.row_shards, self.rows_per_device, -1)
+            return jax.tree.map(lambda x: x.reshape(split).swapaxes(0, 1), batch)
+        return batch
+
+    def on_devices(self, step: int) -> Batch:
+        batch = self.on_host(step)
+        return batch if self.layout.pmap else self.layout.put_rows(batch, axis=1)
+
+
+@dataclass(frozen=True)
+class CompiledStep:
+    update: Callable[[TrainState, Batch], tuple[TrainState, Sums]]
+    batches: Batches
+    memory: int  # bytes on each device
+
+
+@functools.lru_cache(4)
+def abstract_state(recipe: Recipe, layout: Layout) -> TrainState:
+    return layout.abstract(jax.eval_shape(recipe.initial_state, 0))
+
+
+def initial_state(recipe: Recipe, layout: Layout, seed: int) -> TrainState:
+    shardings = layout.shardings(abstract_state(recipe, layout))
+    if layout.mesh.size == 1:  # op by op, which compiles each distinct shape only once
+        return jax.device_put(recipe.initial_state(seed), shardings)
+    return jax.jit(recipe.initial_state, out_shardings=shardings)(seed)
+
+
+@functools.lru_cache(4)
+def spread(recipe: Recipe, layout: Layout, method: str = "update") -> Any:
+    """A method of the recipe under jit or pmap, taking the state and a batch from `Batches`."""
+    function = getattr(recipe, method)
+    if layout.pmap:
+        return jax.pmap(
+            functools.partial(function, axis="devices"),
+            "devices",
+            in_axes=(None, 0),
+            out_axes=None,
+            devices=list(layout.mesh.devices.flat),
+        )
+
+    def step(state: TrainState, batches: Batch) -> Any:
+        with layout.tracing():
+            result, sums = function(state, batches)
+        shardings = (layout.shardings(result), layout.replicated)
+        return jax.lax.with_sharding_constraint((result, sums), shardings)
+
+    return jax.jit(step, donate_argnums=(0,) if method == "update" else ())
+
+
+def abstract_inputs(recipe: Recipe, batches: Batches) -> tuple[TrainState, Batch]:
+    sharding = None if batches.layout.pmap else batches.layout.by_rows(1)
+    batch = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        batches.on_host(0, own_only=False),
+    )
+    return abstract_state(recipe, batches.layout), batch
+
+
+def compile_step(recipe: Recipe, feed: Feed, layout: Layout, limit: float) -> CompiledStep:
+    state = jax.tree.leaves(abstract_state(recipe, layout))
+    at_rest = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in state)
+    chosen, memory = recipe.train.microbatches, at_rest
+    microbatches, update = chosen or 1, spread(recipe, layout)
+    while at_rest <= limit or chosen:
+        batches = Batches(feed, layout, recipe.train.batch_tokens, microbatches)
+        try:
+            compiled = update.lower(*abstract_inputs(recipe, batches)).compile()
+            memory = _memory(compiled.memory_analysis())
+        except jax.errors.JaxRuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            memory = max(memory, int(limit) + 1)
+        else:
+            if memory <= limit or chosen:
+                return CompiledStep(update if layout.pmap else compiled, batches, memory)
+        if chosen or batches.rows_per_device == 1:
+            break
+        excess = (memory - at_rest) / max(1, limit - at_rest)
+        most = math.ceil(batches.rows / layout.row_shards)
+        microbatches = min(most, max(2 * microbatches, math.ceil(microbatches * excess)))
+    raise DoesNotFit(
+        f"training needs {memory / 2**30:,.1f} GiB or more on each device, and "
+        f"{limit / 2**30:,.1f} GiB are available. {MEMORY_ADVICE}"
+    )
+
+
+def _memory(use: Any) -> int:
+    outputs = use.output_size_in_bytes - use.alias_size_in_bytes
+    return use.argument_size_in_bytes + use.temp_size_in_bytes + outputs

@@ -1,0 +1,81 @@
+"""The settings of training. The defaults are the paper's, sections 5.1 to 5.4."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from attn_research.specs import operational
+
+
+def _at_least(spec: Any, bound: int, *names: str) -> None:
+    for name in names:
+        if (value := getattr(spec, name)) is not None and value < bound:
+            raise ValueError(f"{name} must be at least {bound}, not {value}")
+
+
+def _fractions(spec: Any, *names: str, below_one: bool) -> None:
+    _at_least(spec, 0, *names)
+    for name in names:
+        if (value := getattr(spec, name)) > 1 or (below_one and value == 1):
+            raise ValueError(f"{name} must be {'below' if below_one else 'at most'} 1, not {value}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerConfig:
+    warmup_steps: int = 4000
+    peak_rate: float | None = None  # None is the paper's (d_model · warmup_steps)^-0.5
+    rate_scale: float = 1.0
+    decay: Literal["inverse_sqrt", "cosine"] = "inverse_sqrt"
+    final_rate: float = 0.0  # where a cosine ends
+    cooldown: float = 0.0  # the last share of the steps, over which the rate is scaled down to 0
+    beta1: float = 0.9
+    beta2: float = 0.98
+    epsilon: float = 1e-9
+    weight_decay: float = 0.0
+    clip_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        _at_least(self, 1, "warmup_steps")
+        _at_least(self, 0, "final_rate", "weight_decay")
+        _fractions(self, "beta1", "beta2", below_one=True)
+        _fractions(self, "cooldown", below_one=False)
+        for name in ("peak_rate", "rate_scale", "epsilon", "clip_norm"):
+            if (value := getattr(self, name)) is not None and value <= 0:
+                raise ValueError(f"{name} must be above 0, not {value}")
+        if self.final_rate and self.decay != "cosine":
+            raise ValueError("final_rate has no effect unless decay is cosine")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    steps: int = 100_000
+    batch_tokens: int = 25_000  # real target tokens an update, on average, on any hardware
+    label_smoothing: float = 0.1
+    scheduled_sampling: float = 0.0  # the share of inputs drawn from the model by the last step
+    average_last: int = 1
+    average_every: int | None = None  # None is 1.5% of the steps, the paper's ten minutes
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    microbatches: int | None = operational(None)  # None is the fewest that fit in memory
+    remat: bool = operational(False)
+    checkpoint_every: int = operational(1500)
+    evaluate_every: int | None = operational(None)  # None is a tenth of the steps
+    log_every: int = operational(50)
+    profile: bool = operational(False)
+
+    def __post_init__(self) -> None:
+        _at_least(self, 1, "steps", "batch_tokens", "average_last", "average_every")
+        _at_least(self, 1, "microbatches", "checkpoint_every", "evaluate_every", "log_every")
+        _fractions(self, "label_smoothing", below_one=True)
+        _fractions(self, "scheduled_sampling", below_one=False)
+        if self.steps >= 2**31:
+            raise ValueError(f"steps must be below 2^31, not {self.steps}")
+        if self.average_every is not None and self.average_last == 1:
+            raise ValueError("average_every has no effect unless average_last is above 1")
+        if (self.average_last - 1) * self.averaging_stride >= self.steps:
+            raise ValueError(
+                f"average_last={self.average_last} checkpoints, {self.averaging_stride} steps "
+                f"apart, do not fit in {self.steps} steps"
+            )
+
+    @property
+    def averaging_stride(self) -> int:
+        return self.average_every or max(1, round(0.015 * self.steps))

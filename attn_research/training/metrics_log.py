@@ -1,0 +1,52 @@
+"""A run's metrics, as JSON Lines and for TensorBoard."""
+
+import json
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from attn_research.files import write_atomically
+
+Line = dict[str, float]
+
+
+def read_metrics(folder: Path) -> list[Line]:
+    path, lines = folder / "metrics.jsonl", []
+    for text in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            lines.append(json.loads(text))
+        except ValueError:  # the line that a kill cut short
+            break
+    return lines
+
+
+class MetricsLog:
+    """Forgets what was logged after `step`, since those steps are about to be taken again."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        from tensorboardX import SummaryWriter
+
+        path = folder / "metrics.jsonl"
+        kept = [line for line in read_metrics(folder) if line["step"] <= step]
+        write_atomically(path, "".join(json.dumps(line) + "\n" for line in kept))
+        self._file = path.open("a", buffering=1)
+        for events in (folder / "tensorboard").glob("events.*"):
+            events.unlink()
+        self._board = SummaryWriter(str(folder / "tensorboard"), flush_secs=10)
+        for line in kept:
+            self._draw(line)
+
+    def write(self, line: Line) -> None:
+        self._file.write(json.dumps(line, allow_nan=False) + "\n")
+        self._draw(line)
+
+    def _draw(self, line: Line) -> None:
+        for name in line.keys() - {"step"}:
+            self._board.add_scalar(name, line[name], line["step"])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self._board.close()
+        self._file.close()

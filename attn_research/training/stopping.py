@@ -1,0 +1,26 @@
+"""Turning SIGTERM and Ctrl-C into a request to save and stop."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on request, and its state is saved."""
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """SIGUSR2 is how Slurm, through submitit, warns of a time limit."""
+    requested = threading.Event()
+    names = ("SIGINT", "SIGTERM", "SIGUSR2")
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    previous = {n: signal.signal(n, lambda *_: requested.set()) for n in numbers}
+    try:
+        yield requested
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
