@@ -1,0 +1,77 @@
+"""Does this change to a Transformer matter? Ablation sweeps with error bars, in JAX and Flax."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from attn_research.data.config import DataConfig
+    from attn_research.errors import UserError
+    from attn_research.inference.config import DecodeConfig
+    from attn_research.inference.text_model import TextModel
+    from attn_research.models.config import ModelConfig
+    from attn_research.report.write import write_report
+    from attn_research.runs.config import SCALES, RunConfig
+    from attn_research.runs.load import evaluate_run, load_run
+    from attn_research.runs.train import train
+    from attn_research.specs import override, times
+    from attn_research.sweeps.declaration import Claim, Row, Sweep, grid
+    from attn_research.sweeps.launch import run_sweep
+    from attn_research.sweeps.lookup import load_sweep
+    from attn_research.tasks import LanguageModelling, Translation
+    from attn_research.training.config import OptimizerConfig, TrainConfig
+
+# Imported on first use, so that `attn --help` and the layers alone stay light.
+_HOMES = {
+    "data.config": ["DataConfig"],
+    "errors": ["UserError"],
+    "inference.config": ["DecodeConfig"],
+    "inference.text_model": ["TextModel"],
+    "models.config": ["ModelConfig"],
+    "report.write": ["write_report"],
+    "runs.config": ["SCALES", "RunConfig"],
+    "runs.load": ["evaluate_run", "load_run"],
+    "runs.train": ["train"],
+    "specs": ["override", "times"],
+    "sweeps.declaration": ["Claim", "Row", "Sweep", "grid"],
+    "sweeps.launch": ["run_sweep"],
+    "sweeps.lookup": ["load_sweep"],
+    "tasks": ["LanguageModelling", "Translation"],
+    "training.config": ["OptimizerConfig", "TrainConfig"],
+}
+
+__all__ = [
+    "SCALES",
+    "Claim",
+    "DataConfig",
+    "DecodeConfig",
+    "LanguageModelling",
+    "ModelConfig",
+    "OptimizerConfig",
+    "Row",
+    "RunConfig",
+    "Sweep",
+    "TextModel",
+    "TrainConfig",
+    "Translation",
+    "UserError",
+    "evaluate_run",
+    "grid",
+    "load_run",
+    "load_sweep",
+    "override",
+    "run_sweep",
+    "times",
+    "train",
+    "write_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -54,7 +54,7 @@ class Packing:
         self._slots_by_cell = np.argsort(slot_cells.astype(self._cell_of.dtype), kind="stable")
         self._sizes = np.repeat([len(row) for row, _ in patterns], [n for _, n in patterns])
         self._starts = np.cumsum(self._sizes) - self._sizes
-        self.rows = len(self._sizes)
+        self.rows, self.pairs = len(self._sizes), len(kept)
         self._epoch = functools.lru_cache(2)(self._deal)
 
     @property

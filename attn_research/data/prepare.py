@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,9 +38,20 @@ class Corpus:
     whole_words: Callable[[Iterable[Pair]], list[str]] = field(default=lambda examples: [])
 
 
+_digests: dict[tuple[Any, ...], str] = {}
+
+
+def _digest(path: Path, status: os.stat_result) -> str:
+    """Every row of a sweep asks, and a large corpus takes seconds. Small files are always read."""
+    key = (path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if key not in _digests or status.st_size < 1 << 24:
+        _digests[key] = file_digest(path)
+    return _digests[key]
+
+
 def prepare(corpus: Corpus, data: DataConfig) -> Store:
     files = {
-        name: [(path.name, file_digest(path)) for path in split.paths]
+        name: [(path.name, _digest(path, path.stat())) for path in split.paths]
         for name, split in corpus.splits.items()
     }
     options = [data.columns, data.header, data.pair, data.unit, data.vocab_size]

@@ -1,10 +1,15 @@
 """Process-wide settings. Only the command and its workers make them, and before JAX starts."""
 
 import ctypes
+import importlib.metadata
+import logging
 import os
 import platform
+import shutil
+import subprocess
 
-from attn_research.files import cache_folder
+from attn_research.errors import log
+from attn_research.files import cache_folder, digest
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -33,6 +38,25 @@ def cache_compiled_programs() -> None:
 def _cpu() -> str:
     from numpy._core._multiarray_umath import __cpu_features__
 
-    from attn_research.files import digest
-
     return f"{platform.machine()}-{digest(__cpu_features__)[:8]}"
+
+
+def local_gpus() -> tuple[str, ...]:
+    """The NVIDIA GPUs that JAX would use, found without starting it."""
+    plugins = importlib.metadata.entry_points(group="jax_plugins")
+    if os.environ.get("JAX_PLATFORMS", "").startswith("cpu") or not shutil.which("nvidia-smi"):
+        return ()
+    if not any("cuda" in plugin.name for plugin in plugins):
+        return ()
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return tuple(name for name in visible.split(",") if name.strip() not in ("", "-1"))
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return tuple(listing.stdout.split()) if listing.returncode == 0 else ()
+
+
+def quieten_libraries() -> None:
+    """Our notices go to our own handlers; Orbax's and TFDS's running commentary goes nowhere."""
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.CRITICAL)

@@ -15,6 +15,7 @@ from attn_research.layers import (
 )
 
 MAX_LAYERS = 1000
+KERNEL_SLOTS = ("encoder_kernel", "decoder_kernel", "cross_kernel")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class ModelConfig(BlockConfig):
     scale_embeddings: bool = True
     tie_output: bool = True
     logit_scale: float = 1.0
+    scan_layers: bool = False  # compiles sooner, runs slower, and draws other dropout masks
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,5 @@
 """Making and counting a model's parameters, and counting its arithmetic."""
 
-import functools
 from typing import Any
 
 import jax
@@ -20,7 +19,9 @@ def init_params(model: Transformer, key: PRNGKeyArray) -> Params:
 
 
 def abstract_params(model: Transformer) -> Params:
-    return jax.eval_shape(functools.partial(init_params, model), jax.random.key(0))
+    tokens = Tokens.padded([[0]])
+    source = None if model.config.decoder_only else tokens
+    return jax.eval_shape(lambda: model.init(jax.random.key(0), tokens, source))["params"]
 
 
 def count_params(params: Params) -> tuple[int, int]:

@@ -38,6 +38,7 @@ class Transformer(nn.Module, kw_only=True):
             kernel=config.encoder_kernel,
             dtype=self.dtype,
             remat=self.remat,
+            scan=config.scan_layers,
         )
         self.decoder = Decoder(
             config=config,
@@ -48,22 +49,27 @@ class Transformer(nn.Module, kw_only=True):
             cross_kernel=config.cross_kernel,
             dtype=self.dtype,
             remat=self.remat,
+            scan=config.scan_layers,
         )
 
     def __call__(
         self, target: Tokens, source: Tokens | None = None, *, train: bool = False
     ) -> Logits:
         """For each target position, the logits of the token that follows it."""
+        return self.logits(self.features(target, source, train=train))
+
+    def features(
+        self, target: Tokens, source: Tokens | None = None, *, train: bool = False
+    ) -> Features:
         if (source is None) != self.config.decoder_only:
             raise ValueError("an encoder-decoder needs a source, and a decoder-only model takes none")
-        features = self.decoder(
+        return self.decoder(
             self._embed(target),
             target.places,
             memory=None if source is None else self.encode(source, train=train),
             memory_places=None if source is None else source.places,
             train=train,
         )
-        return self.logits(features)
 
     def encode(self, source: Tokens, *, train: bool = False) -> Features:
         return self.encoder(self._embed(source), source.places, train=train)

@@ -18,6 +18,7 @@ class RunConfig:
     train: TrainConfig = TrainConfig()
     decode: DecodeConfig = DecodeConfig()
     seed: int = 0
+    score_test: bool = False  # besides the dev set, once, when the run ends
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
@@ -27,10 +28,10 @@ class RunConfig:
 
 SCALES = {
     "demo": RunConfig(
-        model=ModelConfig(layers=3, d_model=32, d_ff=128, heads=8, d_k=4, d_v=4),
+        model=ModelConfig(layers=3, d_model=32, d_ff=128, heads=8, d_k=4, d_v=4, scan_layers=True),
         data=DataConfig(source="synthetic", vocab_size=640),
-        optimizer=OptimizerConfig(warmup_steps=200, rate_scale=0.6, cooldown=0.3),
-        train=TrainConfig(steps=1200, batch_tokens=300, checkpoint_every=400),
+        optimizer=OptimizerConfig(warmup_steps=280, cooldown=0.3),
+        train=TrainConfig(steps=500, batch_tokens=270, checkpoint_every=500),
     ),
     "small": RunConfig(
         model=ModelConfig(layers=3, d_model=128, d_ff=512, heads=8, d_k=16, d_v=16),

@@ -1,5 +1,6 @@
 """What a run is known by, and refusing a folder that belongs to another."""
 
+import dataclasses
 import functools
 import importlib.metadata
 import platform
@@ -18,33 +19,43 @@ from attn_research.models.config import ModelConfig
 from attn_research.models.params import abstract_params, count_params
 from attn_research.models.transformer import Transformer
 from attn_research.runs.config import RunConfig
-from attn_research.runs.record import FILE, Record
+from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.specs import differences, fingerprint, to_json
 from attn_research.specs.serialise import CODE, display, operational_paths
 from attn_research.training.compile import CompiledStep
 
-_HASHES = {"train_hash": "training text", "dev_hash": "dev text", "tokenizer_hash": "tokenizer"}
 _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"
 
 
 @functools.lru_cache(256)
 def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
-    return count_params(abstract_params(Transformer(config=model, vocab_size=vocab_size)))
+    """The layers of a stack are alike, so one is traced and counted for all."""
+    one_layer = Transformer(config=dataclasses.replace(model, layers=1), vocab_size=vocab_size)
+    params = abstract_params(one_layer)
+    blocks = [params[stack]["blocks_0"] for stack in ("encoder", "decoder") if stack in params]
+    count, positions = count_params(params)
+    return count + (model.layers - 1) * sum(x.size for x in jax.tree.leaves(blocks)), positions
+
+
+def row_fingerprint(config: RunConfig) -> str:
+    return fingerprint(dataclasses.replace(config, seed=0))
 
 
 def prepared(config: RunConfig) -> Store:
     store = prepare(config.task.corpus(config.data), config.data)
     config.task.check_lengths(store, config.model, config.data)
+    has_test = "test" in store.facts["examples"]
+    require(has_test or not config.score_test, "score_test is set, but the data has no test set")
     return store
 
 
 def new_record(config: RunConfig, store: Store) -> Record:
     facts = store.facts
     params, position_params = parameter_counts(config.model, facts["vocab_size"])
-    data = {name: facts[name] for name in (*_HASHES, "vocab_size", "examples")}
+    data = {name: facts[name] for name in (*DATA_HASHES, "vocab_size", "examples")}
     return Record(
         status="running",
-        fingerprint=fingerprint(config),
+        fingerprint=row_fingerprint(config),
         config=to_json(config),
         data={"name": sources.label(config.data.source), **data},
         params=params,
@@ -61,7 +72,7 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
         require(not others, f"{folder} holds other files ({', '.join(others[:3])}); use a new folder")
         return None
     record, found = Record.read(folder), []
-    if record.fingerprint != fingerprint(config):
+    if (record.fingerprint, record.config["seed"]) != (row_fingerprint(config), config.seed):
         free = operational_paths(config)
         for path, old, new in differences(record.config, to_json(config)):
             if path.endswith(CODE):
@@ -70,7 +81,7 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
                 found.append(f"{path} was {display(old)} and is now {display(new)}")
         found = found or ["its config differs"]
     elif store is not None:
-        changed = (what for key, what in _HASHES.items() if record.data[key] != store.facts[key])
+        changed = (what for key, what in DATA_HASHES.items() if record.data[key] != store.facts[key])
         found = [f"the {what} differs" for what in changed]
     if found:
         raise UserError(

@@ -33,14 +33,15 @@ def load_run(
 def evaluate_run(
     folder: Folder, *, split: str = "dev", variants: Iterable[type] = (), mesh: str | None = None
 ) -> dict[str, Any]:
-    """The metrics of a split, named as in `test_bleu`, and their `signatures`."""
+    """The metrics of a split, named as in `test_bleu`, their `signatures` and the `data`."""
     if split not in ("dev", "test"):
         raise unknown("split", split, ("dev", "test"))
     path = local_path(folder)
     evaluator, params = _open(path, variants, mesh)
     require((path / f"{split}.json").is_file(), f"the data of {path} had no {split} set")
     result = evaluator.evaluate(params, read_examples(path / f"{split}.json"), split)
-    return {**result.metrics, "signatures": result.signatures}
+    data = Record.read(path).data["name"]
+    return {**result.metrics, "signatures": result.signatures, "data": data}
 
 
 def _open(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[Evaluator, Params]:

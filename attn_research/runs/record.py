@@ -11,6 +11,7 @@ from attn_research.specs.fields import construct
 
 FORMAT = 1
 FILE = "record.json"
+DATA_HASHES = {"train_hash": "training text", "dev_hash": "dev text", "tokenizer_hash": "tokenizer"}
 Status = Literal["running", "interrupted", "failed", "diverged", "done"]
 
 
@@ -20,7 +21,7 @@ class Record:
     error: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
-    fingerprint: str
+    fingerprint: str  # of the config with seed 0, so the seeds of a row share it
     config: dict[str, Any]
     data: dict[str, Any]
     params: int

@@ -23,11 +23,11 @@ from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.record import Record
+from attn_research.testing import check_config
 from attn_research.training import checkpoint
-from attn_research.training.compile import abstract_state, compile_step, memory_limit
+from attn_research.training.compile import abstract_state, compile_step, make_recipe, memory_limit
 from attn_research.training.loop import Diverged, Loop, Progress
 from attn_research.training.metrics_log import Line, read_metrics
-from attn_research.training.step import Recipe
 from attn_research.training.stopping import Interrupted, stop_requests
 
 
@@ -41,16 +41,17 @@ def train(config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = 
     hosts.check_joined()
     layout = Layout.of(mesh)
     identity.existing_record(folder, config, None)  # before any download
+    check_config(config.model)
     store = identity.prepared(config)
-    announce(config, store)
+    for notice in notices(config, store):
+        log.warning("%s", notice)
     with ProgressDisplay() as display:
         return train_prepared(config, store, folder, layout, display.watcher(folder.name))
 
 
-def announce(config: RunConfig, store: Store) -> None:
+def notices(config: RunConfig, store: Store) -> list[str]:
     feed = config.task.feed(store, config.model, config.data, config.seed)
-    for notice in (*store.facts["notices"], *feed.notices):
-        log.warning("%s", notice)
+    return [*store.facts["notices"], *feed.notices]
 
 
 @contextlib.contextmanager
@@ -93,8 +94,9 @@ class _Run:
     def __init__(self, config: RunConfig, store: Store, folder: Path, layout: Layout) -> None:
         self.config, self.store, self.folder, self.layout = config, store, folder, layout
         self.evaluator = Evaluator(config, store.tokenizer, layout)
-        model = self.evaluator.model.clone(remat=config.train.remat)
-        self.recipe = Recipe(model, config.train, config.optimizer)
+        self.recipe = make_recipe(
+            config.model, store.facts["vocab_size"], config.train, config.optimizer, layout.device
+        )
         self.record = identity.existing_record(folder, config, store) or identity.new_record(
             config, store
         )
@@ -149,7 +151,7 @@ class _Run:
         )
         self._update(
             environments=[*(each for each in self.record.environments if each != here), here],
-            notices=[*self.store.facts["notices"], *feed.notices],
+            notices=notices(config, self.store),
         )
         dev = self.evaluator.scored(self.store.held_out("dev"))
         with stop_requests() as stop:
@@ -165,7 +167,7 @@ class _Run:
             params = loop.run(config.seed)
             checkpoint.save(saved, {"params": params}, {"step": loop.step, "seconds": loop.seconds})
             if hosts.on_any(stop.is_set()):
-                raise Interrupted("stopped after the last step, and saved")
+                raise Interrupted("stopped after the last step, and saved", stop.signal)
         return params
 
     def _utilisation(self, context: int) -> Callable[[float], Line]:
@@ -184,9 +186,12 @@ class _Run:
         result = self.evaluator.evaluate(params, self.store.held_out("dev"), "dev")
         if result.outputs and hosts.is_leader():
             write_atomically(self.folder / "dev.output.txt", "\n".join([*result.outputs, ""]))
+        metrics = result.metrics
+        if self.config.score_test:
+            metrics |= self.evaluator.evaluate(params, self.store.held_out("test"), "test").metrics
         self._update(
             status="done",
-            metrics=result.metrics,
+            metrics=metrics,
             signatures=result.signatures,
             sentences=result.sentences,
         )

@@ -36,11 +36,11 @@ class Text(str):
     """A value as typed on the command line, parsed once its field's type is known."""
 
 
-def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+def parse_settings(settings: Iterable[str], flag: str = "--set") -> dict[str, Any]:
     parsed: dict[str, Any] = {}
     for setting in settings:
         path, equals, text = (part.strip() for part in setting.partition("="))
-        require(bool(equals and path), f"--set takes KEY=VALUE, not {setting!r}")
+        require(bool(equals and path), f"{flag} takes KEY=VALUE, not {setting!r}")
         require(len(text) <= MAX_SETTING_LENGTH, f"{path} is over {MAX_SETTING_LENGTH} characters")
         parsed[path] = Text(text)
     return parsed

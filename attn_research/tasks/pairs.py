@@ -63,6 +63,8 @@ def _packed(store: Store, data: DataConfig) -> tuple[Sequences, Sequences, Packi
 
 
 class PairTask(Task):
+    has_source = True
+
     def check(self, model: ModelConfig, data: DataConfig) -> None:
         """Any model serves."""
 
@@ -80,7 +82,8 @@ class PairTask(Task):
             picks = packing.picks(numbers, seed=seed)
             return assemble(source, target, picks, packing.lengths, model.decoder_only)
 
-        return Feed(rows, packing.tokens[1] / packing.rows, notices)
+        left_out = len(source.lengths) - packing.pairs
+        return Feed(rows, packing.tokens[1] / packing.rows, left_out, notices)
 
     def typical_feed(self, model: ModelConfig, data: DataConfig) -> Feed:
         length, one = data.max_length or _ALWAYS_KEPT, Sequences.of([[]], eos=EOS)

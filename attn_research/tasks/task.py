@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -27,6 +27,7 @@ class Feed:
 
     rows: Callable[[RowNumbers], Batch]
     tokens_per_row: float  # real target tokens, on average
+    left_out: int = 0  # examples that are too long
     notices: tuple[str, ...] = ()
 
 
@@ -65,6 +66,8 @@ class Evaluation:
 
 
 class Task(abc.ABC):
+    has_source: ClassVar[bool] = False
+
     @abc.abstractmethod
     def check(self, model: ModelConfig, data: DataConfig) -> None:
         """Raises ValueError for settings that cannot go together."""

@@ -16,7 +16,10 @@ from jax.typing import DTypeLike
 from attn_research.devices.layout import Layout
 from attn_research.devices.process import usable_cores
 from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory
+from attn_research.models.config import ModelConfig
 from attn_research.models.tokens import Batch
+from attn_research.models.transformer import Transformer
+from attn_research.training.config import OptimizerConfig, TrainConfig
 from attn_research.tasks.task import Feed
 from attn_research.training.step import Recipe, Sums, TrainState
 
@@ -32,6 +35,14 @@ def compute_type(precision: str, device: Any) -> DTypeLike:
         fast = device.platform == "tpu" or not capability[0].isdigit() or float(capability) >= 8
         precision = "bfloat16" if fast else "float32"
     return jnp.bfloat16 if precision == "bfloat16" else jnp.float32
+
+
+def make_recipe(
+    model: ModelConfig, vocab_size: int, train: TrainConfig, optimizer: OptimizerConfig, device: Any
+) -> Recipe:
+    dtype = compute_type(train.precision, device)
+    transformer = Transformer(config=model, vocab_size=vocab_size, dtype=dtype, remat=train.remat)
+    return Recipe(transformer, train, optimizer, device.platform == "cpu" and dtype == jnp.float32)
 
 
 def memory_limit(layout: Layout) -> float:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import math
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from attn_research.training.compile import CompiledStep, abstract_state, initial
 from attn_research.training.metrics_log import Line, MetricsLog
 from attn_research.training.optimizer import learning_rate
 from attn_research.training.step import Recipe, Sums, TrainState
-from attn_research.training.stopping import Interrupted
+from attn_research.training.stopping import Interrupted, StopRequest
 
 # The host reads the results of a step this far back, so the devices always have work queued and
 # the next batch is built and sent while they are busy.
@@ -51,7 +50,7 @@ class Loop:
     dev_loss: Callable[[Params], float]
     utilisation: Callable[[float], Line]  # of tokens a second
     on_progress: Callable[[Progress], None]
-    stop: threading.Event
+    stop: StopRequest
     step: int = 0
     seconds: float = 0.0  # in training steps, over all starts
     _window: list[float] = field(default_factory=lambda: [0.0] * 4)  # the sums, and their seconds
@@ -87,7 +86,8 @@ class Loop:
                 if saves:
                     self._save(state)
                 if stops:
-                    raise Interrupted(f"stopped at step {step:,} of {train.steps:,}, and saved")
+                    where = f"step {step:,} of {train.steps:,}"
+                    raise Interrupted(f"stopped at {where}, and saved", self.stop.signal)
                 if logs or saves:
                     self._clock = time.perf_counter()
         return state.params if state.average is None else state.average

@@ -15,6 +15,7 @@ from attn_research.models.loss import cross_entropy
 from attn_research.models.params import Params, init_params
 from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
+from attn_research.training import cpu
 from attn_research.training.config import OptimizerConfig, TrainConfig
 from attn_research.training.optimizer import make_optimizer
 
@@ -38,6 +39,7 @@ class Recipe:
     model: Transformer
     train: TrainConfig
     optimizer: OptimizerConfig
+    tuned_for_cpu: bool = False
 
     @property
     def _adam(self) -> optax.GradientTransformation:
@@ -94,10 +96,14 @@ class Recipe:
         if self.train.scheduled_sampling:
             share = self.train.scheduled_sampling * (step + 1) / self.train.steps
             target = mix_in_samples(self.model, params, batch, share, jax.random.fold_in(key, 1))
-        logits = self.model.apply(
-            {"params": params}, target, batch.source, train=True, rngs={"dropout": key}
-        )
-        losses = cross_entropy(logits, batch.labels, self.train.label_smoothing)
+        model = cpu.with_tuned_attention(self.model) if self.tuned_for_cpu else self.model
+        bound, smoothing = model.bind({"params": params}, rngs={"dropout": key}), self.train.label_smoothing
+        features = bound.features(target, batch.source, train=True)
+        if self.tuned_for_cpu:
+            features *= model.config.logit_scale
+            losses = cpu.cross_entropy_of_features(features, bound.output, batch.labels, smoothing)
+        else:
+            losses = cross_entropy(bound.logits(features), batch.labels, smoothing)
         loss, nll = ((each * batch.weights).sum() for each in losses)
         return loss, Sums(loss, nll, batch.weights.sum())
 

@@ -9,16 +9,30 @@ from collections.abc import Iterator
 class Interrupted(KeyboardInterrupt):
     """Training stopped on request, and its state is saved."""
 
+    def __init__(self, message: str, signal: int | None = None) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+class StopRequest:
+    signal: int | None = None
+
+    def is_set(self) -> bool:
+        return self.signal is not None
+
+    def set(self, number: int, frame: object = None) -> None:
+        self.signal = number
+
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[threading.Event]:
+def stop_requests() -> Iterator[StopRequest]:
     """SIGUSR2 is how Slurm, through submitit, warns of a time limit."""
-    requested = threading.Event()
+    requested = StopRequest()
     names = ("SIGINT", "SIGTERM", "SIGUSR2")
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     if threading.current_thread() is not threading.main_thread():
         numbers = []
-    previous = {n: signal.signal(n, lambda *_: requested.set()) for n in numbers}
+    previous = {n: signal.signal(n, requested.set) for n in numbers}
     try:
         yield requested
     finally:

@@ -10,6 +10,7 @@ from flax import struct
 from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
 
+from attn_research.errors import UserError
 from attn_research.layers.dropout import dropout
 from attn_research.layers.masks import Bidirectional, Mask
 from attn_research.layers.places import Places
@@ -75,7 +76,7 @@ def scaled_dot_product_attention(
     return context.average(context.softmax(context.logits(q, k)), v)
 
 
-class KernelUnavailable(ValueError):
+class KernelUnavailable(UserError):
     """A kernel that was asked for by name cannot serve this device, shape or context."""
 
 

@@ -1,0 +1,3 @@
+from attn_research.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Argument parsing and printing. The heavy imports wait until a command runs."""

@@ -1,0 +1,142 @@
+"""The command line."""
+
+import argparse
+from typing import Any, NoReturn
+
+from attn_research.errors import UserError, unknown
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see `{self.prog} --help`")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            raise unknown(action.dest, value, action.choices)
+
+
+def _settings(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--scale", help="demo (the default), small or paper")
+    add("--data", help="synthetic, multi30k, wmt14, tfds:NAME, or a folder with train.* and dev.*")
+    add("--pair", help="the direction, such as en-de")
+    add("--columns", help="a table's source and target, by name or number, such as 1,2")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a table has a header row")
+    add(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="config fields, such as train.steps=500 model.dropout=0.2",
+    )
+
+
+def _selection(command: argparse.ArgumentParser) -> None:
+    command.add_argument("sweep", metavar="NAME|FILE.py", help="such as table3, or your own file")
+    _settings(command)
+    command.add_argument("--rows", help="only these, such as base,A-h1")
+    command.add_argument("--seeds", type=int, help="for each row; by default 3 for base, else 1")
+    command.add_argument("--out", metavar="DIR", help="by default runs/NAME-SCALE")
+
+
+def _one_config(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--sweep", default="table3", help="where --row is from; default table3")
+    command.add_argument("--row", help="by default the baseline")
+    _settings(command)
+
+
+def _mesh(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--mesh", help="such as data=2,fsdp=2,tensor=2, or pmap; default data=ALL")
+
+
+def _hosts(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("several hosts, each given the same command").add_argument
+    add("--distributed", action="store_true", help="find the others, on a TPU slice or in Slurm")
+    add("--coordinator", metavar="ADDRESS:PORT", help="elsewhere: where host 0 listens")
+    add("--hosts", type=int, help="with --coordinator: how many there are")
+    add("--host-index", type=int, help="with --coordinator: which this is, from 0")
+
+
+def _code(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--code", action="append", default=[], metavar="FILE.py", help="defines the run's variants"
+    )
+
+
+def _model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("run", metavar="RUN|HUB_ID", help="a run folder, or a GPT-2 or T5 model")
+    _code(command)
+    _mesh(command)
+
+
+def _json(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="print JSON")
+
+
+def parser() -> argparse.ArgumentParser:
+    root = _Parser(prog="attn", description="Does this change to a Transformer matter?")
+    commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str, *parts: Any) -> Any:
+        added = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        for part in parts:
+            part(added)
+        return added.add_argument
+
+    add = command("sweep", "train a sweep's rows and write its report", _selection, _mesh, _hosts)
+    add("--workers", type=int, help="runs at a time; default one a core or GPU; 0 is this process")
+    add("--executor", choices=["local", "slurm"], default="local")
+    add(
+        "--slurm",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="OPTION=VALUE",
+        help="for sbatch, such as time=4:00:00 partition=gpu gpus-per-node=1",
+    )
+    add("--shard", metavar="I/N", help="this machine's part of the runs, from 0/N")
+
+    add = command("train", "train one run, or continue it", _one_config, _code, _mesh, _hosts)
+    add("--seed", type=int)
+    add("--repeat", metavar="RUN", help="take the config from this run's record")
+    add("--out", metavar="RUN", required=True)
+
+    add = command("plan", "show parameters, FLOPs and what is left to run", _selection, _mesh, _json)
+    add("--topology", help="compile for this TPU, such as v5e:2x4, and show memory per chip")
+
+    command("prepare", "read and tokenise the data, and say what was read", _one_config, _json)
+
+    add = command("report", "write a sweep's report from its records")
+    add("folders", nargs="+", metavar="DIR", help="several, to merge the shards of one sweep")
+    add("--out", metavar="DIR", help="by default the first folder")
+
+    add = command("translate", "translate lines; stdout carries translations only", _model)
+    add("file", nargs="?", default="-", metavar="FILE", help="by default stdin")
+    add("--beam", type=int)
+    add("--batch-size", type=int)
+
+    add = command("evaluate", "score a run on its held-out text", _code, _mesh, _json)
+    add("run", metavar="RUN")
+    add("--split", choices=["dev", "test"], default="dev")
+
+    add = command("score", "sacreBLEU and chrF of a file of translations", _json)
+    add("hypotheses", metavar="HYP")
+    add("references", nargs="+", metavar="REF")
+    add("--language", help="the target's code; adds the paper-style BLEU")
+    add("--tokenised", action="store_true", help="score the words as they stand")
+
+    add = command("generate", "continue a prompt, or translate it", _model, _json)
+    add("--prompt", action="append", required=True, metavar="TEXT", help="may be repeated")
+    add("--prefix", default="", metavar="TEXT", help="how a translation must start")
+    add("--max-tokens", type=int, help="by default 50, or the source's length + 50")
+    add("--temperature", type=float, default=0.0, help="0, the default, is greedy")
+    add("--top-k", type=int)
+    add("--top-p", type=float)
+    add("--seed", type=int, default=0)
+    add("--beam", type=int, help="beam search in place of sampling")
+    add("--n-best", type=int, help="show this many of the beam's results, with their scores")
+
+    add = command("check", "test a kernel, position scheme or mask of your own", _settings)
+    add("variant", metavar="FILE.py:NAME")
+    return root

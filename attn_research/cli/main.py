@@ -1,0 +1,66 @@
+"""The entry point, where errors become messages and exit codes."""
+
+import importlib
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from attn_research.cli.arguments import parser
+from attn_research.errors import UserError, describe, is_out_of_memory, log
+
+MISTAKE, FAILURE = 2, 1
+_HOMES = {
+    "experiments": ("sweep", "train", "plan", "prepare", "check"),
+    "results": ("report", "score"),
+    "models": ("translate", "evaluate", "generate"),
+}
+_MISTAKES = (UserError, FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "notice: " if record.levelno >= logging.WARNING else ""
+        print(label + record.getMessage(), file=sys.stderr)  # which a progress bar may redirect
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        return _run(argv)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt as stopped:
+        advice = ". Run the same command to continue" if stopped.args else "interrupted"
+        print(f"attn: {stopped}{advice}", file=sys.stderr)
+        return 128 + (getattr(stopped, "signal", None) or signal.SIGINT)
+    except Exception as error:
+        expected = isinstance(error, UserError | OSError) or is_out_of_memory(error)
+        if not expected or os.environ.get("ATTN_TRACEBACK"):
+            raise
+        print(f"attn: error: {describe(error)}", file=sys.stderr)
+        return MISTAKE if isinstance(error, _MISTAKES) else FAILURE
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    arguments = parser().parse_args(argv)
+    from attn_research.devices import process
+
+    home = next(home for home, names in _HOMES.items() if arguments.command in names)
+    if argv is None:  # the process is ours, and not that of a caller
+        process.quieten_libraries()
+        log.addHandler(_Notices())
+        if home != "results":
+            process.keep_freed_memory()
+            process.cache_compiled_programs()
+        if arguments.command not in ("train", "generate"):
+            logging.getLogger("attn_research.kernels").setLevel(logging.WARNING)
+    command = getattr(importlib.import_module(f"attn_research.cli.{home}"), arguments.command)
+    status = command(arguments) or 0
+    sys.stdout.flush()
+    return status

@@ -1,0 +1,71 @@
+"""The report as one self-contained HTML page."""
+
+import base64
+import html
+import itertools
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from attn_research import figures
+from attn_research.data.store import read_examples
+from attn_research.report import claims, formats, notes, plots, table
+from attn_research.report.summary import Report
+
+_SAMPLES = 4
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("attn_research.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def _image(figure: Figure | None) -> str | None:
+    return figure and base64.b64encode(figures.encode(figure, "svg")).decode()
+
+
+def _samples(report: Report) -> list[dict[str, Any]]:
+    """The first dev sentences, from the run folders that still hold their text."""
+    outputs, examples, shown_hash = {}, [], None
+    for row in report.rows:
+        for run in row.runs:
+            path, dev_hash = run.folder / "dev.output.txt", run.record.data["dev_hash"]
+            if path.is_file() and (run.folder / "dev.json").is_file():
+                if shown_hash is None:
+                    examples, shown_hash = read_examples(run.folder / "dev.json"), dev_hash
+                if dev_hash == shown_hash:
+                    outputs[row.name] = path.read_bytes().decode(errors="replace").split("\n")
+                    break
+    samples = []
+    for index, (source, reference) in enumerate(examples[:_SAMPLES]):
+        rows_by_text: dict[str, list[str]] = {}
+        for name, lines in outputs.items():
+            rows_by_text.setdefault(lines[index], []).append(name)
+        samples.append({"source": source, "reference": reference, "outputs": rows_by_text})
+    return samples
+
+
+def render(report: Report, differences: Figure | None) -> str:
+    columns = table.columns(report)
+    groups = [formats.row_group(row.name) for row in report.rows]
+    return _TEMPLATES.get_template("page.html").render(
+        title=report.outline.title,
+        subtitle=notes.subtitle(report),
+        columns=columns,
+        starts_group=[False, *(a.group != b.group for a, b in itertools.pairwise(columns))],
+        ruled=[True, *(a != b for a, b in itertools.pairwise(groups))],
+        claims=claims.judge(report),
+        notes=notes.notes(report),
+        differences=_image(differences),
+        curves=_image(plots.curves(report)),
+        samples=_samples(report),
+    )
+
+
+def in_notebook(report: Report) -> str:
+    """In a frame, so that the page's styles stay its own."""
+    page = html.escape(render(report, plots.differences(report)))
+    return f'<iframe srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'

@@ -1,0 +1,105 @@
+"""Each row's difference from the baseline, and the learning curves."""
+
+import itertools
+import math
+import textwrap
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from attn_research.figures import BLUE, GREY, ORANGE, styled
+from attn_research.report import notes
+from attn_research.report.formats import row_group
+from attn_research.report.measures import Measure
+from attn_research.report.summary import Report, RowSummary
+from attn_research.report.table import BORROWED
+
+_COLOURS = {"better": BLUE, "worse": ORANGE, "no clear difference": GREY, None: "black"}
+_CURVES = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31")
+MOST_ROWS = 200  # that a figure can show legibly
+
+
+def differences(report: Report) -> Figure | None:
+    rows = [row for row in report.rows if row.differences]
+    if not 0 < len(rows) <= MOST_ROWS:
+        return None
+    with styled():
+        figure = Figure(figsize=(7.2, 1.7 + 0.21 * len(rows)))
+        panels = figure.subplots(1, len(report.measures), sharey=True, squeeze=False)[0]
+        for axes, measure in zip(panels, report.measures, strict=True):
+            _draw_differences(axes, rows, measure, report.outline.baseline)
+        marks = (BORROWED * any(d.borrowed for d in row.differences.values()) for row in rows)
+        panels[0].set_yticks(range(len(rows)), [r.name + m for r, m in zip(rows, marks, strict=True)])
+        panels[0].set_ylim(len(rows) - 0.4, -0.6)
+        verdicts = {found.verdict for row in rows for found in row.differences.values()}
+        keys = [
+            Line2D([], [], color=colour, marker="o", markersize=4, label=verdict or "no verdict")
+            for verdict, colour in _COLOURS.items()
+            if verdict in verdicts
+        ]
+        figure.legend(handles=keys, loc="outside lower center", ncols=4)
+        bars = "Seed noise is unknown." if None in verdicts else "Bars are 95% intervals."
+        borrowed = any(d.borrowed for row in rows for d in row.differences.values())
+        title = f"{notes.measured_on(report)} {bars}{f' {BORROWED} One seed.' * borrowed}"
+        figure.suptitle(textwrap.fill(title, 120), fontsize=8, color="#374151")
+    return figure
+
+
+def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, baseline: str) -> None:
+    axes.axvline(0, color="black", linewidth=0.7)
+    for place, row in enumerate(rows):
+        if place and row_group(row.name) != row_group(rows[place - 1].name):
+            axes.axhline(place - 0.5, color="#E5E7EB", linewidth=0.7, zorder=0)
+        if (found := row.differences.get(measure.key)) is not None:
+            colour = _COLOURS[found.verdict]
+            axes.plot(found.estimate, place, "o", color=colour, markersize=4)
+            if found.margin is not None:
+                ends = found.estimate - found.margin, found.estimate + found.margin
+                axes.plot(ends, (place, place), color=colour, linewidth=1.4)
+    if measure.is_log:  # drawn as a logarithm, where intervals are symmetric, and labelled as ratios
+        low, high = axes.get_xlim()
+        if high - low < 1.2:
+            percents = MaxNLocator(6).tick_values(measure.shown(low), measure.shown(high))
+            ticks = {math.log1p(p / 100): f"{p:+g}%".replace("-", "−") for p in percents if p > -100}
+        else:
+            powers = MaxNLocator(7, integer=True).tick_values(low / math.log(2), high / math.log(2))
+            ticks = {p * math.log(2): f"×{2.0 ** min(p, 1000):.3g}" for p in powers}
+        ticks = {x: text.replace("+0%", "0") for x, text in ticks.items() if low <= x <= high}
+        axes.set_xticks(list(ticks), list(ticks.values()))
+    better = "lower" if measure.is_log else "higher"
+    axes.set_xlabel(f"{measure.label} against {baseline} ({better} is better)")
+    axes.spines["left"].set_visible(False)
+    axes.tick_params(axis="y", length=0)
+
+
+def curves(report: Report) -> Figure | None:
+    """A panel for each group of rows, with the baseline in every one."""
+    baseline = report.baseline
+    others = [row for row in report.rows if row is not baseline]
+    groups = [list(rows) for _, rows in itertools.groupby(others, lambda row: row_group(row.name))]
+    size = len(_CURVES)
+    groups = [group[n : n + size] for group in groups for n in range(0, len(group), size)] or [[]]
+    if len(others) > MOST_ROWS or not any(run.record.curve for r in report.rows for run in r.runs):
+        return None
+    across = min(3, len(groups))
+    down = math.ceil(len(groups) / across)
+    with styled():
+        figure = Figure(figsize=(max(4.8, 3.0 * across), 0.3 + 2.5 * down))
+        panels = figure.subplots(down, across, sharey=True, squeeze=False)
+        for axes, group in itertools.zip_longest(panels.flat, groups):
+            if group is None:
+                axes.set_visible(False)
+                continue
+            drawn = [(baseline, "black")] if baseline else []
+            for row, colour in (*drawn, *zip(group, _CURVES, strict=False)):
+                for curve in (np.array(run.record.curve) for run in row.runs if run.record.curve):
+                    axes.plot(curve[:, 0], curve[:, 2], color=colour, linewidth=1.1)
+                drawn.append((row, colour))
+            keys = {row.name: Line2D([], [], color=colour) for row, colour in drawn}
+            axes.legend(keys.values(), keys, fontsize=7.5, handlelength=1.2, labelspacing=0.25)
+        figure.supxlabel("update", fontsize=9)
+        figure.supylabel("dev loss (nats a token)", fontsize=9)
+    return figure

@@ -1,0 +1,1 @@
+"""Declaring sweeps and carrying them out."""

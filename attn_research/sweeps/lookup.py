@@ -1,0 +1,56 @@
+"""Loading the Python files that the user names, and the built-in sweeps."""
+
+import importlib.util
+import os
+import sys
+import traceback
+import types
+from pathlib import Path
+
+import cloudpickle
+
+from attn_research.errors import UserError, describe, require, unknown
+from attn_research.files import digest
+from attn_research.sweeps.declaration import Sweep
+
+
+def _built_in() -> dict[str, Path]:
+    """A wheel carries experiments/ inside the package; a checkout has it alongside."""
+    package = Path(__file__).parent.parent
+    folder = package / "experiments"
+    folder = folder if folder.is_dir() else package.parent / "experiments"
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def load_file(path: Path) -> types.ModuleType:
+    """Runs the file as `python FILE` would, with its neighbours importable."""
+    path = path.expanduser().resolve()
+    require(path.is_file(), f"{path} does not exist")
+    spec = importlib.util.spec_from_file_location(f"attn_file_{digest(str(path))}", path)
+    if spec is None or spec.loader is None:
+        raise UserError(f"{path} is not a Python file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if path not in _built_in().values() and str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    try:
+        # Not through the loader, whose bytecode cache can miss an edit made within a second.
+        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        where = f"{path}, line {frames[-1].lineno}" if frames else path
+        raise UserError(f"{where}: {describe(error)}") from error
+    cloudpickle.register_pickle_by_value(module)  # workers get the code as it was loaded
+    return module
+
+
+def load_sweep(name: str | os.PathLike[str]) -> Sweep:
+    """A built-in sweep by its name, or the one in a file."""
+    built_in, name = _built_in(), str(name)
+    if name not in built_in and not name.endswith(".py"):
+        raise unknown("sweep", name, [*built_in, "FILE.py"])
+    names = vars(load_file(built_in.get(name, Path(name))))
+    if isinstance(names.get("sweep"), Sweep):
+        return names["sweep"]
+    found = [value for value in names.values() if isinstance(value, Sweep)]
+    require(len(found) == 1, f"{name} must define `sweep = Sweep(...)`")
+    return found[0]

@@ -1,0 +1,34 @@
+"""What a sweep would cost, and what is left of it, without data."""
+
+from pathlib import Path
+from typing import Any
+
+from attn_research.report.folder import run_folder
+from attn_research.runs import identity
+from attn_research.runs.record import FILE
+from attn_research.sweeps.jobs import Selection, training_flops
+
+
+def plan(selection: Selection, out: Path) -> list[dict[str, Any]]:
+    rows = []
+    for row, configs in selection.runs().items():
+        first = configs[0]
+        params, position_params = identity.parameter_counts(first.model, first.data.vocab_size)
+        records = [
+            identity.existing_record(folder, config, None)
+            for config in configs
+            if ((folder := run_folder(out, row, config.seed)) / FILE).exists()
+        ]
+        left = len(configs) - sum(record is not None and record.finished for record in records)
+        rows.append(
+            {
+                "row": row,
+                "params": params,
+                "position_params": position_params,
+                "steps": first.train.steps,
+                "flops": training_flops(first),
+                "runs": len(configs),
+                "runs_left": left,
+            }
+        )
+    return rows

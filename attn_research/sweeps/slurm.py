@@ -1,0 +1,109 @@
+"""A sweep as a Slurm job array, through submitit."""
+
+import logging
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import submitit
+from submitit.core.utils import FailedJobError
+
+from attn_research.devices import process
+from attn_research.errors import UserError, log, require
+from attn_research.runs.progress import ProgressDisplay
+from attn_research.runs.train import Busy
+from attn_research.training.stopping import Interrupted
+from attn_research.sweeps.jobs import Job
+from attn_research.sweeps.pool import announce
+
+_MOST_TIMEOUTS = 1000  # a long run may need many time limits' worth of queue
+_LONGEST_POLL = 60.0  # seconds
+
+
+@dataclass(frozen=True)
+class _Task:
+    job: Job
+
+    def __call__(self) -> None:
+
+        process.keep_freed_memory()
+        process.quieten_libraries()
+        log.addHandler(logging.StreamHandler())
+        try:
+            self.job.run(ProgressDisplay().watcher(self.job.name))
+        except Busy as error:
+            log.info("%s", error)
+        except Interrupted as stopped:
+            log.info("%s", stopped)
+            if stopped.signal == signal.SIGUSR2:  # the time limit is near: submitit requeues
+                signal.raise_signal(signal.SIGUSR2)
+            # After SIGTERM Slurm itself requeues a preempted job. No result is left behind.
+            logging.shutdown()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
+        """The run folder holds the state, so the task is simply submitted again."""
+        return submitit.helpers.DelayedSubmission(self)
+
+
+@dataclass(frozen=True)
+class Slurm:
+    options: Mapping[str, str]  # sbatch's, without their dashes
+    workers: int | None = None
+
+    def check(self, mesh: str | None) -> None:
+        require(bool(shutil.which("sbatch")), "--executor slurm needs sbatch, which is not on PATH")
+        require("time" in self.options, "give a time limit, such as --slurm time=4:00:00")
+        for name in {"nodes", "ntasks", "ntasks-per-node", "array"} & self.options.keys():
+            raise UserError(f"--slurm {name} is not for a sweep, whose runs are one task each")
+
+    def run(self, jobs: list[Job], out: Path) -> None:
+        executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_MOST_TIMEOUTS)
+        options = dict(self.options)
+        executor.update_parameters(
+            job_name=options.pop("job-name", "attn"),
+            time=options.pop("time"),
+            array_parallelism=self.workers or len(jobs),
+            additional_parameters=options | {"requeue": True},
+        )
+        try:
+            with executor.batch():
+                submitted = [(executor.submit(_Task(job)), job) for job in jobs]
+        except FailedJobError as error:
+            raise UserError(f"sbatch refused the jobs: {error}") from None
+        log.info(
+            "submitted %s; their logs are in %s. They go on if this command is stopped",
+            ", ".join(sorted({handle.job_id.split("_")[0] for handle, _ in submitted})),
+            out / "slurm",
+        )
+        _wait(submitted)
+
+
+def _queued(ids: set[str]) -> set[str] | None:
+    """Those that Slurm still has waiting or running; None if it does not answer.
+
+    submitit's own states come from sacct, which a cluster without accounting lacks.
+    """
+    query = ["squeue", "--noheader", "--array", "--me", "--format=%i"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return ids & set(listing.stdout.split()) if listing.returncode == 0 else None
+
+
+def _wait(submitted: list[tuple[submitit.Job, Job]]) -> None:
+    waiting = {handle.job_id: (handle, job) for handle, job in submitted}
+    started = time.monotonic()
+    while waiting:
+        time.sleep(min(_LONGEST_POLL, 1 + (time.monotonic() - started) / 20))
+        if (queued := _queued(set(waiting))) is None:
+            continue
+        for id_ in waiting.keys() - queued:
+            handle, job = waiting.pop(id_)
+            record = job.record
+            if record is None or record.status in ("running", "interrupted"):
+                job.record_failure(f"Slurm job {id_} ended early; see {handle.paths.stderr.name}")
+            announce(job, len(submitted) - len(waiting), len(submitted))
