@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from attn_research.inference.config import DecodeConfig
     from attn_research.inference.text_model import TextModel
     from attn_research.models.config import ModelConfig
+    from attn_research.pretrained.load import load_pretrained
     from attn_research.report.write import write_report
     from attn_research.runs.config import SCALES, RunConfig
     from attn_research.runs.load import evaluate_run, load_run
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from attn_research.sweeps.declaration import Claim, Row, Sweep, grid
     from attn_research.sweeps.launch import run_sweep
     from attn_research.sweeps.lookup import load_sweep
-    from attn_research.tasks import LanguageModelling, Translation
+    from attn_research.tasks import LanguageModelling, Parsing, Translation
     from attn_research.training.config import OptimizerConfig, TrainConfig
 
 # Imported on first use, so that `attn --help` and the layers alone stay light.
@@ -27,6 +28,7 @@ _HOMES = {
     "inference.config": ["DecodeConfig"],
     "inference.text_model": ["TextModel"],
     "models.config": ["ModelConfig"],
+    "pretrained.load": ["load_pretrained"],
     "report.write": ["write_report"],
     "runs.config": ["SCALES", "RunConfig"],
     "runs.load": ["evaluate_run", "load_run"],
@@ -35,7 +37,7 @@ _HOMES = {
     "sweeps.declaration": ["Claim", "Row", "Sweep", "grid"],
     "sweeps.launch": ["run_sweep"],
     "sweeps.lookup": ["load_sweep"],
-    "tasks": ["LanguageModelling", "Translation"],
+    "tasks": ["LanguageModelling", "Parsing", "Translation"],
     "training.config": ["OptimizerConfig", "TrainConfig"],
 }
 
@@ -47,6 +49,7 @@ __all__ = [
     "LanguageModelling",
     "ModelConfig",
     "OptimizerConfig",
+    "Parsing",
     "Row",
     "RunConfig",
     "Sweep",
@@ -56,6 +59,7 @@ __all__ = [
     "UserError",
     "evaluate_run",
     "grid",
+    "load_pretrained",
     "load_run",
     "load_sweep",
     "override",

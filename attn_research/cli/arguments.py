@@ -102,7 +102,9 @@ def parser() -> argparse.ArgumentParser:
     add("--repeat", metavar="RUN", help="take the config from this run's record")
     add("--out", metavar="RUN", required=True)
 
-    add = command("plan", "show parameters, FLOPs and what is left to run", _selection, _mesh, _json)
+    add = command(
+        "plan", "show parameters, FLOPs and what is left to run", _selection, _mesh, _json
+    )
     add("--topology", help="compile for this TPU, such as v5e:2x4, and show memory per chip")
 
     command("prepare", "read and tokenise the data, and say what was read", _one_config, _json)
@@ -115,6 +117,7 @@ def parser() -> argparse.ArgumentParser:
     add("file", nargs="?", default="-", metavar="FILE", help="by default stdin")
     add("--beam", type=int)
     add("--batch-size", type=int)
+    add("--pair", help="for T5: en-de (the default), en-fr or en-ro")
 
     add = command("evaluate", "score a run on its held-out text", _code, _mesh, _json)
     add("run", metavar="RUN")

@@ -26,7 +26,9 @@ def _selection(arguments: Namespace) -> tuple[Selection, Path]:
     declared, rows = load_sweep(arguments.sweep), arguments.rows
     if rows is not None:
         rows = [rows] if rows in declared.named_rows else [n.strip() for n in rows.split(",")]
-    name = "-".join(filter(None, [Path(arguments.sweep).stem, declared.scale_name(arguments.scale)]))
+    name = "-".join(
+        filter(None, [Path(arguments.sweep).stem, declared.scale_name(arguments.scale)])
+    )
     selection = Selection(declared, arguments.scale, _settings(arguments), rows, arguments.seeds)
     return selection, local_path(arguments.out or Path("runs", name))
 
@@ -131,7 +133,9 @@ def check(arguments: Namespace) -> None:
     try:
         variant = names[name]() if isinstance(names[name], type) else names[name]
     except (TypeError, ValueError) as error:
-        raise UserError(f"cannot make {name}(): {describe(error)}. Name an instance of it") from None
+        raise UserError(
+            f"cannot make {name}(): {describe(error)}. Name an instance of it"
+        ) from None
     if arguments.scale is None and not arguments.set:
         check_variant(variant)
     else:

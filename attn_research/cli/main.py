@@ -17,7 +17,14 @@ _HOMES = {
     "results": ("report", "score"),
     "models": ("translate", "evaluate", "generate"),
 }
-_MISTAKES = (UserError, FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
+_MISTAKES = (
+    UserError,
+    FileNotFoundError,
+    FileExistsError,
+    PermissionError,
+    IsADirectoryError,
+    NotADirectoryError,
+)
 
 
 class _Notices(logging.Handler):

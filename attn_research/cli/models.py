@@ -21,12 +21,13 @@ _MOST_LINES = 2048  # held at once, and sorted by length among themselves
 
 def open_model(name: str, arguments: Namespace) -> TextModel:
     """A name like owner/model is for the hub, unless it could be meant as a path."""
-    path = Path(name).expanduser()
+    path, pair = Path(name).expanduser(), getattr(arguments, "pair", None)
     on_hub = len(path.parts) == 2 and not path.is_absolute() and not path.parent.exists()
     if (path / "config.json").is_file() or (on_hub and not name.startswith("runs/")):
         from attn_research.pretrained.load import load_pretrained
 
-        return load_pretrained(name, mesh=arguments.mesh)
+        return load_pretrained(name, pair=pair or "en-de", mesh=arguments.mesh)
+    require(pair is None, "--pair is for T5; a run translates in the direction that it learnt")
     return load_run(name, variants=classes_in(arguments.code), mesh=arguments.mesh)
 
 
@@ -76,7 +77,9 @@ def translate(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     variants = classes_in(arguments.code)
-    result = evaluate_run(arguments.run, split=arguments.split, variants=variants, mesh=arguments.mesh)
+    result = evaluate_run(
+        arguments.run, split=arguments.split, variants=variants, mesh=arguments.mesh
+    )
     if arguments.json:
         print(json.dumps(result, indent=1))
         return
@@ -103,7 +106,9 @@ def generate(arguments: Namespace) -> None:
         options = {name: getattr(arguments, name) for name in ("temperature", "top_k", "top_p")}
         texts = model.generate(prompts, seed=arguments.seed, **options, **common)
         results = [[{"text": text}] for text in texts]
-    outputs = [{"prompt": p, **each} for p, best in zip(prompts, results, strict=True) for each in best]
+    outputs = [
+        {"prompt": p, **each} for p, best in zip(prompts, results, strict=True) for each in best
+    ]
     if arguments.json:
         print(json.dumps(outputs, indent=1, ensure_ascii=False))
         return

@@ -24,7 +24,9 @@ def score(arguments: Namespace) -> None:
     language = arguments.language or ""
     scores = bleu.score(hypotheses, references, language=language, tokenised=arguments.tokenised)
     if language:
-        scores["bleu_paper_style"] = bleu.paper_style_bleu(hypotheses, references, language=language)
+        scores["bleu_paper_style"] = bleu.paper_style_bleu(
+            hypotheses, references, language=language
+        )
     if arguments.json:
         print(json.dumps(scores, indent=1))
         return

@@ -96,7 +96,9 @@ class _Preparation:
             how = "the last tenth"
         else:
             stride = max(10, math.ceil(self.count / 1000))
-            dev = list(dict.fromkeys(itertools.islice(self._read("train"), stride - 1, None, stride)))
+            dev = list(
+                dict.fromkeys(itertools.islice(self._read("train"), stride - 1, None, stride))
+            )
             self.withheld = set(dev)
             how = f"one in {stride}"
         self.held_out["dev"] = dev

@@ -137,7 +137,7 @@ def _delimiter(path: Path, sample: list[str]) -> str:
             return 0
         return max((rows for width, rows in widths.items() if width > 1), default=0)
 
-    (best, delimiter), (second, rival), *_ = sorted(((even_rows(d), d) for d in ",;\t|"))[::-1]
+    (best, delimiter), (second, rival), *_ = sorted((even_rows(d), d) for d in ",;\t|")[::-1]
     require(
         best == 0 or best > second,
         f"{path}: both {delimiter!r} and {rival!r} could separate the columns; "

@@ -101,7 +101,9 @@ def read_aligned(paths: Sequence[Path]) -> Iterator[tuple[str, ...]]:
     counts, blank_rows, any_text = [0] * len(paths), 0, False
     rows = itertools.zip_longest(*map(read_lines, paths))
     for number, row in enumerate(rows, 1):
-        counts = [count if line is None else number for count, line in zip(counts, row, strict=True)]
+        counts = [
+            count if line is None else number for count, line in zip(counts, row, strict=True)
+        ]
         if not any(line and not line.isspace() for line in row):
             blank_rows += 1
             continue

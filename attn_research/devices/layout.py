@@ -93,6 +93,12 @@ class Layout:
 
         return jax.tree.map_with_path(sharding, tree)
 
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        # On a CPU, LLVM's first level compiles a third sooner, and the program runs as fast.
+        on_cpu = self.device.platform == "cpu"
+        compiler = {"xla_backend_optimization_level": 1} if on_cpu else None
+        return jax.jit(function, compiler_options=compiler, **options)
+
     def abstract(self, tree: Any) -> Any:
         """The tree's shapes and types, placed by the rules."""
         return jax.tree.map(
@@ -129,5 +135,8 @@ class Layout:
                 return jax.lax.with_sharding_constraint(result, self.by_rows())
             return result
 
-        with nn.intercept_methods(constrain), jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+        with (
+            nn.intercept_methods(constrain),
+            jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh),
+        ):
             yield

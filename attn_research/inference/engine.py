@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -69,7 +69,7 @@ class Engine:
 
     def losses(self, params: Params, batch: Batch) -> Float[np.ndarray, "batch length"]:
         """Each token's negative log-likelihood, and 0 where it has no weight."""
-        return np.asarray(_losses(self, params, self.layout.put_rows(batch)))
+        return np.asarray(_compiled(_losses, self)(params, self.layout.put_rows(batch)))
 
     def search(
         self,
@@ -106,7 +106,7 @@ class Engine:
                 batch = [requests[i] for i in chosen]
                 batch += [batch[0]._replace(cap=0)] * (rows - len(batch))
                 inputs = self._inputs(batch, source_length, prompt_length, seed)
-                found = jax.device_get(_search(self, method, steps, params, inputs))
+                found = jax.device_get(_compiled(_search, self, method, steps)(params, inputs))
                 results |= {index: _results(found, row) for row, index in enumerate(chosen)}
         return [results[index] for index in range(len(requests))]
 
@@ -136,7 +136,11 @@ def _results(found: Found, row: int) -> list[Result]:
     ]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.lru_cache(32)
+def _compiled(function: Callable[..., Any], engine: Engine, *settings: Any) -> Any:
+    return engine.layout.jit(functools.partial(function, engine, *settings))
+
+
 def _losses(engine: Engine, params: Params, batch: Batch) -> Array:
     with engine.layout.tracing():
         logits = engine.model.apply({"params": params}, batch.target, batch.source)
@@ -144,7 +148,6 @@ def _losses(engine: Engine, params: Params, batch: Batch) -> Array:
     return jax.lax.with_sharding_constraint(losses, engine.layout.replicated)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _search(engine: Engine, method: Method, steps: int, params: Params, inputs: _Inputs) -> Found:
     apply = functools.partial(engine.model.apply, {"params": params})
     rules, prompt = engine.rules, inputs.prompt
@@ -168,7 +171,9 @@ def _search(engine: Engine, method: Method, steps: int, params: Params, inputs: 
         batch, length = prompt.ids.shape
         cache = apply(batch=batch, length=length - 1 + steps, method="empty_cache")
         if length > 1:
-            _, cache = apply(jax.tree.map(lambda x: x[:, :-1], prompt), cache, memory, method="extend")
+            _, cache = apply(
+                jax.tree.map(lambda x: x[:, :-1], prompt), cache, memory, method="extend"
+            )
         state = (cache, prompt.positions[:, -1], inputs.caps, inputs.needs_text, jnp.bool_(False))
         keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(inputs.seeds), inputs.draws)
         start = Start(state, prompt.ids[:, -1], inputs.caps, keys)

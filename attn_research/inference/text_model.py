@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from attn_research.decoding.beam import BeamSearch
 from attn_research.decoding.method import Method
 from attn_research.decoding.sampling import Sampling
 from attn_research.devices.layout import Layout
-from attn_research.errors import log, require
+from attn_research.errors import UserError, log, require
 from attn_research.inference.config import DecodeConfig
 from attn_research.inference.engine import Engine, Request, Result, Rules
 from attn_research.models.params import Params
@@ -21,6 +21,15 @@ from attn_research.specs import override
 
 MAX_NEW_TOKENS = 100_000
 _LINE_BREAKS = re.compile("[\n\r\v\f\0\x1c-\x1e\x85\u2028\u2029]")
+
+
+def _texts(given: Iterable[str]) -> list[str]:
+    require(not isinstance(given, str), "expected a list of texts, not one string")
+    texts = list(given)
+    for text in texts:
+        if not isinstance(text, str) or re.search("[\ud800-\udfff]", text):
+            raise UserError(f"expected Unicode text, not {text!r}")
+    return texts
 
 
 class Vocabulary(Protocol):
@@ -56,6 +65,7 @@ class TextModel:
     decode: DecodeConfig
     translates: bool  # whether an input is a source, or else the start of a text
     layout: Layout = dataclasses.field(repr=False)
+    instruction: str = ""  # what `translate` puts before each line
     # A task's own form of an input, and of an output given that input.
     adapt: Callable[[str], str] = dataclasses.field(default=str.strip, repr=False)
     render: Callable[[str, str], str] = dataclasses.field(default=lambda _, out: out, repr=False)
@@ -76,6 +86,7 @@ class TextModel:
     ) -> list[str]:
         """One line out for each line in. Notices count lines from `first_line`."""
         require(self.translates, "a language model does not translate; use generate")
+        lines = [self.instruction + line if line.strip() else line for line in _texts(lines)]
         found = self.search(lines, beam=beam, batch_size=batch_size, first_line=first_line)
         return [_LINE_BREAKS.sub(" ", best.text).strip() for best, *_ in found]
 
@@ -94,7 +105,9 @@ class TextModel:
         """What follows each prompt, or for a translation model the output that starts `prefix`."""
         require(0 <= temperature < math.inf, f"temperature must be 0 or more, not {temperature}")
         require(top_k is None or top_k >= 1, f"top_k must be at least 1, not {top_k}")
-        require(top_p is None or 0 < top_p <= 1, f"top_p must be above 0 and at most 1, not {top_p}")
+        require(
+            top_p is None or 0 < top_p <= 1, f"top_p must be above 0 and at most 1, not {top_p}"
+        )
         require(0 <= seed < 2**32, f"seed must be from 0 to 2^32 - 1, not {seed}")
         require(
             temperature > 0 or (top_k is None and top_p is None),
@@ -130,10 +143,7 @@ class TextModel:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids that the model reads for each input, without markers."""
-        require(not isinstance(texts, str), "expected a list of texts, not one string")
-        for text in texts:
-            require(isinstance(text, str), f"expected text, not {text!r}")
-            require(not re.search("[\ud800-\udfff]", text), f"{text!r} is not valid Unicode")
+        texts = _texts(texts)
         if self.translates:
             texts = [self.adapt(unicodedata.normalize("NFC", text)) for text in texts]
         return self.vocabulary.encode(texts)
@@ -152,11 +162,12 @@ class TextModel:
             max_tokens is None or 1 <= max_tokens <= MAX_NEW_TOKENS,
             f"max_tokens must be from 1 to {MAX_NEW_TOKENS:,}, not {max_tokens}",
         )
+        prompts = _texts(prompts)
         inputs = self.encode(prompts)
         prefixes = [prefix] * len(inputs) if isinstance(prefix, str) else prefix
         require(len(prefixes) == len(inputs), "give one prefix, or one for each prompt")
         require(self.translates or not any(prefixes), "a language model's prefix is its prompt")
-        forced = self.vocabulary.encode(prefixes)
+        forced = self.vocabulary.encode(_texts(prefixes))
         wanted = [i for i, text in enumerate(prompts) if text.strip() or not self.translates]
         requests = [self._request(inputs[i], forced[i], max_tokens, first_line + i) for i in wanted]
         found = self.engine.search(
@@ -178,7 +189,9 @@ class TextModel:
             shared = 2 if config.decoder_only else 1  # then the output needs positions too
             room = min(self.decode.max_source_length, (limit or 2**31) // shared) - 1
             if len(ids) > room:
-                log.warning("line %d has %d tokens; only the first %d are read", line, len(ids), room)
+                log.warning(
+                    "line %d has %d tokens; only the first %d are read", line, len(ids), room
+                )
             source, prompt = [*ids[:room], words.eos], [words.bos, *forced]
             cap = max_tokens or len(source) + self.decode.extra_length
             if config.decoder_only:
@@ -193,7 +206,9 @@ class TextModel:
             cap = min(cap, limit + 1 - len(prompt))
         return Request(source, prompt, cap, self.translates and not forced, draw=line)
 
-    def _hypothesis(self, text: str, ids: list[int], forced: list[int], found: Result) -> Hypothesis:
+    def _hypothesis(
+        self, text: str, ids: list[int], forced: list[int], found: Result
+    ) -> Hypothesis:
         decode = self.vocabulary.decode
         if self.translates:
             output = self.render(text, decode(forced + found.ids))

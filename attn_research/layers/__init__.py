@@ -7,8 +7,50 @@ from attn_research.layers.kernels.blockwise import Blockwise
 from attn_research.layers.kernels.plain import Context, Kernel, Plain, scaled_dot_product_attention
 from attn_research.layers.masks import Bidirectional, Causal, Mask, MinDistance, Prefix, Window
 from attn_research.layers.places import Places
-from attn_research.layers.positions import ALiBi, Discount, Learned, NoPositions, Positions, RelativeBuckets, Rotary, Sinusoidal, sinusoids
+from attn_research.layers.positions import (
+    ALiBi,
+    Discount,
+    Learned,
+    NoPositions,
+    Positions,
+    RelativeBuckets,
+    Rotary,
+    Sinusoidal,
+    sinusoids,
+)
 from attn_research.layers.stack import Decoder, Encoder
 from attn_research.layers.variant import Sizes
 
-__all__ = ['ALiBi', 'Automatic', 'Bidirectional', 'Block', 'BlockConfig', 'Blockwise', 'Causal', 'Context', 'CuDNN', 'Decoder', 'Discount', 'Encoder', 'FeedForward', 'Kernel', 'Learned', 'Mask', 'MinDistance', 'MultiHeadAttention', 'NoPositions', 'Places', 'Plain', 'Positions', 'Prefix', 'RelativeBuckets', 'Rotary', 'Sinusoidal', 'Sizes', 'Splash', 'Window', 'scaled_dot_product_attention', 'sinusoids']
+__all__ = [
+    "ALiBi",
+    "Automatic",
+    "Bidirectional",
+    "Block",
+    "BlockConfig",
+    "Blockwise",
+    "Causal",
+    "Context",
+    "CuDNN",
+    "Decoder",
+    "Discount",
+    "Encoder",
+    "FeedForward",
+    "Kernel",
+    "Learned",
+    "Mask",
+    "MinDistance",
+    "MultiHeadAttention",
+    "NoPositions",
+    "Places",
+    "Plain",
+    "Positions",
+    "Prefix",
+    "RelativeBuckets",
+    "Rotary",
+    "Sinusoidal",
+    "Sizes",
+    "Splash",
+    "Window",
+    "scaled_dot_product_attention",
+    "sinusoids",
+]

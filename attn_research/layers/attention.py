@@ -123,7 +123,9 @@ class MultiHeadAttention(nn.Module, kw_only=True):
             places = Places(*(p.reshape(sources, -1) for p in (places.positions, places.segments)))
         context = self._context(places, source.places, train=train, cached=cached)
         q = self._queries(x, places)
-        heads = self.kernel.attend(dict(self._kernel_params), q, source.keys, source.values, context)
+        heads = self.kernel.attend(
+            dict(self._kernel_params), q, source.keys, source.values, context
+        )
         return self.out(heads.swapaxes(1, 2).reshape(rows, length, self.heads * self.d_v))
 
     def _sides(

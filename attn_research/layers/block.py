@@ -81,7 +81,9 @@ class FeedForward(nn.Module, kw_only=True):
         if self.activation not in _ACTIVATIONS:
             raise ValueError(f"activation {self.activation!r} is not one of {list(_ACTIVATIONS)}")
         xavier = nn.initializers.xavier_uniform()
-        dense = functools.partial(nn.Dense, use_bias=self.biases, kernel_init=xavier, dtype=self.dtype)
+        dense = functools.partial(
+            nn.Dense, use_bias=self.biases, kernel_init=xavier, dtype=self.dtype
+        )
         hidden = _ACTIVATIONS[self.activation](dense(self.d_ff, name="hidden")(x))
         if self.gated:
             hidden *= dense(self.d_ff, name="gate")(x)

@@ -1,10 +1,6 @@
 """Stacks of blocks over any `[batch, length, d_model]` array."""
 
-import functools
-from typing import Any
-
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
@@ -31,7 +27,6 @@ class Stack(nn.Module, kw_only=True):
     cross_kernel: Kernel = Automatic()
     dtype: DTypeLike = jnp.float32
     remat: bool = False
-    scan: bool = False  # loop over the blocks, so that only one is compiled
 
     def setup(self) -> None:
         config, causal = self.config, self.mask.reach()[0] >= 0
@@ -67,24 +62,9 @@ class Stack(nn.Module, kw_only=True):
             return block(x, places, memory=memory, memory_places=memory_places, train=train)
 
         x = self.dropout(self._place(x, places), train=train)
-        if self.scan and not self.is_initializing():
-            x = self._scan(functools.partial(apply, memory=memory), x)
-        else:
-            for block in self.blocks:
-                x = (nn.remat(apply) if self.remat else apply)(block, x, memory)
+        for block in self.blocks:
+            x = (nn.remat(apply) if self.remat else apply)(block, x, memory)
         return self.final_norm(x) if self.config.pre_norm else x
-
-    def _scan(self, apply: Any, x: Sequence) -> Sequence:
-        """The parameters are stacked here, so that they are stored alike with or without it."""
-        block, _ = self.blocks[0].unbind()
-        stacked = jax.tree.map(lambda *x: jnp.stack(x), *(each.variables for each in self.blocks))
-        streams = ["dropout"] if self.has_rng("dropout") else []
-        keys = {name: jax.random.split(self.make_rng(name), self.layers) for name in streams}
-
-        def layer(x: Sequence, own: Any) -> tuple[Sequence, None]:
-            return nn.apply(apply, block)(own[0], x, rngs=own[1]), None
-
-        return jax.lax.scan(jax.checkpoint(layer) if self.remat else layer, x, (stacked, keys))[0]
 
     def _place(self, x: Sequence, places: Places) -> Sequence:
         if x.shape[-1] != self.config.d_model:

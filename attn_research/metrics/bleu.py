@@ -11,7 +11,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from attn_research.errors import require
 
 _OWN_TOKENISER = {"zh": "zh", "ja": "char"}  # languages written without spaces
-_ASCII_QUOTES = str.maketrans("„“”«»‚‘’", "\"\"\"\"\"'''")
+_ASCII_QUOTES = str.maketrans("„“”«»‚‘’", '"""""\'\'\'')
 
 
 def _tokeniser(language: str, tokenised: bool) -> str:

@@ -33,7 +33,6 @@ class ModelConfig(BlockConfig):
     scale_embeddings: bool = True
     tie_output: bool = True
     logit_scale: float = 1.0
-    scan_layers: bool = False  # compiles sooner, runs slower, and draws other dropout masks
 
     def __post_init__(self) -> None:
         super().__post_init__()

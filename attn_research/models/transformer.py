@@ -38,7 +38,6 @@ class Transformer(nn.Module, kw_only=True):
             kernel=config.encoder_kernel,
             dtype=self.dtype,
             remat=self.remat,
-            scan=config.scan_layers,
         )
         self.decoder = Decoder(
             config=config,
@@ -49,7 +48,6 @@ class Transformer(nn.Module, kw_only=True):
             cross_kernel=config.cross_kernel,
             dtype=self.dtype,
             remat=self.remat,
-            scan=config.scan_layers,
         )
 
     def __call__(
@@ -62,7 +60,9 @@ class Transformer(nn.Module, kw_only=True):
         self, target: Tokens, source: Tokens | None = None, *, train: bool = False
     ) -> Features:
         if (source is None) != self.config.decoder_only:
-            raise ValueError("an encoder-decoder needs a source, and a decoder-only model takes none")
+            raise ValueError(
+                "an encoder-decoder needs a source, and a decoder-only model takes none"
+            )
         return self.decoder(
             self._embed(target),
             target.places,

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from attn_research.errors import UserError, require
 from attn_research.files import read_json, write_json
-from attn_research.runs.record import FILE as RECORD
 from attn_research.runs.record import DATA_HASHES, Record
+from attn_research.runs.record import FILE as RECORD
 from attn_research.specs.fields import construct
 
 FORMAT = 1

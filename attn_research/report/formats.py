@@ -39,14 +39,20 @@ def _rows(columns: list[Column]) -> list[tuple[str, ...]]:
 
 
 def plain_table(columns: list[Column]) -> str:
-    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1))
+    grid = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1)
+    )
     for column in columns:
-        heading = Text(column.heading.replace(" ", "\n", 1) if column.kind == "number" else column.heading)
+        heading = Text(
+            column.heading.replace(" ", "\n", 1) if column.kind == "number" else column.heading
+        )
         grid.add_column(heading, justify="left" if column.kind in ("text", "verdict") else "right")
     for cells in _rows(columns):
         grid.add_row(*map(Text, cells))
     text = io.StringIO()
-    rich.console.Console(file=text, width=10_000, force_jupyter=False, color_system=None).print(grid)
+    rich.console.Console(file=text, width=10_000, force_jupyter=False, color_system=None).print(
+        grid
+    )
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
@@ -56,7 +62,9 @@ def terminal(report: Report) -> str:
     outcomes = [f"{outcome:>9}  {text}" for text, outcome in claims.judge(report)]
     remarks = (textwrap.fill(f"- {n}", width, subsequent_indent="  ") for n in notes.notes(report))
     heading = f"{report.outline.title}\n{textwrap.fill(notes.subtitle(report), width)}"
-    return "\n\n".join(filter(None, [heading, plain_table(columns), *map("\n".join, (outcomes, remarks))]))
+    return "\n\n".join(
+        filter(None, [heading, plain_table(columns), *map("\n".join, (outcomes, remarks))])
+    )
 
 
 def markdown(report: Report) -> str:
@@ -99,7 +107,9 @@ def latex(report: Report) -> str:
             body.append(r"\midrule")
         body.append(" & ".join(map(cell, columns, cells)) + r" \\")
         previous = group
-    marks = ["▲ better, ▼ worse; no mark: no clear difference."] * any(c.kind == "verdict" for c in columns)
+    marks = ["▲ better, ▼ worse; no mark: no clear difference."] * any(
+        c.kind == "verdict" for c in columns
+    )
     caption = [f"{report.outline.title}.", notes.subtitle(report), *marks, *notes.notes(report)]
     lines = [
         r"% Needs \usepackage{amssymb,booktabs,graphicx}",

@@ -33,5 +33,7 @@ class Measure:
 MEASURES = (
     Measure("ppl", "PPL", lambda sums: sums[..., 0] / sums[..., 1], True, math.log(1.02)),
     Measure("bleu", "BLEU", bleu_of_counts, False, 0.5),
-    Measure("f1", "F1", lambda x: 200 * x[..., 0] / np.maximum(x[..., 1] + x[..., 2], 1), False, 0.5),
+    Measure(
+        "f1", "F1", lambda x: 200 * x[..., 0] / np.maximum(x[..., 1] + x[..., 2], 1), False, 0.5
+    ),
 )

@@ -21,7 +21,9 @@ def subtitle(report: Report) -> str:
     outline, text = report.outline, measured_on(report)
     if any(row.published for row in report.rows):
         text += f" The paper's figures are from {outline.published_on or 'its own setting'}"
-        same = outline.scale == "paper" and all(row.record.data["name"] == "WMT14" for row in report.rows)
+        same = outline.scale == "paper" and all(
+            row.record.data["name"] == "WMT14" for row in report.rows
+        )
         text += "." if same or not outline.scale else "; compare directions with them, not levels."
     return text
 

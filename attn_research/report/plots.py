@@ -32,7 +32,9 @@ def differences(report: Report) -> Figure | None:
         for axes, measure in zip(panels, report.measures, strict=True):
             _draw_differences(axes, rows, measure, report.outline.baseline)
         marks = (BORROWED * any(d.borrowed for d in row.differences.values()) for row in rows)
-        panels[0].set_yticks(range(len(rows)), [r.name + m for r, m in zip(rows, marks, strict=True)])
+        panels[0].set_yticks(
+            range(len(rows)), [r.name + m for r, m in zip(rows, marks, strict=True)]
+        )
         panels[0].set_ylim(len(rows) - 0.4, -0.6)
         verdicts = {found.verdict for row in rows for found in row.differences.values()}
         keys = [
@@ -59,11 +61,15 @@ def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, base
             if found.margin is not None:
                 ends = found.estimate - found.margin, found.estimate + found.margin
                 axes.plot(ends, (place, place), color=colour, linewidth=1.4)
-    if measure.is_log:  # drawn as a logarithm, where intervals are symmetric, and labelled as ratios
+    if (
+        measure.is_log
+    ):  # drawn as a logarithm, where intervals are symmetric, and labelled as ratios
         low, high = axes.get_xlim()
         if high - low < 1.2:
             percents = MaxNLocator(6).tick_values(measure.shown(low), measure.shown(high))
-            ticks = {math.log1p(p / 100): f"{p:+g}%".replace("-", "−") for p in percents if p > -100}
+            ticks = {
+                math.log1p(p / 100): f"{p:+g}%".replace("-", "−") for p in percents if p > -100
+            }
         else:
             powers = MaxNLocator(7, integer=True).tick_values(low / math.log(2), high / math.log(2))
             ticks = {p * math.log(2): f"×{2.0 ** min(p, 1000):.3g}" for p in powers}

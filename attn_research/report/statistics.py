@@ -43,7 +43,9 @@ class Difference:
 
 def _pool(noises: Sequence[Noise]) -> Noise | None:
     freedom = sum(noise.freedom for noise in noises)
-    return Noise(sum(n.variance * n.freedom for n in noises) / freedom, freedom) if freedom else None
+    return (
+        Noise(sum(n.variance * n.freedom for n in noises) / freedom, freedom) if freedom else None
+    )
 
 
 def seed_noise(

@@ -22,7 +22,19 @@ PAPER_COLUMNS = {
     "train.steps": ("steps", "steps"),
 }
 BORROWED = "†"
-_HOW_IT_RAN = ("seed", "data.source", "data.columns", "data.header", "decode.batch_size", "train.microbatches", "train.remat", "train.profile", "train.log_every", "train.checkpoint_every", "train.evaluate_every")
+_HOW_IT_RAN = (
+    "seed",
+    "data.source",
+    "data.columns",
+    "data.header",
+    "decode.batch_size",
+    "train.microbatches",
+    "train.remat",
+    "train.profile",
+    "train.log_every",
+    "train.checkpoint_every",
+    "train.evaluate_every",
+)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class RunConfig:
 
 SCALES = {
     "demo": RunConfig(
-        model=ModelConfig(layers=3, d_model=32, d_ff=128, heads=8, d_k=4, d_v=4, scan_layers=True),
+        model=ModelConfig(layers=3, d_model=32, d_ff=128, heads=8, d_k=4, d_v=4),
         data=DataConfig(source="synthetic", vocab_size=640),
         optimizer=OptimizerConfig(warmup_steps=280, cooldown=0.3),
         train=TrainConfig(steps=500, batch_tokens=270, checkpoint_every=500),

@@ -52,4 +52,6 @@ class Evaluator:
         first = self.perplexity(params, self.scored(examples))
         rest = self.config.task.evaluate(self.text_model(params), examples, self.config.data)
         metrics = {f"{split}_{name}": x for name, x in (first.metrics | rest.metrics).items()}
-        return dataclasses.replace(rest, metrics=metrics, sentences=first.sentences | rest.sentences)
+        return dataclasses.replace(
+            rest, metrics=metrics, sentences=first.sentences | rest.sentences
+        )

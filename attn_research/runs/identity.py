@@ -69,7 +69,9 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
     require(not folder.is_file(), f"{folder} is a file, not a folder")
     if not (folder / FILE).exists():
         others = sorted(path.name for path in folder.glob("[!.]*") if path.name != "log.txt")
-        require(not others, f"{folder} holds other files ({', '.join(others[:3])}); use a new folder")
+        require(
+            not others, f"{folder} holds other files ({', '.join(others[:3])}); use a new folder"
+        )
         return None
     record, found = Record.read(folder), []
     if (record.fingerprint, record.config["seed"]) != (row_fingerprint(config), config.seed):
@@ -81,7 +83,9 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
                 found.append(f"{path} was {display(old)} and is now {display(new)}")
         found = found or ["its config differs"]
     elif store is not None:
-        changed = (what for key, what in DATA_HASHES.items() if record.data[key] != store.facts[key])
+        changed = (
+            what for key, what in DATA_HASHES.items() if record.data[key] != store.facts[key]
+        )
         found = [f"the {what} differs" for what in changed]
     if found:
         raise UserError(

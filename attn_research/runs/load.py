@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-
 from attn_research.data.store import read_examples
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.devices.layout import Layout

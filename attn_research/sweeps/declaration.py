@@ -35,7 +35,9 @@ class Claim:
     def __post_init__(self) -> None:
         require(bool(self.expects), f"the claim {self.text!r} expects nothing")
         for expected in self.expects.values():
-            for metric, word in ({"ppl": expected} if isinstance(expected, str) else expected).items():
+            for metric, word in (
+                {"ppl": expected} if isinstance(expected, str) else expected
+            ).items():
                 if metric not in ("ppl", "bleu"):
                     raise unknown("metric", metric, ("ppl", "bleu"))
                 if word not in ("better", "worse", "same"):
@@ -46,7 +48,9 @@ def grid(axes: Mapping[str, Iterable[Any]]) -> dict[str, Changes]:
     """A row for every combination of the values, named after them."""
 
     def name(path: str, value: Any) -> str:
-        shown = display({"@type": type(value).__name__} | to_json(value)) if is_spec(value) else value
+        shown = (
+            display({"@type": type(value).__name__} | to_json(value)) if is_spec(value) else value
+        )
         return f"{path.rpartition('.')[2]}={shown}"
 
     combinations = list(itertools.islice(itertools.product(*axes.values()), MAX_RUNS + 1))
@@ -74,10 +78,15 @@ class Sweep:
         require(isinstance(self.rows, Mapping), "rows must map each row's name to its changes")
         for name, row in self.named_rows.items():
             require(
-                isinstance(name, str) and name == name.strip() and name.isprintable() and bool(name),
+                isinstance(name, str)
+                and name == name.strip()
+                and name.isprintable()
+                and bool(name),
                 f"a row's name must be printable text with no space at its ends, not {name!r}",
             )
-            require(len(name.encode()) <= MAX_NAME_BYTES, f"{name!r} is over {MAX_NAME_BYTES} bytes")
+            require(
+                len(name.encode()) <= MAX_NAME_BYTES, f"{name!r} is over {MAX_NAME_BYTES} bytes"
+            )
             require(
                 isinstance(row.changes, Mapping) and all(isinstance(k, str) for k in row.changes),
                 f'row {name} must be a dict such as {{"model.heads": 4}}, not {row.changes!r}',

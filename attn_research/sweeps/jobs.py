@@ -74,7 +74,9 @@ class Selection:
 
     def runs(self) -> dict[str, list[RunConfig]]:
         sweep = self.sweep
-        require(self.seeds is None or self.seeds >= 1, f"--seeds must be at least 1, not {self.seeds}")
+        require(
+            self.seeds is None or self.seeds >= 1, f"--seeds must be at least 1, not {self.seeds}"
+        )
         configs = sweep.configs(self.rows, scale=self.scale, settings=self.settings)
         counts = {
             row: self.seeds or max(sweep.seeds, sweep.baseline_seeds * (row == sweep.baseline))

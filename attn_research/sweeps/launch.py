@@ -96,10 +96,14 @@ def _check(selection: Selection, out: Path) -> Outline:
         )
         for row in old.rows.keys() - outline.rows.keys():
             if sweep_folder.run_folders(out, row):
-                log.warning("row %s is no longer declared; its runs stay, but are not reported", row)
+                log.warning(
+                    "row %s is no longer declared; its runs stay, but are not reported", row
+                )
     else:
         ours = [name for name in (*REPORT_FILES, "record.json") if (out / name).exists()]
-        require(not ours, f"{out} is not a sweep's folder, and holds {', '.join(ours)}; use a new one")
+        require(
+            not ours, f"{out} is not a sweep's folder, and holds {', '.join(ours)}; use a new one"
+        )
     for folder, config in selection.stored_runs(out):
         identity.existing_record(folder, config, None)
     for row, (config, *_) in runs.items():

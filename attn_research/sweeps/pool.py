@@ -44,7 +44,9 @@ def announce(job: Job, number: int, total: int) -> None:
     if (record := job.record) is not None:
         names = {"dev_ppl": "perplexity", "dev_bleu": "BLEU", "dev_f1": "F1"}
         figures = (f"{names[k]} {record.metrics[k]:.2f}" for k in names if k in record.metrics)
-        outcome = ", ".join(figures) if record.status == "done" else f"{record.status}: {record.error}"
+        outcome = (
+            ", ".join(figures) if record.status == "done" else f"{record.status}: {record.error}"
+        )
         log.info("[%d/%d] %s: %s", number, total, job.name, outcome)
 
 

@@ -16,9 +16,9 @@ from attn_research.devices import process
 from attn_research.errors import UserError, log, require
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.train import Busy
-from attn_research.training.stopping import Interrupted
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.pool import announce
+from attn_research.training.stopping import Interrupted
 
 _MOST_TIMEOUTS = 1000  # a long run may need many time limits' worth of queue
 _LONGEST_POLL = 60.0  # seconds

@@ -50,7 +50,9 @@ class LanguageModelling(Task):
 
     def check_lengths(self, store: Store, model: ModelConfig, data: DataConfig) -> None:
         count = len(store.side("target").tokens)
-        require(count > 2 * self.context, f"{count} tokens are too few for task.context={self.context}")
+        require(
+            count > 2 * self.context, f"{count} tokens are too few for task.context={self.context}"
+        )
 
     def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
         stream = store.side("target").tokens

@@ -48,7 +48,9 @@ def assemble(
 
 
 @functools.lru_cache(1)
-def _packed(store: Store, data: DataConfig) -> tuple[Sequences, Sequences, Packing, tuple[str, ...]]:
+def _packed(
+    store: Store, data: DataConfig
+) -> tuple[Sequences, Sequences, Packing, tuple[str, ...]]:
     source, target = map(store.side, SIDES)
     limit = length_limit(source, target, data)
     long = int((np.maximum(source.lengths, target.lengths) > limit).sum())

@@ -19,10 +19,11 @@ from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory
 from attn_research.models.config import ModelConfig
 from attn_research.models.tokens import Batch
 from attn_research.models.transformer import Transformer
-from attn_research.training.config import OptimizerConfig, TrainConfig
 from attn_research.tasks.task import Feed
+from attn_research.training.config import OptimizerConfig, TrainConfig
 from attn_research.training.step import Recipe, Sums, TrainState
 
+USABLE_MEMORY = 0.9  # of an accelerator's; evaluation and queued batches need the rest
 
 
 class DoesNotFit(UserError):
@@ -48,7 +49,7 @@ def make_recipe(
 def memory_limit(layout: Layout) -> float:
     """The bytes that one device may use. It ignores what is free now, so that runs repeat."""
     if limit := (layout.mesh.local_devices[0].memory_stats() or {}).get("bytes_limit"):
-        return 0.9 * limit
+        return USABLE_MEMORY * limit
     share = len(usable_cores()) / (os.cpu_count() or 1) / len(layout.mesh.local_devices)
     return 0.5 * share * psutil.virtual_memory().total
 
@@ -102,7 +103,7 @@ def initial_state(recipe: Recipe, layout: Layout, seed: int) -> TrainState:
     shardings = layout.shardings(abstract_state(recipe, layout))
     if layout.mesh.size == 1:  # op by op, which compiles each distinct shape only once
         return jax.device_put(recipe.initial_state(seed), shardings)
-    return jax.jit(recipe.initial_state, out_shardings=shardings)(seed)
+    return layout.jit(recipe.initial_state, out_shardings=shardings)(seed)
 
 
 @functools.lru_cache(4)
@@ -124,7 +125,7 @@ def spread(recipe: Recipe, layout: Layout, method: str = "update") -> Any:
         shardings = (layout.shardings(result), layout.replicated)
         return jax.lax.with_sharding_constraint((result, sums), shardings)
 
-    return jax.jit(step, donate_argnums=(0,) if method == "update" else ())
+    return layout.jit(step, donate_argnums=(0,) if method == "update" else ())
 
 
 def abstract_inputs(recipe: Recipe, batches: Batches) -> tuple[TrainState, Batch]:

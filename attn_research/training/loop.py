@@ -62,13 +62,17 @@ class Loop:
         train, state = self.recipe.train, self._start(seed)
         first, evaluate_every = self.step, train.evaluate_every or math.ceil(train.steps / 10)
         with contextlib.ExitStack() as stack:
-            metrics = stack.enter_context(MetricsLog(self.folder, first)) if hosts.is_leader() else None
+            metrics = (
+                stack.enter_context(MetricsLog(self.folder, first)) if hosts.is_leader() else None
+            )
             profile = stack.enter_context(contextlib.ExitStack())
             self._clock = time.perf_counter()
             for step in range(first + 1, train.steps + 1):
                 if train.profile and step - first == _PROFILED.start:
                     profile.enter_context(jax.profiler.trace(self.folder / "tensorboard"))
-                state, sums = self.compiled.update(state, self.compiled.batches.on_devices(step - 1))
+                state, sums = self.compiled.update(
+                    state, self.compiled.batches.on_devices(step - 1)
+                )
                 self._queued.append(sums)
                 last = step == train.steps
                 evaluates = last or step % evaluate_every == 0

@@ -85,7 +85,9 @@ class Recipe:
             total = part(0)
         else:
             zeros = jax.tree.map(jnp.zeros_like, (state.params, Sums(*jnp.zeros(3))))
-            total = lax.fori_loop(0, count, lambda i, sum_: jax.tree.map(jnp.add, sum_, part(i)), zeros)
+            total = lax.fori_loop(
+                0, count, lambda i, sum_: jax.tree.map(jnp.add, sum_, part(i)), zeros
+            )
         gradient, sums = total if axis is None else lax.psum(total, axis)
         return jax.tree.map(lambda x: x / jnp.maximum(sums.tokens, 1), gradient), sums
 
@@ -97,7 +99,10 @@ class Recipe:
             share = self.train.scheduled_sampling * (step + 1) / self.train.steps
             target = mix_in_samples(self.model, params, batch, share, jax.random.fold_in(key, 1))
         model = cpu.with_tuned_attention(self.model) if self.tuned_for_cpu else self.model
-        bound, smoothing = model.bind({"params": params}, rngs={"dropout": key}), self.train.label_smoothing
+        bound, smoothing = (
+            model.bind({"params": params}, rngs={"dropout": key}),
+            self.train.label_smoothing,
+        )
         features = bound.features(target, batch.source, train=True)
         if self.tuned_for_cpu:
             features *= model.config.logit_scale

@@ -1,0 +1,1 @@
+"""GPT-2 and T5 checkpoints in these same layers."""

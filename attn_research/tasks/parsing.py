@@ -1,0 +1,66 @@
+"""Constituency parsing, section 6.3: words in, a linearised tree out."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from attn_research.data import folders, sources, trees
+from attn_research.data.config import DataConfig
+from attn_research.data.prepare import Corpus
+from attn_research.data.tables import Pair
+from attn_research.data.text import read_aligned
+from attn_research.data.tokenizer import Tokenizer
+from attn_research.errors import require
+from attn_research.inference.text_model import TextModel
+from attn_research.metrics.brackets import bracket_counts, bracket_scores
+from attn_research.models.config import ModelConfig
+from attn_research.tasks.pairs import PairTask
+from attn_research.tasks.task import Evaluation
+
+
+@dataclass(frozen=True)
+class Parsing(PairTask):
+    def check(self, model: ModelConfig, data: DataConfig) -> None:
+        if data.unit != "subword":
+            raise ValueError("parsing needs data.unit=subword")
+
+    def corpus(self, data: DataConfig) -> Corpus:
+        require(not sources.is_named(data.source), "parsing needs --data FOLDER, with Penn trees")
+        files = folders.single_files(sources.locate(data, parallel=False), data.languages[0])
+        splits = {
+            name: folders.Split((path,), functools.partial(_examples, path))
+            for name, path in files.items()
+        }
+        return Corpus("parsing", splits, whole_words=_symbols)
+
+    def text_settings(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        return super().text_settings(tokenizer) | {
+            "adapt": lambda sentence: " ".join(trees.escaped_words(sentence)),
+            "render": lambda sentence, output: str(_tree(sentence, output)),
+        }
+
+    def evaluate(self, model: TextModel, examples: list[Pair], data: DataConfig) -> Evaluation:
+        outputs = model.translate([sentence for sentence, _ in examples])
+        guesses = trees.parse_trees(outputs, "the output")
+        counts = [
+            bracket_counts(_tree(*gold), guess)
+            for gold, guess in zip(examples, guesses, strict=True)
+        ]
+        signature = "EVALB|COLLINS.prm|gold tags|all lengths"
+        return Evaluation(bracket_scores(counts), {"f1": signature}, {"f1": counts}, outputs)
+
+
+def _tree(sentence: str, linearised: str) -> trees.Tree:
+    return trees.delinearise(linearised, trees.escaped_words(sentence))
+
+
+def _examples(path: Path) -> Iterator[Pair]:
+    for tree in trees.parse_trees((row[0] for row in read_aligned([path])), str(path)):
+        kept = trees.normalised(tree)
+        yield ("", "") if kept is None else (" ".join(kept.words()), trees.linearise(kept))
+
+
+def _symbols(examples: Iterable[Pair]) -> list[str]:
+    return sorted({symbol for _, target in examples for symbol in target.split()})
