@@ -90,7 +90,8 @@ def _patterns(
     keys = source * (room[1] + 1) + target
     live = np.arange(len(counts))
     while len(live := live[left[live] > 0]):
-        row, fits, (source_room, target_room) = [], live, room
+        row: list[int] = []
+        fits, (source_room, target_room) = live, room
         while len(fits):
             if not row:
                 cell = fits[size[fits].argmax()]

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
+from xml.sax import saxutils
 
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
@@ -39,7 +40,8 @@ def export(folder: Path, data: DataConfig, *, parallel: bool) -> None:
             for ours, theirs in _SPLITS.items():
                 if found := next((each for each in theirs if each in splits), None):
                     log.info("reading the %s split of %s", found, name)
-                    _write(folder / ours, splits[found], data, parallel)
+                    from_sgml = builder.name.startswith("wmt") and ours != "train"
+                    _write(folder / ours, splits[found], data, parallel, from_sgml)
     except ImportError as error:
         raise UserError(
             f"the TFDS builder of {name} needs {error.name or error}. Install that (tensorflow-cpu "
@@ -136,12 +138,16 @@ def _unpack(archive: Path, method: str, folder: Path) -> None:
             members.extractall(folder, filter="data")
 
 
-def _write(stem: Path, examples: Examples, data: DataConfig, parallel: bool) -> None:
+def _write(
+    stem: Path, examples: Examples, data: DataConfig, parallel: bool, from_sgml: bool
+) -> None:
     keys = [key.strip() for key in data.columns.split(",")] if data.columns else None
     keys = keys or (list(data.languages) if parallel else ["text"])
     with stem.with_suffix(".jsonl" if parallel else ".txt").open("w", encoding="utf-8") as file:
         for example in examples:
             texts = dict(_texts(example, keys))
+            if from_sgml:  # TFDS leaves &amp; and its like in WMT's test sets
+                texts = {key: saxutils.unescape(text) for key, text in texts.items()}
             line = json.dumps(texts, ensure_ascii=False) if parallel else texts[keys[0]]
             file.write(line + "\n")
 

@@ -16,7 +16,7 @@ class Start(NamedTuple):
     state: Any
     tokens: Int[Array, " batch"]  # the last token of each prompt
     caps: Int[Array, " batch"]  # the most tokens that each may add, EOS included
-    keys: PRNGKeyArray | None = None  # one a sentence
+    keys: PRNGKeyArray  # one a sentence
 
 
 class Found(NamedTuple):

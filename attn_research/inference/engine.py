@@ -17,7 +17,7 @@ from attn_research.devices.layout import Layout
 from attn_research.errors import require
 from attn_research.models.loss import cross_entropy
 from attn_research.models.params import Params
-from attn_research.models.tokens import Batch, Tokens
+from attn_research.models.tokens import AnyArray, Batch, Tokens
 from attn_research.models.transformer import Transformer
 
 _SHORTEST_BUCKET = 32  # each bucket costs a compilation
@@ -49,10 +49,10 @@ class Rules:
 class _Inputs(NamedTuple):
     source: Tokens | None
     prompt: Tokens  # padded on the left
-    caps: Int[Array, " batch"]
-    needs_text: Bool[Array, " batch"]
-    draws: Int[Array, " batch"]
-    seeds: Int[Array, " batch"]
+    caps: Int[AnyArray, " batch"]
+    needs_text: Bool[AnyArray, " batch"]
+    draws: Int[AnyArray, " batch"]
+    seeds: Int[AnyArray, " batch"]
 
 
 def _bucket(length: int, shortest: int = _SHORTEST_BUCKET) -> int:
@@ -115,7 +115,8 @@ class Engine:
     ) -> _Inputs:
         sources, prompts, caps, needs_text, draws = zip(*batch, strict=True)
         padded = Tokens.padded(prompts, prompt_length)
-        columns = (np.arange(prompt_length) + [[len(prompt)] for prompt in prompts]) % prompt_length
+        lengths = np.array([len(prompt) for prompt in prompts], np.int32)
+        columns = (np.arange(prompt_length) + lengths[:, None]) % prompt_length
         inputs = _Inputs(
             None if self.model.config.decoder_only else Tokens.padded(sources, source_length),
             jax.tree.map(lambda x: np.take_along_axis(x, columns, 1), padded),
@@ -143,7 +144,7 @@ def _compiled(function: Callable[..., Any], engine: Engine, *settings: Any) -> A
 
 def _losses(engine: Engine, params: Params, batch: Batch) -> Array:
     with engine.layout.tracing():
-        logits = engine.model.apply({"params": params}, batch.target, batch.source)
+        logits = engine.model.bind({"params": params})(batch.target, batch.source)
     losses = jnp.where(batch.weights > 0, cross_entropy(logits, batch.labels)[1], 0)
     return jax.lax.with_sharding_constraint(losses, engine.layout.replicated)
 

@@ -120,7 +120,9 @@ class MultiHeadAttention(nn.Module, kw_only=True):
         if cached and rows != (sources := source.keys.shape[0]):
             # Neighbouring rows are beams of one source, and share its keys and values.
             x = x.reshape(sources, -1, x.shape[-1])
-            places = Places(*(p.reshape(sources, -1) for p in (places.positions, places.segments)))
+            places = Places(
+                places.positions.reshape(sources, -1), places.segments.reshape(sources, -1)
+            )
         context = self._context(places, source.places, train=train, cached=cached)
         q = self._queries(x, places)
         heads = self.kernel.attend(

@@ -1,22 +1,23 @@
 """What a model reads."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from flax import struct
-from jax import Array
 from jaxtyping import Float, Int
 
 from attn_research.layers import Places
+
+AnyArray: TypeAlias = Any  # NumPy's while a batch is built, and JAX's once it is on a device
 
 
 class Tokens(struct.PyTreeNode):
     """Rows of sequences. Each is one unbroken segment counted from 0; segment 0 is padding."""
 
-    ids: Int[Array, "batch length"]
-    positions: Int[Array, "batch length"]
-    segments: Int[Array, "batch length"]
+    ids: Int[AnyArray, "batch length"]
+    positions: Int[AnyArray, "batch length"]
+    segments: Int[AnyArray, "batch length"]
 
     @classmethod
     def padded(cls, sequences: Sequence[Sequence[int]], length: int | None = None) -> Self:
@@ -38,6 +39,6 @@ class Batch(struct.PyTreeNode):
     """The decoder reads `target` and is scored on `labels` wherever `weights` is 1."""
 
     target: Tokens
-    labels: Int[Array, "batch length"]
-    weights: Float[Array, "batch length"]
+    labels: Int[AnyArray, "batch length"]
+    weights: Float[AnyArray, "batch length"]
     source: Tokens | None = None

@@ -49,7 +49,7 @@ class _HubVocabulary:
         return self.tokenizer.decode(list(ids))
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        pieces = (self.tokenizer.id_to_token(id_) for id_ in ids)
+        pieces = (self.tokenizer.id_to_token(id_) or "" for id_ in ids)
         return [piece.replace("Ġ", "▁").replace("Ċ", "↵") for piece in pieces]
 
     @functools.cached_property

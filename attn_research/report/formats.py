@@ -57,14 +57,17 @@ def plain_table(columns: list[Column]) -> str:
 
 
 def terminal(report: Report) -> str:
-    width = min(120, shutil.get_terminal_size().columns)
-    columns = [column for column in table.columns(report) if column.group != "config"]
+    """A table for each measure, since they do not fit side by side."""
+    width, columns, tables = min(100, shutil.get_terminal_size().columns), table.columns(report), []
+    for measure in report.measures:
+        own = (c for c in columns if c.group in ("row", measure.key) or measure.label in c.heading)
+        names, *figures = own
+        extras = ("params (M)", "seeds") if not tables else ("length ratio",)
+        tables.append(plain_table([names, *(c for c in columns if c.heading in extras), *figures]))
     outcomes = [f"{outcome:>9}  {text}" for text, outcome in claims.judge(report)]
-    remarks = (textwrap.fill(f"- {n}", width, subsequent_indent="  ") for n in notes.notes(report))
+    remarks = [textwrap.fill(f"- {n}", width, subsequent_indent="  ") for n in notes.notes(report)]
     heading = f"{report.outline.title}\n{textwrap.fill(notes.subtitle(report), width)}"
-    return "\n\n".join(
-        filter(None, [heading, plain_table(columns), *map("\n".join, (outcomes, remarks))])
-    )
+    return "\n\n".join(filter(None, [heading, *tables, "\n".join(outcomes), "\n".join(remarks)]))
 
 
 def markdown(report: Report) -> str:

@@ -24,7 +24,7 @@ _TEMPLATES = jinja2.Environment(
 
 
 def _image(figure: Figure | None) -> str | None:
-    return figure and base64.b64encode(figures.encode(figure, "svg")).decode()
+    return None if figure is None else base64.b64encode(figures.encode(figure, "svg")).decode()
 
 
 def _samples(report: Report) -> list[dict[str, Any]]:

@@ -87,7 +87,8 @@ def _seeds(row: RowSummary) -> str:
 
 
 def _measure_columns(report: Report, measure: Measure) -> list[Column]:
-    levels, changes, intervals, verdicts = [], [], [], []
+    levels, changes, intervals = [], [], []
+    verdicts: list[str] = []
     unit, digits = ("%", 1) if measure.is_log else ("", 1)
     for row in report.rows:
         values, found = row.values(f"dev_{measure.key}"), row.differences.get(measure.key)

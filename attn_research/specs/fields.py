@@ -30,7 +30,8 @@ def is_built_in(kind: type) -> bool:
 def built_in_kinds(base: type) -> dict[str, type]:
     """The package's own concrete subclasses of `base`, by name."""
     found = {base.__name__: base} if dataclasses.is_dataclass(base) else {}
-    for subclass in base.__subclasses__():
+    subclasses: list[type] = base.__subclasses__()
+    for subclass in subclasses:
         found |= built_in_kinds(subclass)
     return {
         name: kind
@@ -39,8 +40,12 @@ def built_in_kinds(base: type) -> dict[str, type]:
     }
 
 
+def field_types(kind: Any) -> dict[str, Any]:
+    return _field_types(kind)
+
+
 @functools.cache
-def field_types(kind: type) -> dict[str, Any]:
+def _field_types(kind: Any) -> dict[str, Any]:
     try:
         hints = typing.get_type_hints(kind)
     except NameError:  # a user's class with annotations that only a type checker can see

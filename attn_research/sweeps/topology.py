@@ -26,6 +26,8 @@ from attn_research.training.compile import USABLE_MEMORY, DoesNotFit, compile_st
 
 _MEMORY_GIB = {"v4": 30.75, "v5e": 15.75, "v5p": 95.0, "v6e": 31.25}
 _ASSUMED_UTILISATION = 0.3
+# Six times sooner than at full effort, and within a few percent of its memory.
+_LOW_EFFORT = {"JAX_OPTIMIZATION_LEVEL": "O0", "JAX_EXEC_TIME_OPTIMIZATION_EFFORT": "-1.0"}
 _OFFLINE = {
     "JAX_PLATFORMS": "cpu",
     "JAX_ENABLE_COMPILATION_CACHE": "false",
@@ -38,7 +40,7 @@ _OFFLINE = {
 
 
 def fit_on(topology: str, mesh: str | None, rows: dict[str, RunConfig]) -> list[dict[str, Any]]:
-    """For each row: whether it fits, its memory on each chip, and the accumulation that it needs."""
+    """For each row: whether it fits, its memory on each chip, and the accumulation needed."""
     match = re.fullmatch(r"(\w+):\d+x\d+(x\d+)?", topology)
     if match is None:
         raise UserError(f"--topology looks like v5e:2x4 or v4:2x2x2, not {topology!r}")
@@ -54,7 +56,7 @@ def fit_on(topology: str, mesh: str | None, rows: dict[str, RunConfig]) -> list[
         [sys.executable, "-P", "-m", __name__],
         input=cloudpickle.dumps((topology, mesh, rows)),
         capture_output=True,
-        env=os.environ | _OFFLINE | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        env=_LOW_EFFORT | dict(os.environ) | _OFFLINE | {"PYTHONPATH": os.pathsep.join(sys.path)},
         check=False,
     )
     if child.returncode:

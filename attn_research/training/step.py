@@ -118,7 +118,7 @@ def mix_in_samples(
 ) -> Tokens:
     """Scheduled sampling's first pass: some inputs become what the model would have written."""
     draw_key, choice_key = jax.random.split(key)
-    logits = model.apply({"params": lax.stop_gradient(params)}, batch.target, batch.source)
+    logits = model.bind({"params": lax.stop_gradient(params)})(batch.target, batch.source)
     drawn = jnp.roll(jax.random.categorical(draw_key, logits), 1, axis=1)
     was_predicted = (jnp.roll(batch.weights, 1, axis=1) > 0) & (batch.target.positions > 0)
     replaced = was_predicted & jax.random.bernoulli(choice_key, share, drawn.shape)

@@ -86,7 +86,8 @@ class Splash(ExactKernel):
         def attend_rows(q: Queries, k: Keys, v: Values, *segments: jax.Array) -> Attended:
             nearest, furthest = context.mask.reach()
             back, ahead = (None if math.isinf(n) else int(n) for n in (furthest, -nearest))
-            band = splash.LocalMask((q.shape[2], k.shape[2]), (back, ahead), offset=0)
+            shape, unmasked = (q.shape[2], k.shape[2]), back is None and ahead is None
+            band = splash.FullMask(shape) if unmasked else splash.LocalMask(shape, (back, ahead), 0)
             mask = splash.MultiHeadMask([band] * q.shape[1])
             with jax.ensure_compile_time_eval():
                 kernel = splash.make_splash_mha_single_device(mask, interpret=self.interpret)
@@ -127,11 +128,14 @@ class CuDNN(ExactKernel):
         visible = context.visible()
         extra_query, extra_key = (0, q.shape[2] % 2), (0, k.shape[2] % 2)  # lengths must be even
         mask = jnp.pad(visible, [(0, 0), (0, 0), extra_query, extra_key])
+        query, key, value = (
+            jnp.pad(x, [(0, 0), (0, 0), extra, (0, 0)]).swapaxes(1, 2)
+            for x, extra in ((q, extra_query), (k, extra_key), (v, extra_key))
+        )
         out = jax.nn.dot_product_attention(
-            *(
-                jnp.pad(x, [(0, 0), (0, 0), extra, (0, 0)]).swapaxes(1, 2)
-                for x, extra in ((q, extra_query), (k, extra_key), (v, extra_key))
-            ),
+            query,
+            key,
+            value,
             mask=mask | ~mask.any(-1, keepdims=True),  # an empty row would give NaN
             scale=context.scale,
             implementation="cudnn",

@@ -94,7 +94,7 @@ def _over_tiles(
 
 
 def _forward(q: Blocks, k: Blocks, v: Blocks, context: Context) -> tuple[Blocks, Any]:
-    def visit(i: Index, j: Index, tile: Context, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def visit(i: Index, j: Index, tile: Context, carry: Any) -> Any:
         peaks, totals, sums = carry
         logits = jnp.where(tile.visible(), tile.logits(q[i], k[j]), HIDDEN)
         peak = jnp.maximum(peaks[i], logits.max(-1, keepdims=True))

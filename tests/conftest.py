@@ -1,0 +1,54 @@
+import os
+
+# Before JAX starts. Unoptimised code compiles twice as fast, and the tests' arrays are tiny.
+os.environ["JAX_PLATFORMS"] = os.environ.get("ATTN_TEST_PLATFORM", "cpu")
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+os.environ["XLA_FLAGS"] = (
+    "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
+)
+
+import filelock
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def common(tmp_path_factory):
+    """A folder that all test processes share; the cache goes here, and not to the user's."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["ATTN_CACHE"] = str(folder / "cache")
+    os.environ["TFDS_DATA_DIR"] = str(folder / "tfds")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(common):
+    from tests.support import PAIRS, write_pairs
+
+    with filelock.FileLock(common / "corpus.lock"):
+        if not (common / "corpus").exists():
+            write_pairs(common / "corpus", train=PAIRS[:60], dev=PAIRS[60:67], test=PAIRS[67:72])
+    return common / "corpus"
+
+
+@pytest.fixture(scope="session")
+def config(corpus):
+    from attn_research import SCALES, override
+    from tests.support import TINY
+
+    return override(SCALES["demo"], TINY | {"data.source": str(corpus)})
+
+
+@pytest.fixture(scope="session")
+def run(common, config):
+    """A finished run, never interrupted. Tests that change it work on a copy."""
+    from attn_research import train
+
+    with filelock.FileLock(common / "run.lock"):
+        train(config, out=common / "run", mesh="data=1")
+    return common / "run"

@@ -1,0 +1,143 @@
+"""Downloads, from a server of our own on loopback, and TFDS's real WMT14 builder."""
+
+import gzip
+import hashlib
+import http.server
+import io
+import sys
+import tarfile
+import threading
+
+import pytest
+
+from attn_research import DataConfig, LanguageModelling, UserError, evaluate_run, override, train
+from attn_research.data import multi30k, sources
+from attn_research.runs import identity
+from tests.support import PAIRS, real_data
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("ATTN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            content = served.files[self.path[1:]]
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(served.tamper(content))
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
+        served.files, served.tamper = {}, bytes
+        served.url = f"http://127.0.0.1:{served.server_port}/"
+        threading.Thread(target=served.serve_forever, daemon=True).start()
+        yield served
+        served.shutdown()
+
+
+@pytest.mark.parametrize("tamper", [lambda x: x[: len(x) // 2], lambda x: x[::-1]])
+def test_a_cut_or_altered_download_is_never_cached(server, monkeypatch, tamper):
+    content = server.files["train.en.gz"] = gzip.compress(b"A dog.\n")
+    monkeypatch.setattr(multi30k, "HOME", server.url)
+    monkeypatch.setattr(multi30k, "SHA256", {"train.en.gz": hashlib.sha256(content).hexdigest()})
+    data, server.tamper = DataConfig(source="multi30k"), tamper
+    with pytest.raises(UserError, match="pass --data FOLDER"):
+        sources.locate(data, parallel=True)
+    server.tamper = bytes
+    assert (sources.locate(data, parallel=True) / "train.en.gz").read_bytes() == content
+    server.files.clear()
+    assert sources.locate(data, parallel=True).is_dir()
+
+
+def test_the_pinned_hashes_are_those_of_the_published_files():
+    files = real_data("multi30k/raw").iterdir()
+    assert {f.name: hashlib.sha256(f.read_bytes()).hexdigest() for f in files} == multi30k.SHA256
+
+
+def archive(members):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w:gz") as tar:
+        for name, text in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(text.encode())
+            tar.addfile(info, io.BytesIO(text.encode()))
+    return content.getvalue()
+
+
+def both_sides(stem, pairs):
+    return {f"{stem}.{x}": "".join(f"{p[n]}\n" for p in pairs) for n, x in enumerate(("en", "de"))}
+
+
+def sgml(lines):
+    segments = "".join(f'<seg id="{n}">{line}</seg>\n' for n, line in enumerate(lines, 1))
+    return (
+        f'<srcset setid="newstest2014">\n<doc docid="a">\n<p>\n{segments}</p>\n</doc>\n</srcset>\n'
+    )
+
+
+def test_the_real_wmt14_builder_leads_to_a_trained_model(config, tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core import shuffle
+    from tensorflow_datasets.translate.wmt14 import Wmt14Translate
+
+    with_cr = [("A dog\rsees a cat.", "Ein Hund sieht eine Katze."), *PAIRS[40:59]]
+    test = [*PAIRS[67:90], ("Dog &amp; cat", "Hund &amp; Katze")]
+    archives = {
+        "training-parallel-europarl-v7.tgz": both_sides("training/europarl-v7.de-en", PAIRS[:20]),
+        "training-parallel-commoncrawl.tgz": both_sides("commoncrawl.de-en", PAIRS[20:40]),
+        "training-parallel-nc-v9.tgz": both_sides("training/news-commentary-v9.de-en", with_cr),
+        "dev.tgz": both_sides("dev/newstest2013", PAIRS[60:67])
+        | {
+            "dev/newstest2014-deen-src.de.sgm": sgml(de for _, de in test),
+            "dev/newstest2014-deen-ref.en.sgm": sgml(en for en, _ in test),
+        },
+    }
+    (manual := tmp_path / "tfds/downloads/manual").mkdir(parents=True)
+    infos = {}
+    for url, info in Wmt14Translate.url_infos.items():
+        if info.filename in archives:
+            (manual / info.filename).write_bytes(archive(archives[info.filename]))
+            infos[url] = tfds.download.checksums.compute_url_info(manual / info.filename)
+    monkeypatch.setattr(Wmt14Translate, "url_infos", infos)
+    monkeypatch.setattr(shuffle, "MAX_MEM_BUFFER_SIZE", 1)  # as if the corpus were too large
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("ATTN_CACHE", str(tmp_path / "cache"))
+
+    config = override(config, {"data.source": "wmt14", "train.steps": 3})
+    record = train(config, out=tmp_path / "run", mesh="data=1")
+    assert (record.status, record.data["name"]) == ("done", "WMT14")
+    assert record.data["examples"] == {"train": 60, "dev": 7, "test": 24}
+    assert identity.prepared(config).held_out("dev") == PAIRS[60:67]
+    assert identity.prepared(config).held_out("test") == [*test[:-1], ("Dog & cat", "Hund & Katze")]
+    assert 0 <= evaluate_run(tmp_path / "run", split="test", mesh="data=1")["test_bleu"] < 100
+    assert "tensorflow" not in sys.modules
+
+
+def test_a_tfds_text_set_is_downloaded_for_a_language_model(server):
+    import tensorflow_datasets as tfds
+
+    server.files["poems.tgz"] = archive({"poem": "roses\nare red"})
+
+    class LoopbackPoems(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = tfds.features.FeaturesDict({"text": tfds.features.Text()})
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, manager):
+            folder = manager.download_and_extract(server.url + "poems.tgz")
+            return {"train": self._generate_examples(folder / "poem")}
+
+        def _generate_examples(self, path):
+            yield from enumerate([{"text": path.read_text()}] * 2)
+
+    corpus = LanguageModelling().corpus(DataConfig(source="tfds:loopback_poems"))
+    assert [line for _, line in corpus.splits["train"]] == ["roses", "are red"] * 2
+    with pytest.raises(UserError, match="no text named 'en'"):
+        sources.locate(DataConfig(source="tfds:loopback_poems"), parallel=True)

@@ -1,0 +1,186 @@
+import csv
+import gzip
+import io
+import json
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attn_research import DataConfig, Translation, UserError
+from attn_research.data import synthetic
+from attn_research.data.prepare import prepare
+from attn_research.data.tables import read_table
+from attn_research.data.tokenizer import Tokenizer
+from tests.support import PAIRS, write_pairs
+
+AWKWARD = [*PAIRS[:30], ('"Stop, he said; now', "„Halt“, sagte er; schön"), ("a\rb c", 'd "e" f')]
+TOKENIZER = Tokenizer.train([x for pair in PAIRS for x in pair], vocab_size=400, unit="subword")
+
+
+def prepared(folder, **settings):
+    data = DataConfig(source=str(folder), **{"vocab_size": 400} | settings)
+    return prepare(Translation().corpus(data), data)
+
+
+def training_pairs(store):
+    sides = (store.side(name) for name in ("source", "target"))
+    texts = (
+        [store.tokenizer.decode(ids.tolist()) for ids in np.split(side.tokens, side.starts[1:])]
+        for side in sides
+    )
+    return list(zip(*texts, strict=True))
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def as_tsv(rows):
+    return "".join("\t".join(row) + "\n" for row in rows)
+
+
+TABLES = {
+    "plain.tsv": as_tsv(AWKWARD),
+    "header.tsv": as_tsv([("German", "English"), *(pair[::-1] for pair in AWKWARD)]),
+    "title.tsv": as_tsv([("My corpus",), ("",), ("source", "target"), *AWKWARD]),
+    "ids.tsv": as_tsv((str(n), *pair) for n, pair in enumerate(AWKWARD)),
+    "excel.csv": as_csv([("en", "de", "note"), *((*pair, "CC BY") for pair in AWKWARD)]),
+    "semicolon.csv": as_csv([("Title", ""), ("en", "de"), *AWKWARD], delimiter=";"),
+    "stated.csv": "sep=|\r\n" + as_csv(AWKWARD, delimiter="|"),
+    "flat.jsonl": "".join(json.dumps({"de": de, "en": en}) + "\n" for en, de in AWKWARD),
+    "hub.jsonl": "\n".join(json.dumps({"translation": {"en": en, "de": de}}) for en, de in AWKWARD),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_every_layout_and_encoding_gives_the_same_tokens(name, tmp_path):
+    expected = prepared(write_pairs(tmp_path / "files", train=AWKWARD, dev=PAIRS[40:45]))
+    assert training_pairs(expected) == AWKWARD
+    lines = TABLES[name].replace("\r\n", "\n")
+    forms = [
+        lines.encode(),
+        lines.replace("\n", "\r\n").encode("utf-16"),
+        lines.encode("utf-8-sig"),
+    ]
+    for number, content in enumerate([*forms, gzip.compress(forms[0])]):
+        folder = write_pairs(tmp_path / str(number), valid=PAIRS[40:45])
+        (folder / f"train.{name}{'.gz' * (number == 3)}").write_bytes(content)
+        store = prepared(folder)
+        assert store.facts == expected.facts
+        for side in ("source", "target"):
+            np.testing.assert_array_equal(store.side(side).tokens, expected.side(side).tokens)
+
+
+@pytest.mark.parametrize(
+    ("rows", "flag", "settings"),
+    [
+        ([(*pair, "CC BY a name") for pair in PAIRS[:9]], "--columns", {"columns": "1,2"}),
+        ([("left", "right"), *PAIRS[:9]], "--header", {"header": True}),
+        ([("left", "right"), *PAIRS[:9]], "--columns", {"columns": "left,right"}),
+    ],
+)
+def test_an_unclear_table_names_the_flag_that_decides(rows, flag, settings, tmp_path):
+    (path := tmp_path / "train.tsv").write_text(as_tsv(rows), encoding="utf-8")
+    with pytest.raises(UserError, match=flag):
+        list(read_table(path, "tsv", DataConfig()))
+    assert list(read_table(path, "tsv", DataConfig(**settings))) == PAIRS[:9]
+
+
+def test_a_tab_in_a_sentence_is_text(tmp_path):
+    pairs = [*PAIRS[:20], ("a dog runs", "ein\tHund rennt")]
+    assert training_pairs(prepared(write_pairs(tmp_path, train=pairs, dev=PAIRS[40:45]))) == pairs
+    (path := tmp_path / "table").write_text(as_tsv(pairs), encoding="utf-8")
+    with pytest.raises(UserError, match="line 21: 3 columns.*--columns 1,2-"):
+        list(read_table(path, "tsv", DataConfig()))
+    assert list(read_table(path, "tsv", DataConfig(columns="1,2-"))) == pairs
+
+
+def test_a_blank_side_drops_its_pair_and_shifts_nothing(tmp_path):
+    pairs = [*PAIRS[:5], ("", "Hund"), ("dog", " "), ("", ""), *PAIRS[5:20]]
+    store = prepared(write_pairs(tmp_path, train=pairs, dev=PAIRS[40:45]))
+    assert training_pairs(store) == PAIRS[:20]
+    assert store.facts["notices"] == ["train: 3 pairs with a blank side were dropped"]
+
+
+def test_a_shifted_side_is_noticed_and_an_aligned_one_is_not(tmp_path):
+    sources, targets = zip(*PAIRS[:500], strict=True)
+    shifted = list(zip(sources, [*targets[:250], *targets[251:], "Ende"], strict=True))
+    aligned, slipped = (
+        prepared(write_pairs(tmp_path / name, train=pairs, dev=PAIRS[500:540])).facts["notices"]
+        for name, pairs in {"aligned": PAIRS[:500], "slipped": shifted}.items()
+    )
+    assert aligned == []
+    assert "train: from about pair 251" in slipped[0]
+
+
+def test_a_small_corpus_gets_a_small_vocabulary_and_overlap_is_counted(tmp_path):
+    store = prepared(write_pairs(tmp_path, train=PAIRS[:50], dev=PAIRS[47:55]), vocab_size=37_000)
+    assert store.tokenizer.vocab_size == store.facts["vocab_size"] < 2000
+    smaller, overlap = store.facts["notices"]
+    assert "not the 37,000 asked for" in smaller
+    assert overlap == "3 dev sentences are also in train"
+
+
+def test_a_missing_dev_set_is_held_out_of_training(tmp_path):
+    store = prepared(write_pairs(tmp_path, train=PAIRS[:50] * 2))
+    assert len(store.held_out("dev")) == 5
+    assert set(training_pairs(store)) == set(PAIRS[:50]) - set(store.held_out("dev"))
+
+
+def test_an_edit_makes_a_new_store_and_a_cut_store_is_refused(tmp_path):
+    first = prepared(write_pairs(tmp_path, train=PAIRS[100:130], dev=PAIRS[40:45]))
+    second = prepared(write_pairs(tmp_path, train=PAIRS[101:131]))
+    assert training_pairs(second) == PAIRS[101:131]
+    (first.folder / "target.tokens").write_bytes(b"\0\0")
+    with pytest.raises(UserError, match="damaged"):
+        first.side("target")
+
+
+def test_a_folder_that_cannot_be_read_says_what_it_needs(tmp_path):
+    with pytest.raises(UserError, match="no file named train"):
+        prepared(tmp_path)
+    with pytest.raises(UserError, match="needs train.en and train.fr"):
+        prepared(write_pairs(tmp_path, train=PAIRS[:20]), pair="en-fr")
+    (tmp_path / "train.tsv").write_text("a\tb\n")
+    with pytest.raises(UserError, match="several files"):
+        prepared(tmp_path)
+    with pytest.raises(UserError, match="did you mean 'multi30k'"):
+        prepared("multi30")
+
+
+@pytest.mark.parametrize(
+    "line", ["<s> </s> <unk> <pad>", "10² ½ …", "🦄", "▁a▁ b", " a  b ", "<0x41>"]
+)
+def test_awkward_text_round_trips(line):
+    [ids] = TOKENIZER.encode([line])
+    assert TOKENIZER.decode(ids) == line
+    assert min(ids) > 3
+
+
+@given(st.text(st.characters(codec="utf-8") | st.sampled_from(" ▁dog")))
+def test_any_text_round_trips(line):
+    assert TOKENIZER.decode(TOKENIZER.encode([line])[0]) == line
+
+
+def test_the_synthetic_corpus_is_grammatical_and_its_held_out_sentences_are_new(tmp_path):
+    synthetic.write_corpus(tmp_path)
+    english = [x for path in tmp_path.glob("*.en") for x in path.read_text().splitlines()]
+    assert len(set(english)) == len(english) == 20_600
+    sides = ((tmp_path / f"train.{x}").read_text("utf-8").splitlines() for x in ("en", "de"))
+    pairs = list(zip(*sides, strict=True))
+    for source, target in {
+        " helps a small cat.": " einer kleinen Katze",
+        " sees the big dog.": " den großen Hund",
+        "A young child ": "Ein junges Kind ",
+    }.items():
+        found = [de for en, de in pairs if source in en]
+        assert found
+        assert all(target in de for de in found)
+    simple = [(en, de) for en, de in random.Random(0).sample(pairs, 2000) if " calls " in en]
+    assert {" ruft " in de and " an" in de for _, de in simple if "," not in de} == {True}
+    assert any("anruft" in de for _, de in simple)

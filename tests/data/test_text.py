@@ -1,0 +1,107 @@
+import gzip
+import io
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attn_research import UserError
+from attn_research.data import text
+from attn_research.data.text import read_aligned, read_lines, stream_lines
+
+LINES = ["Größe 10²", "", "a\tb", "naïve café"]
+CLEAN = "\n".join(LINES) + "\n"
+
+
+def lines_of(content):
+    return list(stream_lines(io.BytesIO(content), "file"))
+
+
+def write(folder, **files):
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return [folder / name for name in files]
+
+
+@pytest.mark.parametrize("inside", ["\r", "\u2028", "\x85", "\f", "\x1c"])
+def test_only_a_line_feed_ends_a_line(inside):
+    assert lines_of(f"a{inside}b\nc\n".encode()) == [f"a{inside}b", "c"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        b"\xfe\xff" + CLEAN.encode("utf-16-be"),
+        CLEAN.encode("utf-32"),
+        CLEAN[:-1].encode(),
+        (CLEAN + "\n \n").encode(),
+        gzip.compress(CLEAN.encode("utf-16")),
+        unicodedata.normalize("NFD", CLEAN).encode(),
+    ],
+)
+def test_ordinary_variants_read_as_the_clean_file(content, tmp_path):
+    paths = write(tmp_path, clean=CLEAN.encode(), variant=content)
+    assert list(read_aligned(paths)) == [(line, line) for line in LINES]
+
+
+def test_a_long_file_with_cr_endings_is_streamed():
+    assert lines_of(b"0123456789\r" * 120_000) == ["0123456789"] * 120_000
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a\nb\nGröße\n".encode("latin-1"), "line 3: byte 0xF6 is not valid UTF-8"),
+        (b"a\nb\0\n", "line 2: a NUL"),
+        ("a\n".encode("utf-16-le"), "line 1: a NUL.*UTF-16"),
+        (gzip.compress(b"a\nb\n")[:-6], r"line \d: cut-off"),
+        (b"", "line 1: the file is empty"),
+        (b"a\n" + b"x" * 1_000_001, "line 2: longer than the limit"),
+    ],
+    ids=range(6),
+)
+def test_a_broken_file_is_named_with_its_line(content, message, tmp_path):
+    with pytest.raises(UserError, match=f"bad, {message}"):
+        list(read_aligned(write(tmp_path, bad=content)))
+
+
+def test_a_huge_file_with_no_line_end_is_refused_after_a_megabyte():
+    class Endless(io.RawIOBase):
+        given = 0
+
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            buffer[:] = b"x" * len(buffer)
+            self.given += len(buffer)
+            assert self.given < 2 * text.MAX_LINE_LENGTH
+            return len(buffer)
+
+    with pytest.raises(UserError, match="longer than the limit"):
+        next(stream_lines(Endless(), "file"))
+
+
+def test_unequal_files_are_named_with_both_counts(tmp_path):
+    with pytest.raises(UserError, match="first has 2 lines and .*second has 4 lines"):
+        list(read_aligned(write(tmp_path, first=b"a\nb\n", second=b"a\nb\nc\nd\n")))
+    with pytest.raises(UserError, match="does not exist"):
+        next(read_lines(tmp_path / "third"))
+
+
+@given(
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\n\r\0\ufeff"))),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.integers(1, 9),
+)
+def test_any_lines_survive_any_ending_encoding_and_chunking(lines, ending, encoding, chunk):
+    content = gzip.compress("".join(line + ending for line in lines).encode(encoding))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "_CHUNK", chunk)
+        assert lines_of(content) == [unicodedata.normalize("NFC", line) for line in lines]

@@ -1,0 +1,152 @@
+import dataclasses
+import logging
+
+import jax
+import numpy as np
+import pytest
+
+from attn_research import DecodeConfig, LanguageModelling, Translation, UserError
+from attn_research.data.tokenizer import BOS, EOS, PAD, Tokenizer
+from attn_research.decoding.beam import BeamSearch
+from attn_research.devices.layout import Layout
+from attn_research.inference.engine import Request
+from attn_research.inference.text_model import TextModel
+from attn_research.layers import Learned, Rotary
+from attn_research.models.tokens import Tokens
+from tests.support import PAIRS, random_model
+
+TOKENIZER = Tokenizer.train([x for pair in PAIRS for x in pair], vocab_size=500, unit="subword")
+LINES = [source for source, _ in PAIRS[:7]] + ["A", " ".join(source for source, _ in PAIRS[:3])]
+
+
+def text_model(task=None, mesh="data=1", decode=None, **changes):
+    model, params = random_model(
+        TOKENIZER.vocab_size, **{"layers": 1, "tie_output": False} | changes
+    )
+    return TextModel(
+        model=model,
+        params=params,
+        decode=decode or DecodeConfig(extra_length=3, max_source_length=64),
+        layout=Layout.of(mesh),
+        **(task or Translation()).text_settings(TOKENIZER),
+    )
+
+
+def favouring(*tokens):
+    """A model that wants these tokens, in this order, whatever it reads."""
+    model = text_model()
+    norm = model.params["decoder"]["blocks_0"]["feed_forward_norm"]
+    norm["scale"][:], norm["bias"][:] = 0, 1
+    for rank, token in enumerate(tokens):
+        model.params["output"][token] = 3 - 0.3 * rank
+    return model
+
+
+def test_text_does_not_depend_on_batch_size_order_company_or_mesh():
+    model = text_model()
+    expected = model.translate(LINES, batch_size=64)
+    assert len(set(expected)) > 5
+    assert model.translate(LINES[::-1], batch_size=3) == expected[::-1]
+    assert [model.translate([line])[0] for line in LINES] == expected
+    assert text_model(mesh="data=2,fsdp=2,tensor=2").translate(LINES[:7]) == expected[:7]
+
+
+@pytest.mark.parametrize("changes", [{}, {"decoder_only": True, "positions": Rotary()}])
+def test_cached_beams_score_as_the_full_pass_does_up_to_the_last_slot(changes):
+    model = text_model(layers=2, **changes)
+    sources = [[], []] if changes else [[*range(300, 331), EOS], [310, EOS]]
+    prompts = [[BOS, *range(400, 431)], [BOS, 400]]
+    requests = [Request(*both, 32, False) for both in zip(sources, prompts, strict=True)]
+    method = BeamSearch(beam=3, n_best=3, alpha=3.0)
+    found = model.engine.search(model.params, requests, method, batch_size=2)
+    assert [len(result.ids) for result in found[0]] == [32] * 3
+    forward = jax.jit(model.model.apply)
+    for request, results in zip(requests, found, strict=True):
+        for result in results:
+            ids = request.prompt + result.ids + [EOS] * result.ended
+            source = None if changes else Tokens.padded([request.source], 32)
+            logits = forward({"params": model.params}, Tokens.padded([ids], 64), source)[0]
+            log_probs, new = (
+                np.asarray(jax.nn.log_softmax(logits)),
+                range(len(request.prompt), len(ids)),
+            )
+            total = sum(log_probs[n - 1, ids[n]] for n in new)
+            assert result.score == pytest.approx(total / ((5 + len(new)) / 6) ** 3, rel=1e-4)
+
+
+def test_blank_and_huge_lines_keep_their_places_and_cuts_are_reported(caplog):
+    model = text_model()
+    outputs = model.translate(["", LINES[0], " \t", "dog " * 10_000, ""], first_line=11)
+    assert [bool(output) for output in outputs] == [False, True, False, True, False]
+    assert "line 14 has 10000 tokens; only the first 63 are read" in caplog.text
+    assert "stopped at the cap of the source's length + 3: line" in caplog.text
+    assert model.translate([]) == []
+
+
+def test_a_line_feed_in_the_output_does_not_add_a_line():
+    line_feed = TOKENIZER.encode(["\n"])[0][-1]
+    model, prefix = favouring(line_feed), "Hund"
+    assert "\n" in model.generate(["A"], prefix=prefix)[0]
+    line_or_word = dataclasses.replace(model, render=lambda _, output: f"{prefix}{output}{prefix}")
+    assert len(line_or_word.translate(["A"], beam=1)[0].splitlines()) == 1
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_a_model_that_favours_padding_eos_or_spaces_still_says_something(beam):
+    space = TOKENIZER.encode(["\n"])[0][0]
+    for wanted in ((PAD, EOS), (space, EOS)):
+        [[best]] = favouring(*wanted).search(["A"], beam=beam)
+        assert best.text.strip()
+
+
+def test_a_learned_table_ends_input_and_output_with_a_notice(caplog):
+    model = text_model(positions=Learned(8))
+    [[best]] = model.search([LINES[-1]], beam=1)
+    assert np.isfinite(best.score)
+    assert "only the first 7 are read" in caplog.text
+    assert "context limit of 8 tokens" in caplog.text
+
+
+def test_a_forced_prefix_starts_the_output():
+    outputs = text_model().generate(LINES[:2], prefix=["Der Hund sieht", "Eine"], max_tokens=2)
+    assert outputs[0].startswith("Der Hund sieht")
+    assert outputs[1].startswith("Eine")
+
+
+def test_a_language_model_continues_unequal_prompts_as_it_does_each_alone(caplog):
+    model = text_model(LanguageModelling(), decoder_only=True, positions=Learned(20))
+    prompts = ["The dog sees\nthe cat", "A man"]
+    together = model.generate(prompts, max_tokens=6)
+    assert together == [model.generate([prompt], max_tokens=6)[0] for prompt in prompts]
+    assert model.vocabulary.decode(model.encode(prompts)[0]) == prompts[0]
+    assert not caplog.records
+
+    first, again, other = (
+        model.generate(prompts[1:] * 2, max_tokens=6, temperature=1, top_k=9, seed=n)
+        for n in (1, 1, 2)
+    )
+    assert first == again != other
+    assert first[0] != first[1]
+    with caplog.at_level(logging.WARNING):
+        assert model.generate(prompts[:1], max_tokens=30)[0].startswith(
+            together[0].rstrip("\ufffd")
+        )
+    assert "context limit of 20 tokens" in caplog.text
+    with pytest.raises(UserError, match="context is 20"):
+        model.generate(["dog " * 30])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.translate("one string"), "list of texts"),
+        (lambda model: model.translate([None]), "Unicode text"),
+        (lambda model: model.translate(["A"], beam=0), "beam must be"),
+        (lambda model: model.generate(["A"], top_k=5), "temperature above 0"),
+        (lambda model: model.generate(["A"], temperature=-1), "temperature"),
+        (lambda model: model.search(["A"], n_best=5), "n_best"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises(UserError, match=message):
+        call(text_model())

@@ -1,0 +1,143 @@
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from attn_research.layers import (
+    Automatic,
+    Blockwise,
+    Causal,
+    Context,
+    CuDNN,
+    Places,
+    Plain,
+    Splash,
+    Window,
+    scaled_dot_product_attention,
+)
+from attn_research.layers.dropout import dropout
+from attn_research.layers.kernels import accelerated
+from tests.support import assert_close
+
+
+def attend(kernel, q, k, v, **settings):
+    places = Places.of(q[:, 0])
+    return kernel.attend({}, q, k, v, Context(places, places, q.shape[-1] ** -0.5, **settings))
+
+
+def gradient_of(kernel, **settings):
+    return jax.jit(jax.grad(lambda *x: jnp.sin(attend(kernel, *x, **settings)).sum(), (0, 1, 2)))
+
+
+def inputs(length, width=8, dtype=np.float32):
+    return list(np.random.default_rng(0).normal(size=(3, 1, 2, length, width)).astype(dtype))
+
+
+def test_the_bare_equation_matches_jax():
+    q, k, v = inputs(5)
+    expected = jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in (q, k, v)))
+    assert_close(scaled_dot_product_attention(q, k, v), expected.swapaxes(1, 2))
+
+
+def test_blockwise_matches_plain_over_many_tiles():
+    mask = Causal() & Window(100)
+    found, wanted = (
+        gradient_of(each, mask=mask)(*inputs(300)) for each in (Blockwise(64), Plain())
+    )
+    assert_close(found, wanted, 1e-5)
+
+
+def test_blockwise_needs_under_a_tenth_of_the_memory_at_16384():
+    shapes = [jax.ShapeDtypeStruct((1, 2, 16_384, 64), np.float32)] * 3
+    blockwise, plain = (
+        gradient_of(each, mask=Causal())
+        .lower(*shapes)
+        .compile()
+        .memory_analysis()
+        .temp_size_in_bytes
+        for each in (Blockwise(), Plain())
+    )
+    assert blockwise < plain / 10
+
+
+def test_blockwise_visits_only_tiles_that_the_mask_reaches():
+    visits = []
+
+    def bias(query, key):
+        jax.debug.callback(lambda: visits.append(1))
+        return jnp.zeros(())
+
+    settings = {"mask": Causal() & Window(4), "bias": jax.tree_util.Partial(bias)}
+    attend(Blockwise(4), *inputs(40), **settings).block_until_ready()
+    jax.effects_barrier()
+    assert len(visits) == 10 + 9
+
+
+def test_blockwise_dropout_has_the_gradient_of_its_own_forward_pass():
+    q, k, v = inputs(10)
+    settings = {"dropout": 0.4, "dropout_key": jax.random.key(1)}
+    total = jax.jit(lambda q: jnp.sin(attend(Blockwise(4), q, k, v, **settings)).sum())
+    slope = (total(q + 1e-2 * k) - total(q - 1e-2 * k)) / 2e-2
+    assert_close((gradient_of(Blockwise(4), **settings)(q, k, v)[0] * k).sum(), slope, 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("platform", "length", "width", "chosen"),
+    [
+        ("tpu", 64, 8, Plain),
+        ("cpu", 2048, 8, Blockwise),
+        ("tpu", 2048, 8, Splash),
+        ("gpu", 2048, 8, CuDNN),
+        ("gpu", 2048, 12, Blockwise),
+    ],
+)
+def test_selection_by_device_and_shape(platform, length, width, chosen, monkeypatch):
+    monkeypatch.setattr(accelerated, "_gpus_have_fused_attention", lambda: True)
+    q = jnp.zeros((1, 1, length, width), jnp.bfloat16)
+    places = Places.of(q[:, 0])
+    with accelerated.assume_platform(platform):
+        assert type(Automatic().choose(q, q, Context(places, places, 1.0))) is chosen
+
+
+def test_selection_is_logged(caplog):
+    accelerated._announce.cache_clear()
+    with caplog.at_level(logging.INFO, "attn_research.kernels"):
+        jax.eval_shape(lambda *x: attend(Automatic(), *x), *inputs(2000))
+    assert "Blockwise" in caplog.text
+
+
+def test_a_kernel_asked_for_by_name_says_why_it_cannot_serve():
+    with accelerated.assume_platform("cpu"), pytest.raises(ValueError, match="needs a TPU"):
+        attend(Splash(), *inputs(4))
+    with accelerated.assume_platform("gpu"), pytest.raises(ValueError, match="needs bfloat16"):
+        attend(CuDNN(), *inputs(4))
+
+
+def test_what_cudnn_is_handed_gives_equation_one(monkeypatch):
+    """On a GPU this is cuDNN itself; elsewhere XLA stands in behind the same call."""
+    if jax.default_backend() != "gpu":
+        real = jax.nn.dot_product_attention
+        monkeypatch.setattr(
+            jax.nn,
+            "dot_product_attention",
+            lambda *x, **k: real(*x, **k | {"implementation": "xla"}),
+        )
+    q, k, v = inputs(7, dtype=jnp.bfloat16)
+    places = Places.of(q[:, 0], lengths=np.array([5]))
+    context = Context(places, places, 0.3, Causal())
+    with accelerated.assume_platform("gpu"):
+        found, wanted = (each.attend({}, q, k, v, context) for each in (CuDNN(), Plain()))
+    assert_close(np.float32(found), np.float32(wanted), 0.03)
+
+
+def test_dropout_keeps_the_right_share_independently():
+    first, second = (
+        np.asarray(dropout(jnp.ones((400, 500)), 0.3, jax.random.key(n))) for n in (0, 1)
+    )
+    assert np.unique(first) == pytest.approx([0, 1 / 0.7])
+    assert first.mean() == pytest.approx(1, abs=0.005)
+    assert (first == 0).mean(0).std() == pytest.approx((0.21 / 400) ** 0.5, rel=0.15)
+    for other in (second, np.roll(first, 1, 0), np.roll(first, 1, 1)):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01

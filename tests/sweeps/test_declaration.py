@@ -1,0 +1,97 @@
+import json
+
+import pytest
+
+from attn_research import SCALES, Claim, Sweep, UserError, grid, load_sweep, run_sweep
+from attn_research.layers import Learned, Window
+from attn_research.specs import fingerprint
+from attn_research.sweeps.jobs import Selection
+from tests.support import ROOT, attn
+
+
+def expected_parameters(layers, d_model, d_ff, heads, d_k, d_v, vocab=40_960):
+    attention = (d_model + 1) * heads * (2 * d_k + d_v) + (heads * d_v + 1) * d_model + 2 * d_model
+    feed_forward = 2 * d_model * d_ff + d_ff + 3 * d_model
+    return vocab * d_model + layers * (3 * attention + 2 * feed_forward)
+
+
+BASE = {"layers": 6, "d_model": 512, "d_ff": 2048, "heads": 8, "d_k": 64, "d_v": 64}
+# The paper's sizes, and where it prints one, its count in millions.
+PAPER = {
+    "base": ({}, 65),
+    **{f"A-h{h}": ({"heads": h, "d_k": 512 // h, "d_v": 512 // h}, None) for h in (1, 4, 16, 32)},
+    **{f"B-dk{n}": ({"d_k": n}, m) for n, m in ((16, 58), (32, 60))},
+    **{f"C-n{n}": ({"layers": n}, m) for n, m in ((2, 36), (4, 50), (8, 80))},
+    "C-d256": ({"d_model": 256, "d_k": 32, "d_v": 32}, 28),
+    "C-d1024": ({"d_model": 1024, "d_k": 128, "d_v": 128}, 168),
+    **{f"C-ff{n}": ({"d_ff": n}, m) for n, m in ((1024, 53), (4096, 90))},
+    **dict.fromkeys(["D-drop0", "D-drop0.2", "D-ls0", "D-ls0.2", "E-learned"], ({}, None)),
+    "big": ({"d_model": 1024, "d_ff": 4096, "heads": 16}, None),
+}
+
+
+def test_plan_gives_the_papers_parameter_counts_without_data(tmp_path):
+    arguments = ["plan", "table3", "--scale", "paper", "--set", "data.vocab_size=40960", "--json"]
+    planned = json.loads(attn(*arguments, cwd=tmp_path).stdout)
+    counts = {name: expected_parameters(**BASE | sizes) for name, (sizes, _) in PAPER.items()}
+    assert {row["row"]: row["params"] for row in planned} == counts
+    assert all(round(counts[n] / 1e6) == printed for n, (_, printed) in PAPER.items() if printed)
+    assert [row["steps"] for row in planned] == [100_000] * 19 + [300_000]
+
+
+@pytest.mark.parametrize("name", [path.stem for path in (ROOT / "experiments").glob("*.py")])
+def test_every_declared_row_is_valid_and_distinct_at_every_scale(name):
+    sweep = load_sweep(name)
+    for scale in sweep.base if isinstance(sweep.base, dict) else [None]:
+        configs = sweep.configs(None, scale=scale, settings=None)
+        assert len(set(map(fingerprint, configs.values()))) == len(sweep.named_rows) > 1
+
+
+def test_rows_are_relative_to_the_base_as_it_is_set():
+    sweep = load_sweep("table3")
+    assert sweep.config("C-n8", scale="small").model.layers == 4
+    assert sweep.config("C-n8", settings={"model.layers": 9}).model.layers == 12
+    assert sweep.config("big", scale="small").train.steps == SCALES["small"].train.steps
+
+
+def test_a_grid_names_its_rows():
+    rows = grid({"model.heads": [2, 4], "model.encoder_mask": [Window(3)]})
+    assert list(rows) == [f"heads={n} encoder_mask=Window(size=3)" for n in (2, 4)]
+    assert Sweep(rows=rows).config(next(iter(rows))).model.heads == 2
+    with pytest.raises(UserError, match="limited to 10,000"):
+        grid({str(axis): range(100) for axis in range(9)})
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        ({"a": {"model.dropout": 0.1}}, {}, "row a changes nothing"),
+        ({"a": {"train.log_every": 3}}, {}, "row a changes nothing"),
+        ({"a": {"model.heads": 2}, "b": {"model.head": 2}}, {}, "row b: .*did you mean"),
+        ({"a": {"model.heads": 2}, "b": {"model.positions": Learned(4)}}, {}, "positions has 4"),
+        ({"A-h1": {"model.heads": 1}}, {"rows": ["a-h11"]}, "did you mean 'A-h1'"),
+        ({}, {"scale": "smal"}, "did you mean 'small'"),
+        ({}, {"seeds": 10**9}, "limited to 10,000 runs"),
+        ({}, {"mesh": "model=2"}, "unknown mesh axis"),
+    ],
+)
+def test_every_row_is_checked_before_any_is_trained(rows, options, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        run_sweep(Sweep(rows=rows), out=tmp_path, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_mistake_in_a_declaration_names_its_line(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import attn_research\nsweep = attn_research.Sweep(rows=[])\n"
+    )
+    with pytest.raises(UserError, match="mine.py, line 2: rows must map"):
+        load_sweep(tmp_path / "mine.py")
+    with pytest.raises(UserError, match="unknown row 'b'"):
+        Sweep(rows={}, claims=[Claim("text", {"b": "worse"})])
+
+
+def test_the_baseline_has_three_seeds_unless_told_otherwise():
+    sweep = Sweep(rows={"a": {"model.heads": 2}})
+    for seeds, counts in ((None, [3, 1]), (2, [2, 2])):
+        assert list(map(len, Selection(sweep, seeds=seeds).runs().values())) == counts

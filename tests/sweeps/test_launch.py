@@ -1,0 +1,131 @@
+"""The launcher and its workers, as real processes."""
+
+import csv
+import json
+import shutil
+import signal
+
+import psutil
+import pytest
+
+from attn_research import Sweep, run_sweep
+from attn_research.devices import process
+from attn_research.sweeps import executors
+from tests.support import (
+    TINY,
+    assert_close,
+    attn,
+    flags,
+    logged,
+    record_of,
+    start,
+    wait_until,
+    weights_of,
+)
+
+LONG = TINY | {"train.steps": 600, "train.checkpoint_every": 200, "train.evaluate_every": 600}
+
+
+def command(corpus, out, *more, settings=TINY):
+    return ["sweep", "table3", "--data", corpus, "--out", out, *flags(settings), *more]
+
+
+def results(out):
+    with (out / "results.csv").open() as file:
+        return {(line["row"], int(line["seed"])): line for line in csv.DictReader(file)}
+
+
+def is_training(folder):
+    return (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size > 0
+
+
+def test_two_launchers_share_a_folder_and_later_seeds_train_only_what_is_new(corpus, tmp_path):
+    arguments = command(corpus, tmp_path, "--rows", "base,D-ls0", "--workers", "1")
+    launchers = [start(*arguments, "--seeds", "1") for _ in range(2)]
+    for launcher in launchers:
+        output, notices = launcher.communicate()
+        assert launcher.returncode == 0, notices
+        assert "Seed noise is unknown" in output
+    records = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/*/record.json")}
+    for path in records:
+        assert (path.parent / "log.txt").read_text().count("parameters on") == 1
+
+    plan = attn("plan", *arguments[1:-2], "--seeds", "2", "--json")
+    assert [row["runs_left"] for row in json.loads(plan.stdout)] == [1, 1]
+    assert "2 of 4 runs to train" in attn(*arguments, "--seeds", "2").stderr
+    assert records == {path: path.stat().st_mtime_ns for path in records}
+    lines = results(tmp_path)
+    assert [line["status"] for line in lines.values()] == ["done"] * 4
+    assert len({line["dev_ppl"] for line in lines.values()}) == 4
+    base, row, other = (
+        tmp_path / "runs" / x for x in ("base/seed-0", "D-ls0/seed-0", "base/seed-1")
+    )
+    assert logged(base, "tokens") == logged(row, "tokens") != logged(other, "tokens")
+    assert float(lines["base", 0]["dev_ppl"]) == record_of(base)["metrics"]["dev_ppl"]
+
+    changed = attn(*arguments, "--rows", "A-h4", "--set", "train.steps=13", status=2)
+    assert "train.steps was 12 and is now 13" in changed.stderr
+    for weights in tmp_path.glob("runs/*/*/weights"):
+        shutil.rmtree(weights)
+    assert "0 of 4 runs to train" in attn(*arguments, "--seeds", "2").stderr
+
+
+@pytest.mark.slow
+def test_killed_workers_and_launchers_lose_nothing(corpus, tmp_path):
+    def arguments(out):
+        return command(
+            corpus, out, "--rows", "base", "--seeds", "2", "--workers", "1", settings=LONG
+        )
+
+    out = tmp_path / "harmed"
+    first, second = out / "runs/base/seed-0", out / "runs/base/seed-1"
+    launcher = start(*arguments(out))
+    wait_until(lambda: is_training(first), launcher)
+    psutil.Process(launcher.pid).children()[0].kill()
+    wait_until(lambda: is_training(second), launcher)
+    assert record_of(first)["status"] == "failed"
+    assert "memory" in record_of(first)["error"]
+    launcher.send_signal(signal.SIGINT)
+    assert "Run the same command to continue" in launcher.communicate()[1]
+    assert (launcher.returncode, record_of(second)["status"]) == (130, "interrupted")
+
+    launcher = start(*arguments(out))
+    wait_until(lambda: record_of(first)["status"] == "running", launcher)
+    [worker] = psutil.Process(launcher.pid).children()
+    launcher.kill()
+    launcher.communicate()  # returns once the worker, which shares stderr, has gone too
+    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    assert record_of(first)["status"] == "running"
+
+    attn(*arguments(out))
+    attn(*arguments(tmp_path / "calm"))
+    for folder in (first, second):
+        assert_close(weights_of(folder), weights_of(tmp_path / "calm/runs/base" / folder.name), 0)
+
+
+@pytest.mark.slow
+def test_shards_merge_into_one_report(corpus, tmp_path):
+    for n in range(2):
+        attn(*command(corpus, tmp_path / str(n), "--rows", "base", "--shard", f"{n}/2"))
+    assert list(results(tmp_path / "1")) == [("base", 1)]
+    attn("report", tmp_path / "0", tmp_path / "1", "--out", tmp_path / "all")
+    assert list(results(tmp_path / "all")) == [("base", n) for n in range(3)]
+
+
+def test_a_failed_or_diverged_run_is_recorded_and_the_sweep_goes_on(config, tmp_path):
+    rows = {"huge": {"model.d_ff": 2**30}, "wild": {"optimizer.peak_rate": 1e30}}
+    options = {"seeds": 1, "workers": 0, "mesh": "data=1"}
+    report = run_sweep(Sweep(base=config, rows=rows), out=tmp_path, **options)
+    statuses = {row: line["status"] for (row, _), line in results(tmp_path).items()}
+    assert statuses == {"base": "done", "huge": "failed", "wild": "diverged"}
+    assert "GiB" in str(report)
+
+
+def test_each_gpu_gets_one_worker(monkeypatch):
+    used = []
+    monkeypatch.setattr(executors, "local_gpus", lambda: ("2", "5", "7"))
+    monkeypatch.setattr(executors.Pool, "run", lambda pool: used.extend(pool.slots))
+    executors.local_executor(None, None).run(["job"] * 9, None)
+    assert [slot.environment()["CUDA_VISIBLE_DEVICES"] for slot in used] == ["2", "5", "7"]
+    assert executors.local_executor(None, "data=3").gpus == ()
+    assert {core for slot in used for core in slot.cores} == set(process.usable_cores())

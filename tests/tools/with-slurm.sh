@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Runs a command beside a real single-node Slurm (Debian's slurm-wlm and munge).
+# Everything is in new network and process namespaces, so the daemons can be reached on loopback
+# only and end with the command.
+set -euo pipefail
+if [[ -z "${ATTN_IN_NAMESPACE:-}" ]]; then
+    ATTN_IN_NAMESPACE=1 exec unshare --net --pid --fork --kill-child --mount-proc bash "$0" "$@"
+fi
+ip link set lo up
+
+home=$(mktemp -d)
+trap 'rm -rf "$home"' EXIT
+chmod 755 "$home"
+mkdir "$home/state" "$home/spool"
+head -c 1024 /dev/urandom >"$home/munge.key"
+chmod 600 "$home/munge.key"
+export SLURM_CONF="$home/slurm.conf"
+cat >"$SLURM_CONF" <<CONF
+ClusterName=test
+SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmUser=$(id -un)
+SlurmdUser=$(id -un)
+AuthInfo=socket=$home/munge.socket,cred_expire=5
+StateSaveLocation=$home/state
+SlurmdSpoolDir=$home/spool
+SlurmctldPidFile=$home/slurmctld.pid
+SlurmdPidFile=$home/slurmd.pid
+SlurmctldLogFile=$home/slurmctld.log
+SlurmdLogFile=$home/slurmd.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+NodeName=node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=2
+PartitionName=main Nodes=node Default=YES State=UP
+CONF
+
+munged --force --socket="$home/munge.socket" --key-file="$home/munge.key" \
+    --pid-file="$home/munge.pid" --log-file="$home/munge.log" --seed-file="$home/munge.seed"
+slurmctld
+slurmd -N node
+for _ in $(seq 60); do
+    [[ "$(sinfo --noheader --format=%t 2>/dev/null)" == idle ]] && { "$@"; exit; }
+    sleep 0.5
+done
+tail "$home"/*.log >&2
+exit 1
