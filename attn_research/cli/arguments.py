@@ -140,6 +140,15 @@ def parser() -> argparse.ArgumentParser:
     add("--beam", type=int, help="beam search in place of sampling")
     add("--n-best", type=int, help="show this many of the beam's results, with their scores")
 
+    add = command("inspect", "show a model's attention on a text", _code, _mesh)
+    add("runs", nargs="+", metavar="RUN|HUB_ID", help="several are shown side by side")
+    add("--text", required=True)
+    add("--output", metavar="TEXT", help="the translation to read; by default the model's own")
+    add("--kind", choices=["cross", "encoder", "decoder"])
+    add("--layer", type=int, help="from 0; by default the last")
+    add("--head", type=int, help="from 0; by default the mean of all")
+    add("--out", metavar="FILE", required=True, help="an .html page, or a .png, .svg or .pdf")
+
     add = command("check", "test a kernel, position scheme or mask of your own", _settings)
     add("variant", metavar="FILE.py:NAME")
     return root

@@ -15,7 +15,7 @@ MISTAKE, FAILURE = 2, 1
 _HOMES = {
     "experiments": ("sweep", "train", "plan", "prepare", "check"),
     "results": ("report", "score"),
-    "models": ("translate", "evaluate", "generate"),
+    "models": ("translate", "evaluate", "generate", "inspect"),
 }
 _MISTAKES = (
     UserError,

@@ -1,4 +1,4 @@
-"""translate, evaluate and generate."""
+"""translate, evaluate, generate and inspect."""
 
 import dataclasses
 import json
@@ -115,3 +115,16 @@ def generate(arguments: Namespace) -> None:
     for output in outputs:
         score = f"{output['score']:.4f}\t" if arguments.n_best else ""
         print(f"{score}{'' if model.translates else output['prompt']}{output['text']}")
+
+
+def inspect(arguments: Namespace) -> None:
+    from attn_research import analysis
+    from attn_research.analysis.view import check_format
+
+    check_format(Path(arguments.out))
+    inspections = [
+        analysis.inspect(open_model(name, arguments), arguments.text, output=arguments.output, name=name)
+        for name in arguments.runs
+    ]
+    shown = {name: getattr(arguments, name) for name in ("kind", "layer", "head")}
+    analysis.View(*inspections, **shown).save(arguments.out)

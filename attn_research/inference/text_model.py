@@ -53,6 +53,7 @@ class Hypothesis:
     text: str
     score: float
     ended: bool  # by the model's choice, and not by a limit
+    ids: tuple[int, ...] = ()  # those that the search added, without EOS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -214,7 +215,7 @@ class TextModel:
             output = self.render(text, decode(forced + found.ids))
         else:  # decoded together, as a piece alone may lose its leading space
             output = decode(ids + found.ids)[len(decode(ids)) :]
-        return Hypothesis(output, found.score, found.ended)
+        return Hypothesis(output, found.score, found.ended, tuple(found.ids))
 
     def _report_cuts(
         self,

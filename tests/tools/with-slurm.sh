@@ -7,6 +7,7 @@ if [[ -z "${ATTN_IN_NAMESPACE:-}" ]]; then
     ATTN_IN_NAMESPACE=1 exec unshare --net --pid --fork --kill-child --mount-proc bash "$0" "$@"
 fi
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo  # with 127.0.0.1 alone, glibc resolves no IPv4 address for Slurm
 
 home=$(mktemp -d)
 trap 'rm -rf "$home"' EXIT
@@ -42,7 +43,7 @@ munged --force --socket="$home/munge.socket" --key-file="$home/munge.key" \
     --pid-file="$home/munge.pid" --log-file="$home/munge.log" --seed-file="$home/munge.seed"
 slurmctld
 slurmd -N node
-for _ in $(seq 60); do
+for _ in $(seq 20); do
     [[ "$(sinfo --noheader --format=%t 2>/dev/null)" == idle ]] && { "$@"; exit; }
     sleep 0.5
 done

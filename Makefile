@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
+
+.PHONY: demo test test-slow lint
+
+demo: .venv/installed
+	$(BIN)/attn sweep table3
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-slow: .venv/installed-reference
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/installed: pyproject.toml uv.lock | $(BIN)/uv
+	$(SYNC) --no-dev
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(SYNC)
+	touch $@
+
+# Through pip, which keeps a CPU build of PyTorch if you have installed or configured one.
+.venv/installed-reference: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0
+	$(SYNC) --group reference
+	touch $@

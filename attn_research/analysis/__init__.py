@@ -1,0 +1,27 @@
+"""Looking at attention, and measuring it."""
+
+from attn_research.analysis.capture import capture_attention
+from attn_research.analysis.inspection import Inspection, inspect
+from attn_research.analysis.interventions import (
+    gradient_saliency,
+    head_importance,
+    input_scorer,
+    occlusion,
+)
+from attn_research.analysis.measures import entropy, group_gap, group_mass, mean_distance
+from attn_research.analysis.view import View
+
+__all__ = [
+    "Inspection",
+    "View",
+    "capture_attention",
+    "entropy",
+    "gradient_saliency",
+    "group_gap",
+    "group_mass",
+    "head_importance",
+    "input_scorer",
+    "inspect",
+    "mean_distance",
+    "occlusion",
+]

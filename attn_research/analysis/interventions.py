@@ -1,0 +1,83 @@
+"""What an input or a head does to a model's output, whatever the attention on it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+from jax import Array
+from jaxtyping import Float
+
+from attn_research.analysis.reading import teacher_forced
+from attn_research.errors import require
+from attn_research.inference.text_model import TextModel
+from attn_research.layers import Decoder, Encoder
+from attn_research.models.loss import cross_entropy
+
+Input = Float[Array, "length features"]
+Score = Callable[[Input], Float[Array, ""]]
+_ROWS = 32  # scored at a time
+
+
+def gradient_saliency(score: Score, x: Input) -> Float[Array, " length"]:
+    """The norm of the score's gradient at each position."""
+    return jnp.linalg.norm(jax.grad(score)(x), axis=-1)
+
+
+def occlusion(score: Score, x: Input, *, baseline: float | Array = 0.0) -> Float[Array, " length"]:
+    """How far the score falls when each position in turn is replaced by `baseline`."""
+    x = jnp.asarray(x)
+    return score(x) - jax.lax.map(lambda n: score(x.at[n].set(baseline)), jnp.arange(len(x)))
+
+
+def input_scorer(model: TextModel, text: str, *, output: str | None = None) -> tuple[Score, Input]:
+    """The output's log-probability as a function of the input's embeddings, and those.
+
+    The input is the source, or for a decoder-only model all that it reads.
+    """
+    batch = teacher_forced(model, [text], None if output is None else [output])
+    stack, tokens = (Decoder, batch.target) if batch.source is None else (Encoder, batch.source)
+    variables = {"params": model.params}
+
+    def score(x: Input) -> Float[Array, ""]:
+        def swap(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            if isinstance(context.module, stack) and context.method_name == "__call__":
+                args = (x[None], *args[1:])
+            return call(*args, **kwargs)
+
+        with nn.intercept_methods(swap):
+            logits = model.model.bind(variables)(batch.target, batch.source)
+        return -(cross_entropy(logits, batch.labels)[1] * batch.weights).sum()
+
+    return score, model.model.bind(variables)._embed(tokens)[0]
+
+
+def head_importance(
+    model: TextModel, texts: Sequence[str], *, outputs: Sequence[str] | None = None
+) -> dict[str, Float[np.ndarray, " heads"]]:
+    """By each layer's path: the change in perplexity when one head's output is set to zero."""
+    whole, engine = teacher_forced(model, texts, outputs), model.engine
+    require(whole.weights.any(), "the texts have no token to predict")
+    rows = min(_ROWS, len(texts)) * model.layout.row_shards
+    whole = jax.tree.map(lambda x: np.pad(x, [(0, -len(x) % rows), (0, 0)]), whole)
+    batches = [jax.tree.map(lambda x, n=n: x[n : n + rows], whole) for n in range(0, len(texts), rows)]
+    flat, d_v = traverse_util.flatten_dict(model.params, sep="/"), model.model.config.d_v
+
+    def perplexity(changed: dict[str, Array]) -> float:
+        params = traverse_util.unflatten_dict(flat | changed, sep="/")
+        return math.exp(sum(engine.losses(params, x).sum() for x in batches) / whole.weights.sum())
+
+    def without(path: str, head: int) -> float:
+        kept = np.arange(len(flat[path]))[:, None] // d_v != head
+        return perplexity({path: flat[path] * kept})
+
+    before, heads = perplexity({}), range(model.model.config.heads)
+    return {
+        path.removesuffix("/out/kernel"): np.array([without(path, n) - before for n in heads])
+        for path in flat
+        if path.endswith("attention/out/kernel")
+    }
