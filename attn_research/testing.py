@@ -13,7 +13,7 @@ from attn_research.data.store import Sequences
 from attn_research.errors import UserError, describe
 from attn_research.layers import Kernel, Mask, Positions
 from attn_research.layers.kernels.plain import KernelUnavailable
-from attn_research.models.config import KERNEL_SLOTS, ModelConfig
+from attn_research.models.config import KERNEL_SLOTS, ModelConfig, for_any_device
 from attn_research.models.loss import cross_entropy
 from attn_research.models.params import init_params
 from attn_research.models.tokens import Batch, Tokens
@@ -51,7 +51,10 @@ def check_variant(variant: Kernel | Positions | Mask, *, model: ModelConfig = _T
 def check_config(config: ModelConfig) -> None:
     """What is checked before any training: the user's own variants, in the slots they fill."""
     if names := sorted(set(_own_classes(config))):
-        _check_once(dataclasses.replace(config, layers=min(config.layers, 2)), " and ".join(names))
+        _check_once(
+            dataclasses.replace(for_any_device(config), layers=min(config.layers, 2)),
+            " and ".join(names),
+        )
 
 
 def _own_classes(spec: Any) -> Iterator[str]:

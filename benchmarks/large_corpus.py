@@ -20,7 +20,9 @@ WORDS, CHUNK = 1_000_000, 50_000  # distinct words in each language; pairs gener
 
 def lexicon(random: np.random.Generator) -> np.ndarray:
     """Words of syllables, the frequent ones short."""
-    syllables = [c + v + e for c in "bdfghklmnprstwz" for v in "aeiouä" for e in ("", "n", "r", "s")]
+    syllables = [
+        c + v + e for c in "bdfghklmnprstwz" for v in "aeiouä" for e in ("", "n", "r", "s")
+    ]
     sizes = 1 + (np.log10(np.arange(1, WORDS + 1)) / 2).astype(int)
     parts = random.choice(np.array(syllables, object), (WORDS, sizes.max()))
     return np.array(["".join(row[:size]) for row, size in zip(parts, sizes, strict=True)], object)
@@ -69,7 +71,9 @@ def main(folder: Path, pairs: int) -> None:
         filled.append([(x.segments > 0).sum() for x in (batch.source, batch.target)])
     rate = np.sum(filled, axis=0)[1] / (time.process_time() - start)
     slots = batch.source.ids.size + batch.target.ids.size if batch.source else 0
-    print(f"{np.sum(filled) / len(filled) / slots:.1%} of slots filled; {rate:,.0f} target tokens/s")
+    print(
+        f"{np.sum(filled) / len(filled) / slots:.1%} of slots filled; {rate:,.0f} target tokens/s"
+    )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,9 @@ def main(run: str, text: Path, options: list[str]) -> None:
     lines = list(read_lines(text))
     for count in (2000, 10_000, 100_000):  # the first fills the compilation cache
         with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as output:
-            source.writelines(f"{x}\n".encode() for x in itertools.islice(itertools.cycle(lines), count))
+            source.writelines(
+                f"{x}\n".encode() for x in itertools.islice(itertools.cycle(lines), count)
+            )
             source.seek(0)
             command = [sys.executable, "-m", "attn_research", "translate", run, *options]
             _, status, use = os.wait4(subprocess.Popen(command, stdin=source, stdout=output).pid, 0)

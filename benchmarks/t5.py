@@ -30,7 +30,9 @@ def peer() -> Callable[[list[str]], list[str]]:
             inputs = tokenizer(asked, padding=True, return_tensors="pt")
             cap = inputs.input_ids.shape[1] + 50
             ids = model.generate(**inputs, num_beams=4, length_penalty=0.6, max_new_tokens=cap)
-            outputs |= dict(zip(batch, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True))
+            outputs |= dict(
+                zip(batch, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True)
+            )
         return [outputs[line] for line in lines]
 
     return translate
@@ -40,7 +42,10 @@ def main(paths: list[Path], count: int) -> None:
     keep_freed_memory()
     sources, references = map(list, zip(*itertools.islice(read_aligned(paths), count), strict=True))
     ours = load_pretrained(NAME)
-    systems = {"ours": lambda lines: ours.translate(lines, batch_size=BATCH), "transformers": peer()}
+    systems = {
+        "ours": lambda lines: ours.translate(lines, batch_size=BATCH),
+        "transformers": peer(),
+    }
     outputs: dict[str, list[str]] = {name: [] for name in systems}
     seconds = dict.fromkeys(systems, 0.0)
     for first in range(0, count, ROUND):
@@ -49,7 +54,9 @@ def main(paths: list[Path], count: int) -> None:
             outputs[name] += translate(sources[first : first + ROUND])
             seconds[name] += time.process_time() - start
     for name, lines in outputs.items():
-        print(f"{name}: BLEU {score(lines, [references])['bleu']:.2f}, {seconds[name]:.0f} s of CPU")
+        print(
+            f"{name}: BLEU {score(lines, [references])['bleu']:.2f}, {seconds[name]:.0f} s of CPU"
+        )
     print(f"our speed, compiling included: {seconds['transformers'] / seconds['ours']:.2f}×")
 
 

@@ -1,4 +1,5 @@
 import os
+import socket
 
 # Before JAX starts. Unoptimised code compiles twice as fast, and the tests' arrays are tiny.
 os.environ["JAX_PLATFORMS"] = os.environ.get("ATTN_TEST_PLATFORM", "cpu")
@@ -24,6 +25,20 @@ def common(tmp_path_factory):
     os.environ["ATTN_CACHE"] = str(folder / "cache")
     os.environ["TFDS_DATA_DIR"] = str(folder / "tfds")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(request, monkeypatch):
+    """Only the tests of pretrained models may look up another host."""
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        if host not in (None, "127.0.0.1", "localhost"):
+            pytest.fail(f"a test tried to reach {host}")
+        return resolve(host, *arguments, **options)
+
+    if request.path.name != "test_pretrained.py":
+        monkeypatch.setattr(socket, "getaddrinfo", guarded)
 
 
 @pytest.fixture(scope="session")

@@ -68,9 +68,10 @@ def environment(**extra):
     return kept | {"PYTHONPATH": str(ROOT)} | extra
 
 
-def attn(*arguments, input=None, status=0, env=None, **options):
+def attn(*arguments, input=None, status=0, env=None, ulimit=None, **options):
+    limited = ["bash", "-c", f'ulimit {ulimit} && exec "$@"', "-"] if ulimit else []
     done = subprocess.run(
-        [*ATTN, *map(str, arguments)],
+        [*limited, *ATTN, *map(str, arguments)],
         input=input,
         capture_output=True,
         encoding="utf-8",

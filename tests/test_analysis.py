@@ -67,7 +67,9 @@ def test_the_scorer_and_head_importance_agree_with_the_runs_own_perplexity(model
     params = jax.tree.map(np.array, model.params)
     values = params["decoder"]["blocks_0"]["cross_attention"]["value"]
     values["kernel"][:, 4:], values["bias"][4:] = 0, 0
-    score, _ = analysis.input_scorer(dataclasses.replace(model, params=params), SOURCE, output=TARGET)
+    score, _ = analysis.input_scorer(
+        dataclasses.replace(model, params=params), SOURCE, output=TARGET
+    )
     expected = np.exp(-jax.jit(score)(embeddings) / tokens) - np.exp(nll / tokens)
     found = analysis.head_importance(model, [SOURCE], outputs=[TARGET])
     assert found["decoder/blocks_0/cross_attention"][1] == pytest.approx(expected, abs=0.01)
@@ -110,11 +112,21 @@ def test_clicking_through_the_page_in_a_browser(tmp_path):
     </script>"""
     page.write_text(page.read_text("utf-8") + clicks, "utf-8")
     options = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    options += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
-    command = ["chromium", *(f"--{x}" for x in options.split()), f"--user-data-dir={tmp_path / 'u'}"]
+    options += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (
+        os.geteuid() == 0
+    )
+    command = [
+        "chromium",
+        *(f"--{x}" for x in options.split()),
+        f"--user-data-dir={tmp_path / 'u'}",
+    ]
     done = subprocess.run([*command, page.as_uri()], capture_output=True, timeout=200, check=True)
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", done.stdout.decode())[1]))
-    choices = [lambda w: w["cross"][0, 2], lambda w: w["decoder"][1, 0], lambda w: w["decoder"][0].mean(0)]
+    choices = [
+        lambda w: w["cross"][0, 2],
+        lambda w: w["decoder"][1, 0],
+        lambda w: w["decoder"][0].mean(0),
+    ]
     expected = [choose(x.weights) for choose in choices for x in (first, second)]
     assert_close(np.array([float(x.split(": ")[1]) for x in seen]), np.ravel(expected), 0.002)
     assert seen[1].startswith("</script><b> → b")

@@ -1,8 +1,5 @@
 """Short forms of the soak and the fuzzer, and a disk that fills."""
 
-import resource
-import signal
-
 import pytest
 
 from tests.support import TINY, assert_close, attn, flags, record_of, start, wait_until, weights_of
@@ -39,11 +36,7 @@ def test_writes_that_start_to_fail_lose_nothing_already_saved(corpus, tmp_path):
     assert "Run the same command to continue" in process.communicate()[1]
     saved = {path: path.read_bytes() for path in out.glob("checkpoints/**/*") if path.is_file()}
 
-    def limit():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
-
-    assert "cannot save" in attn(*arguments, out, status=1, preexec_fn=limit).stderr
+    assert "cannot save" in attn(*arguments, out, status=1, ulimit="-f 30").stderr
     assert record_of(out)["status"] == "failed"
     assert saved == {path: path.read_bytes() for path in saved} != {}
     assert "resuming" in attn(*arguments, out).stderr

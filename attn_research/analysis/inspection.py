@@ -36,7 +36,9 @@ class Inspection:
         return View(self)._repr_html_()
 
 
-def inspect(model: TextModel, text: str, *, output: str | None = None, name: str = "") -> Inspection:
+def inspect(
+    model: TextModel, text: str, *, output: str | None = None, name: str = ""
+) -> Inspection:
     """A translation model reads `output`, or by default its own translation."""
     count = len(model.encode([text])[0])
     require(count <= MAX_TOKENS, f"the text has {count} tokens; inspection takes {MAX_TOKENS}")
@@ -47,7 +49,10 @@ def inspect(model: TextModel, text: str, *, output: str | None = None, name: str
             model.model.apply({"params": params}, batch.target, batch.source, method="features")
         return found
 
-    found, layers = jax.device_get(jax.jit(attention)(model.params, batch)), model.model.config.layers
+    found, layers = (
+        jax.device_get(jax.jit(attention)(model.params, batch)),
+        model.model.config.layers,
+    )
     weights = {
         kind: np.stack([found[f"{stack}/blocks_{n}/{module}"][0] for n in range(layers)])
         for kind, (stack, module) in _KINDS.items()
@@ -58,4 +63,6 @@ def inspect(model: TextModel, text: str, *, output: str | None = None, name: str
     read = pieces(batch.target.ids[0].tolist())
     written = pieces(batch.labels[0].tolist()) if model.translates else read
     queries = {kind: source if kind == "encoder" else written for kind in weights}
-    return Inspection(name, weights, queries, {k: read if k == "decoder" else source for k in weights})
+    return Inspection(
+        name, weights, queries, {k: read if k == "decoder" else source for k in weights}
+    )

@@ -64,7 +64,9 @@ def head_importance(
     require(whole.weights.any(), "the texts have no token to predict")
     rows = min(_ROWS, len(texts)) * model.layout.row_shards
     whole = jax.tree.map(lambda x: np.pad(x, [(0, -len(x) % rows), (0, 0)]), whole)
-    batches = [jax.tree.map(lambda x, n=n: x[n : n + rows], whole) for n in range(0, len(texts), rows)]
+    batches = [
+        jax.tree.map(lambda x, n=n: x[n : n + rows], whole) for n in range(0, len(texts), rows)
+    ]
     flat, d_v = traverse_util.flatten_dict(model.params, sep="/"), model.model.config.d_v
 
     def perplexity(changed: dict[str, Array]) -> float:

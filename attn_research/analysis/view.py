@@ -49,7 +49,9 @@ class View:
         check_format(target := local_path(path))
         kind = target.suffix.lower()[1:]
         target.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(target, self._page() if kind == "html" else figures.encode(self.figure(), kind))
+        write_atomically(
+            target, self._page() if kind == "html" else figures.encode(self.figure(), kind)
+        )
 
     def figure(self) -> Figure:
         kind, layer, head = self._kind, self._layer, self._head

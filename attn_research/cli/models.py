@@ -123,7 +123,9 @@ def inspect(arguments: Namespace) -> None:
 
     check_format(Path(arguments.out))
     inspections = [
-        analysis.inspect(open_model(name, arguments), arguments.text, output=arguments.output, name=name)
+        analysis.inspect(
+            open_model(name, arguments), arguments.text, output=arguments.output, name=name
+        )
         for name in arguments.runs
     ]
     shown = {name: getattr(arguments, name) for name in ("kind", "layer", "head")}

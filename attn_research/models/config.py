@@ -1,17 +1,22 @@
 """The settings of a model."""
 
+import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from attn_research.layers import (
     Automatic,
     Bidirectional,
     BlockConfig,
     Causal,
+    CuDNN,
     Kernel,
     Mask,
+    Plain,
     Positions,
     Rotary,
     Sinusoidal,
+    Splash,
 )
 
 MAX_LAYERS = 1000
@@ -45,3 +50,10 @@ class ModelConfig(BlockConfig):
         for name in ("encoder_mask", "encoder_kernel", "cross_kernel"):
             if self.decoder_only and getattr(self, name) != getattr(ModelConfig, name):
                 raise ValueError(f"{name} has no effect on a decoder-only model")
+
+
+def for_any_device(config: ModelConfig) -> ModelConfig:
+    """The same function and parameters, without the kernels that need an accelerator."""
+    slots = (slot for slot in KERNEL_SLOTS if type(getattr(config, slot)) in (Splash, CuDNN))
+    changes: dict[str, Any] = dict.fromkeys(slots, Plain())
+    return dataclasses.replace(config, **changes)

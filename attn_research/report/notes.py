@@ -42,6 +42,8 @@ def _method(report: Report) -> list[str]:
             "Seed noise is unknown, as no row has two finished seeds, so there are no intervals "
             "and no verdicts. Run again with --seeds 2 or more."
         ]
+    if len(baseline.record.sentences["ppl"]) < 2:
+        return ["The dev set is too small to resample, so there are no intervals and no verdicts."]
     spreads = (
         f"{m.shown(math.sqrt(noise.variance)):.2f}{'%' * m.is_log} in {m.label} "
         f"({noise.freedom} degree{'s' * (noise.freedom > 1)} of freedom)"

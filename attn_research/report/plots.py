@@ -43,7 +43,7 @@ def differences(report: Report) -> Figure | None:
             if verdict in verdicts
         ]
         figure.legend(handles=keys, loc="outside lower center", ncols=4)
-        bars = "Seed noise is unknown." if None in verdicts else "Bars are 95% intervals."
+        bars = "There are no intervals." if None in verdicts else "Bars are 95% intervals."
         borrowed = any(d.borrowed for row in rows for d in row.differences.values())
         title = f"{notes.measured_on(report)} {bars}{f' {BORROWED} One seed.' * borrowed}"
         figure.suptitle(textwrap.fill(title, 120), fontsize=8, color="#374151")

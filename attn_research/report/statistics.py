@@ -88,7 +88,8 @@ def compare(
     pooled, noises = seed_noise(values)
 
     def margin(row: str, miss: float) -> float:
-        sampling = special.ndtri(1 - miss / 2) ** 2 * np.var(resampled[row] - resampled[baseline])
+        variance = np.var(resampled[row] - resampled[baseline]) * sentences / (sentences - 1)
+        sampling = special.stdtrit(sentences - 1, 1 - miss / 2) ** 2 * variance
         seeds = sum(
             special.stdtrit(noises[each].freedom, 1 - miss / 2) ** 2
             * noises[each].variance
@@ -100,7 +101,7 @@ def compare(
     differences = {}
     for row in (row for row in rows if row != baseline):
         estimate = float(values[row].mean() - values[baseline].mean())
-        if pooled is None:
+        if pooled is None or sentences < 2:
             differences[row] = Difference(estimate, None, None, False)
             continue
         verdict: Verdict = "no clear difference"

@@ -15,14 +15,14 @@ from attn_research.data.prepare import prepare
 from attn_research.data.store import Store
 from attn_research.errors import UserError, require
 from attn_research.files import digest, file_digest
-from attn_research.models.config import ModelConfig
+from attn_research.models.config import ModelConfig, for_any_device
 from attn_research.models.params import abstract_params, count_params
 from attn_research.models.transformer import Transformer
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.specs import differences, fingerprint, to_json
 from attn_research.specs.serialise import CODE, display, operational_paths
-from attn_research.training.compile import CompiledStep
+from attn_research.training.compile import CompiledStep, compute_type
 
 _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"
 
@@ -30,11 +30,18 @@ _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece
 @functools.lru_cache(256)
 def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
     """The layers of a stack are alike, so one is traced and counted for all."""
-    one_layer = Transformer(config=dataclasses.replace(model, layers=1), vocab_size=vocab_size)
-    params = abstract_params(one_layer)
+    one_layer = dataclasses.replace(for_any_device(model), layers=1)
+    params = abstract_params(Transformer(config=one_layer, vocab_size=vocab_size))
     blocks = [params[stack]["blocks_0"] for stack in ("encoder", "decoder") if stack in params]
     count, positions = count_params(params)
     return count + (model.layers - 1) * sum(x.size for x in jax.tree.leaves(blocks)), positions
+
+
+def check_kernels(config: RunConfig, device: Any) -> None:
+    """A kernel that was asked for by name says now if it cannot serve this device."""
+    if config.model != for_any_device(config.model):
+        dtype = compute_type(config.train.precision, device)
+        abstract_params(Transformer(config=config.model, vocab_size=1, dtype=dtype))
 
 
 def row_fingerprint(config: RunConfig) -> str:

@@ -41,6 +41,7 @@ def train(config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = 
     hosts.check_joined()
     layout = Layout.of(mesh)
     identity.existing_record(folder, config, None)  # before any download
+    identity.check_kernels(config, layout.device)
     check_config(config.model)
     store = identity.prepared(config)
     for notice in notices(config, store):

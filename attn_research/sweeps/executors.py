@@ -13,6 +13,8 @@ from attn_research.devices import hosts
 from attn_research.devices.layout import Layout
 from attn_research.devices.process import local_gpus, usable_cores
 from attn_research.errors import describe, log, require
+from attn_research.runs.config import RunConfig
+from attn_research.runs.identity import check_kernels
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.train import Busy
 from attn_research.sweeps.jobs import Job
@@ -20,7 +22,7 @@ from attn_research.sweeps.pool import BUSY_WAIT, Pool, Slot, announce
 
 
 class Executor(Protocol):
-    def check(self, mesh: str | None) -> None: ...
+    def check(self, mesh: str | None, configs: list[RunConfig]) -> None: ...
     def run(self, jobs: list[Job], out: Path) -> None: ...
 
 
@@ -31,14 +33,16 @@ class Local:
     workers: int | None = None
     gpus: tuple[str, ...] = ()  # those that this process has left alone, one for each worker
 
-    def check(self, mesh: str | None) -> None:
+    def check(self, mesh: str | None, configs: list[RunConfig]) -> None:
         require((self.workers or 0) >= 0, f"--workers must be 0 or more, not {self.workers}")
         if self.gpus:
             count = len(self.gpus)
             require((self.workers or 0) <= count, f"--workers {self.workers} needs as many GPUs")
             return
         hosts.check_joined()
-        Layout.of(mesh)
+        device = Layout.of(mesh).device
+        for config in configs:
+            check_kernels(config, device)
         if jax.default_backend() != "cpu" or jax.process_count() > 1:
             require(
                 (self.workers or 0) <= 1,

@@ -53,7 +53,7 @@ def launch(
     if mesh not in (None, "pmap"):
         parse_mesh(str(mesh))
     outline = _check(selection, out)
-    executor.check(mesh)
+    executor.check(mesh, [configs[0] for configs in selection.runs().values()])
     jobs = selection.jobs(out, mesh)[index::shards]
     require(bool(jobs), f"shard {shard} has no runs")
     for notice in dict.fromkeys(text for job in jobs for text in notices(job.config, job.store)):

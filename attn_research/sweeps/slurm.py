@@ -14,6 +14,7 @@ from submitit.core.utils import FailedJobError
 
 from attn_research.devices import process
 from attn_research.errors import UserError, log, require
+from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.train import Busy
 from attn_research.sweeps.jobs import Job
@@ -56,7 +57,7 @@ class Slurm:
     options: Mapping[str, str]  # sbatch's, without their dashes
     workers: int | None = None
 
-    def check(self, mesh: str | None) -> None:
+    def check(self, mesh: str | None, configs: list[RunConfig]) -> None:
         require(bool(shutil.which("sbatch")), "--executor slurm needs sbatch, which is not on PATH")
         require("time" in self.options, "give a time limit, such as --slurm time=4:00:00")
         for name in {"nodes", "ntasks", "ntasks-per-node", "array"} & self.options.keys():

@@ -72,7 +72,7 @@ class TrainConfig:
             raise ValueError("average_every has no effect unless average_last is above 1")
         if (self.average_last - 1) * self.averaging_stride >= self.steps:
             raise ValueError(
-                f"average_last is {self.average_last}, but so many checkpoints, {self.averaging_stride} steps "
+                f"average_last is {self.average_last}, but so many, {self.averaging_stride} steps "
                 f"apart, do not fit in {self.steps} steps"
             )
 

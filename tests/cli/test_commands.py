@@ -1,5 +1,4 @@
 import json
-import resource
 import subprocess
 import sys
 
@@ -99,10 +98,7 @@ def test_two_gigabytes_without_a_line_end_are_refused_under_a_memory_cap(tmp_pat
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(2**31)
 
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
-
-    done = attn("score", tmp_path / "huge", tmp_path / "huge", status=2, preexec_fn=cap)
+    done = attn("score", tmp_path / "huge", tmp_path / "huge", status=2, ulimit=f"-d {2**20}")
     assert "line 1: longer than the limit" in done.stderr
 
 

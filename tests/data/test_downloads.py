@@ -80,7 +80,7 @@ def sgml(lines):
     )
 
 
-def test_the_real_wmt14_builder_leads_to_a_trained_model(config, tmp_path, monkeypatch):
+def test_the_real_wmt14_builder_leads_to_a_trained_model(config, common, tmp_path, monkeypatch):
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core import shuffle
     from tensorflow_datasets.translate.wmt14 import Wmt14Translate
@@ -97,7 +97,7 @@ def test_the_real_wmt14_builder_leads_to_a_trained_model(config, tmp_path, monke
             "dev/newstest2014-deen-ref.en.sgm": sgml(en for en, _ in test),
         },
     }
-    (manual := tmp_path / "tfds/downloads/manual").mkdir(parents=True)
+    (manual := common / "tfds/downloads/manual").mkdir(parents=True)
     infos = {}
     for url, info in Wmt14Translate.url_infos.items():
         if info.filename in archives:
@@ -105,7 +105,6 @@ def test_the_real_wmt14_builder_leads_to_a_trained_model(config, tmp_path, monke
             infos[url] = tfds.download.checksums.compute_url_info(manual / info.filename)
     monkeypatch.setattr(Wmt14Translate, "url_infos", infos)
     monkeypatch.setattr(shuffle, "MAX_MEM_BUFFER_SIZE", 1)  # as if the corpus were too large
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
     monkeypatch.setenv("ATTN_CACHE", str(tmp_path / "cache"))
 
     config = override(config, {"data.source": "wmt14", "train.steps": 3})

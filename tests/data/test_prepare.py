@@ -174,8 +174,8 @@ def test_the_synthetic_corpus_is_grammatical_and_its_held_out_sentences_are_new(
     sides = ((tmp_path / f"train.{x}").read_text("utf-8").splitlines() for x in ("en", "de"))
     pairs = list(zip(*sides, strict=True))
     for source, target in {
-        " helps a small cat.": " einer kleinen Katze",
-        " sees the big dog.": " den großen Hund",
+        " helps a cat": " einer Katze",
+        " sees the dog": " den Hund",
         "A young child ": "Ein junges Kind ",
     }.items():
         found = [de for en, de in pairs if source in en]

@@ -30,7 +30,7 @@ def test_a_tree_survives_linearising_and_printing(phrases):
 
 
 @given(
-    st.lists(st.sampled_from([*"(S (NP )S )NP _NN ( ) x _ (( )(".split()])),
+    st.lists(st.sampled_from([*["(S", "(NP", ")S", ")NP", "_NN", "(", ")", "x", "_", "((", ")("]])),
     st.lists(WORDS, min_size=1),
 )
 def test_any_output_becomes_a_valid_tree_over_the_words(symbols, words):

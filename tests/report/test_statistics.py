@@ -60,13 +60,18 @@ def test_a_large_effect_is_found(seeds, effect, verdict):
 
 def test_with_no_sampling_error_the_interval_is_students():
     first, second = np.array([1.0, 2.0, 4.0]), np.array([7.0, 9.0, 10.0])
-    rows = {n: np.stack([x, np.ones(3)], -1)[:, None] for n, x in enumerate((first, second))}
+    rows = {
+        n: np.stack([x, np.ones(3)], -1)[:, None].repeat(2, 1)
+        for n, x in enumerate((first, second))
+    }
     found, (low, high) = differences(rows)[1], stats.ttest_ind(second, first).confidence_interval()
     assert (found.estimate - found.margin, found.estimate + found.margin) == pytest.approx(
         (low, high)
     )
 
 
-def test_one_seed_everywhere_gives_no_interval_and_no_verdict():
-    found = differences(simulated(np.random.default_rng(0), [1, 1], effect=100))[1]
+@pytest.mark.parametrize(("seeds", "sentences"), [(1, 40), (3, 1)])
+def test_one_seed_everywhere_or_one_sentence_gives_no_verdict(seeds, sentences):
+    rows = simulated(np.random.default_rng(0), [seeds] * 2, effect=100, sentences=sentences)
+    found = differences(rows)[1]
     assert (found.margin, found.verdict) == (None, None)

@@ -19,7 +19,7 @@ from attn_research import (
 )
 from attn_research.data.tokenizer import BOS, EOS
 from attn_research.devices.layout import Layout
-from attn_research.layers import Learned
+from attn_research.layers import Learned, Rotary
 from attn_research.models.tokens import Tokens
 from attn_research.runs import identity
 from attn_research.runs.train import Busy, claimed, train_prepared
@@ -191,6 +191,10 @@ def test_a_language_model_learns_its_text_and_scores_every_character(config, tmp
         "task": LanguageModelling(context=16),
         "model.decoder_only": True,
         "model.d_model": 32,
+        "model.d_ff": 64,
+        "model.d_k": 16,
+        "model.d_v": 16,
+        "model.positions": Rotary(),
         "model.dropout": 0.0,
         "data.unit": "character",
         "data.source": str(tmp_path / "play.txt"),

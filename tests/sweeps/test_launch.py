@@ -39,6 +39,7 @@ def is_training(folder):
     return (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size > 0
 
 
+@pytest.mark.slow
 def test_two_launchers_share_a_folder_and_later_seeds_train_only_what_is_new(corpus, tmp_path):
     arguments = command(corpus, tmp_path, "--rows", "base,D-ls0", "--workers", "1")
     launchers = [start(*arguments, "--seeds", "1") for _ in range(2)]

@@ -1,0 +1,99 @@
+"""What must keep working: public names, stored files, and the order of the packages."""
+
+import argparse
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+import shutil
+
+import pytest
+
+from attn_research import RunConfig, evaluate_run, override, train, write_report
+from attn_research.cli.arguments import parser
+from attn_research.data.store import Store
+from attn_research.runs.identity import row_fingerprint
+from attn_research.specs import from_json
+from attn_research.specs.overrides import _paths
+from tests.support import PAIRS, ROOT, record_of
+
+STORED = ROOT / "tests/stored"
+ORDER = """errors files figures specs layers models decoding data metrics devices inference tasks
+training testing pretrained analysis runs report sweeps cli""".split()  # noqa: SIM905
+
+
+def arguments_of(name, function):
+    for each in inspect.signature(function).parameters.values():
+        if each.name not in ("self", "parent", "name") or not inspect.isclass(function):
+            plain = isinstance(each.default, bool | int | float | str | None)
+            yield f"{name}({each.name}{f'={each.default!r}' * plain})"
+
+
+def public_surface():
+    for module in ("", ".layers", ".analysis", ".testing"):
+        loaded = importlib.import_module(f"attn_research{module}")
+        for name in loaded.__all__:
+            value, path = getattr(loaded, name), f"attn_research{module}.{name}"
+            yield path
+            if inspect.isfunction(value) or dataclasses.is_dataclass(value):
+                yield from arguments_of(path, value)
+            for method, function in vars(value).items() if inspect.isclass(value) else ():
+                if inspect.isfunction(function) and not re.match(
+                    "_(?!_call__)|setup|replace", method
+                ):
+                    yield from arguments_of(f"{path}.{method}", function)
+    yield from (f"--set {path}" for path in _paths(RunConfig(), ""))
+    [commands] = [x for x in parser()._actions if isinstance(x, argparse._SubParsersAction)]
+    for name, command in commands.choices.items():
+        yield from (
+            f"attn {name} {flag}" for x in command._actions[1:] for flag in x.option_strings
+        )
+
+
+def test_the_public_surface_is_the_listed_one():
+    """Add a line when you add to it. A line that is listed never changes."""
+    assert set(public_surface()) == set((STORED / "public.txt").read_text("utf-8").splitlines())
+
+
+def test_each_package_imports_only_from_those_before_it():
+    for rank, name in enumerate(ORDER):
+        place = ROOT / "attn_research" / name
+        for path in place.rglob("*.py") if place.is_dir() else [place.with_suffix(".py")]:
+            used = re.findall(r"from attn_research(?:\.| import )(\w+)", path.read_text("utf-8"))
+            assert set(used) <= set(ORDER[: rank + 1]), path
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED / "format-1", tmp_path / "stored")
+
+
+def test_a_stored_sweep_gives_its_report_and_its_scores(stored):
+    expected = (stored / "sweep/results.csv").read_bytes()
+    write_report(stored / "sweep", out=stored / "report")
+    assert (stored / "report/results.csv").read_bytes() == expected
+    record = record_of(run := stored / "sweep/runs/base/seed-0")
+    assert row_fingerprint(from_json(RunConfig, record["config"])) == record["fingerprint"]
+    found = evaluate_run(run, mesh="data=1")
+    assert {name: found[name] for name in record["metrics"]} == pytest.approx(
+        record["metrics"], 1e-4
+    )
+
+
+def test_a_stored_checkpoint_resumes_to_the_stored_result(stored):
+    config = from_json(RunConfig, record_of(stored / "unfinished")["config"])
+    config = override(config, {"data.source": str(stored / "text")})
+    record = train(config, out=stored / "unfinished", mesh="data=1")
+    finished = record_of(stored / "sweep/runs/base/seed-0")
+    assert record.metrics["dev_loss"] == pytest.approx(finished["metrics"]["dev_loss"], rel=1e-4)
+    first_line = (stored / "unfinished/metrics.jsonl").read_text().splitlines()[0]
+    assert first_line in (STORED / "format-1/unfinished/metrics.jsonl").read_text()
+    assert json.loads(first_line)["step"] == 3
+
+
+def test_a_stored_token_store_opens(stored):
+    store = Store(stored / "store")
+    target = store.side("target")
+    assert store.tokenizer.decode(target.tokens[: target.lengths[0]].tolist()) == PAIRS[0][1]
+    assert store.held_out("dev") == PAIRS[20:23]
