@@ -75,7 +75,7 @@ class _Preparation:
             self._hold_out_dev()
 
     def _read(self, name: str) -> Iterator[Pair]:
-        split, kept, blank = self.corpus.splits[name], 0, 0
+        split, kept, blank, quoted, doubled = self.corpus.splits[name], 0, 0, 0, False
         for source, target in split:
             if not self.corpus.running_text:
                 source, target = source.strip(), target.strip()
@@ -83,9 +83,19 @@ class _Preparation:
                     blank += 1
                     continue
             kept += 1
+            for side in (source, target):
+                if side[:1] == '"' == side[-1:]:
+                    quoted, doubled = quoted + 1, doubled or '""' in side[1:-1]
             yield source, target
         require(kept > 0, f"{split.paths[0]} holds no pair with text on both sides")
         self.blank[name] = blank
+        notice = (
+            f"{name}: some sentences are quoted as a spreadsheet would quote them, but in a TSV "
+            "file quotes are text. To remove them, rename the file to .csv"
+        )
+        is_tsv = ".tsv" in split.paths[0].name.casefold()
+        if is_tsv and (doubled or quoted == 2 * kept) and notice not in self.notices:
+            self.notices.append(notice)
 
     def _hold_out_dev(self) -> None:
         require(self.count >= 10, f"there is no dev set, and {self.count} lines cannot spare one")

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import itertools
 import json
 import re
@@ -33,6 +34,7 @@ _LANGUAGES = {
     "zh": {"chinese", "zho"},
 }
 _ADVICE = "name the source and target with --columns, such as --columns 1,2"
+_say_once = functools.lru_cache(16)(log.info)  # a file is read in several passes
 
 
 def read_table(path: Path, kind: str, data: DataConfig) -> Iterator[Pair]:
@@ -154,7 +156,7 @@ def _column_pairs(path: Path, rows: Iterator[Row], data: DataConfig) -> Iterator
     width = collections.Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
     skipped, named = _header(path, sample, width, data)
     if skipped:
-        log.info("%s: the sentences start after line %d", path, sample[skipped - 1][0])
+        _say_once(f"{path}: the sentences start after line {sample[skipped - 1][0]}")
     sample = sample[skipped:]
     columns = named or _unnamed_columns(path, sample, width, data)
     to_the_end = (data.columns or "").endswith("-")
@@ -163,8 +165,8 @@ def _column_pairs(path: Path, rows: Iterator[Row], data: DataConfig) -> Iterator
             cells = [*cells[: columns[1]], "\t".join(cells[columns[1] :])]
         elif len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
             raise UserError(
-                f"{path}, line {number}: {len(cells)} columns, where most lines have {width}. "
-                "If the target holds tabs, --columns 1,2- reads it to the end of the line"
+                f"{path}, line {number}: {len(cells)} columns, where most lines have {width}"
+                + ". If the target holds tabs, give --columns 1,2-" * (len(cells) > width)
             )
         require(len(cells) > max(columns), f"{path}, line {number}: too few columns")
         yield cells[columns[0]], cells[columns[1]]
@@ -223,5 +225,5 @@ def _unnamed_columns(path: Path, sample: list[Row], width: int, data: DataConfig
     columns = [0, 1] if width == 2 else list(filter(holds_text, range(width)))
     require(width > 1, f"{path}: each line must hold a source and a target, in two columns")
     require(len(columns) == 2, f"{path} has {len(columns)} columns of text; {_ADVICE}")
-    log.info("%s: column %d is read as %s", path, columns[0] + 1, data.languages[0])
+    _say_once(f"{path}: column {columns[0] + 1} is read as {data.languages[0]}")
     return columns

@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 
 from attn_research.errors import log
 from attn_research.files import cache_folder, digest
@@ -18,6 +19,11 @@ def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def python_path() -> str:
+    """So that a child can import whatever a sweep's file did."""
+    return os.pathsep.join(map(os.path.abspath, sys.path))
 
 
 def keep_freed_memory() -> None:

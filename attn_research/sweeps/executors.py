@@ -23,7 +23,7 @@ from attn_research.sweeps.pool import BUSY_WAIT, Pool, Slot, announce
 
 class Executor(Protocol):
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None: ...
-    def run(self, jobs: list[Job], out: Path) -> None: ...
+    def run(self, jobs: list[Job], out: Path, *, total: int) -> None: ...
 
 
 @dataclass
@@ -50,17 +50,18 @@ class Local:
             )
             self.workers = 0
 
-    def run(self, jobs: list[Job], out: Path) -> None:
+    def run(self, jobs: list[Job], out: Path, *, total: int) -> None:
         if self.workers == 0:
             _run_here(jobs)
             return
         cores = usable_cores()
-        count = min(len(jobs), self.workers or len(self.gpus) or len(cores))
+        # By `total`, finished runs included: a run resumed on more cores may round otherwise.
+        count = min(total, self.workers or len(self.gpus) or len(cores))
         slots = [
             Slot(tuple(cores[n::count] or cores), self.gpus[n] if self.gpus else None)
             for n in range(count)
         ]
-        Pool(jobs, slots).run()
+        Pool(jobs, slots[: len(jobs)]).run()
 
 
 def local_executor(workers: int | None, mesh: str | None) -> Local:

@@ -64,7 +64,7 @@ def launch(
     missing = [job for job, done in zip(jobs, finished, strict=True) if not done]
     log.info("%d of %d runs to train, in %s", len(missing), len(jobs), out)
     if missing:
-        executor.run(missing, out)
+        executor.run(missing, out, total=len(jobs))
     return jobs
 
 

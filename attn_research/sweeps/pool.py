@@ -19,6 +19,7 @@ from typing import Any
 
 import cloudpickle
 
+from attn_research.devices.process import python_path
 from attn_research.errors import log
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.sweeps.jobs import Job
@@ -34,7 +35,7 @@ class Slot:
     gpu: str | None = None
 
     def environment(self) -> dict[str, str]:
-        own = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        own = {"PYTHONPATH": python_path()}
         if self.gpu is None:
             return os.environ | own | {"JAX_PLATFORMS": "cpu"}
         return os.environ | own | {"CUDA_VISIBLE_DEVICES": self.gpu}

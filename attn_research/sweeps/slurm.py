@@ -1,6 +1,7 @@
 """A sweep as a Slurm job array, through submitit."""
 
 import logging
+import shlex
 import shutil
 import signal
 import subprocess
@@ -63,13 +64,14 @@ class Slurm:
         for name in {"nodes", "ntasks", "ntasks-per-node", "array"} & self.options.keys():
             raise UserError(f"--slurm {name} is not for a sweep, whose runs are one task each")
 
-    def run(self, jobs: list[Job], out: Path) -> None:
+    def run(self, jobs: list[Job], out: Path, *, total: int) -> None:
         executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_MOST_TIMEOUTS)
         options = dict(self.options)
         executor.update_parameters(
             job_name=options.pop("job-name", "attn"),
             time=options.pop("time"),
             array_parallelism=self.workers or len(jobs),
+            setup=[f"export PYTHONPATH={shlex.quote(process.python_path())}"],
             additional_parameters=options | {"requeue": True},
         )
         try:

@@ -18,6 +18,7 @@ import numpy as np
 
 from attn_research.devices.layout import Layout
 from attn_research.devices.peaks import peak_flops
+from attn_research.devices.process import python_path
 from attn_research.errors import UserError, log, require, unknown
 from attn_research.layers.kernels.accelerated import assume_platform
 from attn_research.runs.config import RunConfig
@@ -56,7 +57,7 @@ def fit_on(topology: str, mesh: str | None, rows: dict[str, RunConfig]) -> list[
         [sys.executable, "-P", "-m", __name__],
         input=cloudpickle.dumps((topology, mesh, rows)),
         capture_output=True,
-        env=_LOW_EFFORT | dict(os.environ) | _OFFLINE | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        env=_LOW_EFFORT | dict(os.environ) | _OFFLINE | {"PYTHONPATH": python_path()},
         check=False,
     )
     if child.returncode:

@@ -91,6 +91,14 @@ def test_an_unclear_table_names_the_flag_that_decides(rows, flag, settings, tmp_
     assert list(read_table(path, "tsv", DataConfig(**settings))) == PAIRS[:9]
 
 
+def test_a_spreadsheets_quotes_in_a_tsv_get_a_notice_whose_advice_works(tmp_path):
+    path = write_pairs(tmp_path, dev=PAIRS[40:45]) / "train.tsv"
+    path.write_bytes(as_csv(AWKWARD, delimiter="\t").encode())
+    assert "rename the file to .csv" in prepared(tmp_path).facts["notices"][0]
+    path.rename(path.with_suffix(".csv"))
+    assert training_pairs(prepared(tmp_path)) == AWKWARD
+
+
 def test_a_tab_in_a_sentence_is_text(tmp_path):
     pairs = [*PAIRS[:20], ("a dog runs", "ein\tHund rennt")]
     assert training_pairs(prepared(write_pairs(tmp_path, train=pairs, dev=PAIRS[40:45]))) == pairs

@@ -90,6 +90,26 @@ def test_a_failed_save_fails_the_run_and_keeps_the_earlier_checkpoints(
     assert_close(weights_of(tmp_path), weights_of(run), 0)
 
 
+@pytest.mark.slow
+def test_the_options_for_accelerators_work_together(config, tmp_path):
+    changes = {
+        "model.decoder_only": True,
+        "train.precision": "bfloat16",
+        "train.remat": True,
+        "train.microbatches": 2,
+        "train.scheduled_sampling": 0.3,
+        "train.average_last": 3,
+        "train.profile": True,
+        "score_test": True,
+    }
+    record = train(override(config, changes), out=tmp_path, mesh="data=2")
+    [environment], (*_, before), (*_, after) = record.environments, *record.curve
+    assert (environment["precision"], environment["microbatches"]) == ("bfloat16", 2)
+    assert after < record.metrics["dev_loss"] < before  # the average lags the last step
+    assert "test_bleu" in record.metrics
+    assert list(tmp_path.glob("tensorboard/**/*.xplane.pb"))
+
+
 def test_a_diverged_run_keeps_its_good_checkpoints(config, tmp_path):
     changes = {"optimizer.peak_rate": 1e30, "train.checkpoint_every": 1}
     record = train(override(config, changes), out=tmp_path, mesh="data=1")

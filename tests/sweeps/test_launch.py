@@ -126,7 +126,7 @@ def test_each_gpu_gets_one_worker(monkeypatch):
     used = []
     monkeypatch.setattr(executors, "local_gpus", lambda: ("2", "5", "7"))
     monkeypatch.setattr(executors.Pool, "run", lambda pool: used.extend(pool.slots))
-    executors.local_executor(None, None).run(["job"] * 9, None)
+    executors.local_executor(None, None).run(["job"] * 9, None, total=9)
     assert [slot.environment()["CUDA_VISIBLE_DEVICES"] for slot in used] == ["2", "5", "7"]
     assert executors.local_executor(None, "data=3").gpus == ()
     assert {core for slot in used for core in slot.cores} == set(process.usable_cores())
