@@ -59,7 +59,7 @@ def on_leader(action: Callable[[], Any]) -> Any:
             failure = error
     message = np.frombuffer(json.dumps([result, failure and str(failure)]).encode(), np.uint8)
     size = multihost_utils.broadcast_one_to_all(np.int32(len(message)))
-    shared = multihost_utils.broadcast_one_to_all(np.resize(message, size).astype(np.int32))
+    shared = multihost_utils.broadcast_one_to_all(np.resize(message, int(size)).astype(np.int32))
     result, reason = json.loads(shared.astype(np.uint8).tobytes())
     if reason is not None:
         raise failure or UserError(reason)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from attn_research import Parsing, UserError, load_run, override, train
 from attn_research.data import trees
-from attn_research.data.text import read_lines
+from attn_research.data.text import read_aligned
 from attn_research.data.trees import Tree
 from attn_research.metrics import brackets
 from tests.support import real_data
@@ -66,8 +66,8 @@ def test_the_scorer_gives_evalbs_figures_on_its_sample():
         equal_labels={"TT": "T"},
         equal_words={"this": "This"},
     )
-    sides = (trees.parse_trees(read_lines(folder / f"sample.{x}"), x) for x in ("gld", "tst"))
-    for gold, guess in zip(*sides, strict=True):
+    for lines in read_aligned([folder / "sample.gld", folder / "sample.tst"]):
+        gold, guess = (Tree("TOP", tuple(parsed(line))) for line in lines)
         try:
             counts.append(brackets.bracket_counts(gold, guess, rules))
         except brackets.Mismatch:  # EVALB leaves such sentences out of its totals

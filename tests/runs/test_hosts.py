@@ -23,7 +23,7 @@ SETTINGS = TINY | {"train.steps": 80, "train.checkpoint_every": 80, "optimizer.w
 
 def on_two_hosts(*arguments):
     place = ["--coordinator", f"127.0.0.1:{free_port()}", "--hosts", 2, "--mesh", "fsdp=2"]
-    env = {"GLOO_SOCKET_IFNAME": "lo", "no_proxy": "127.0.0.1"}
+    env = {"GLOO_SOCKET_IFNAME": "lo"}
     return [start(*arguments, *place, "--host-index", n, env=env) for n in range(2)]
 
 
