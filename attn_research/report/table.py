@@ -7,7 +7,7 @@ import numpy as np
 
 from attn_research.report.measures import Measure
 from attn_research.report.summary import Report, RowSummary
-from attn_research.specs.serialise import differences, display
+from attn_research.specs.serialise import TYPE, differences, display
 
 # The paper's columns: the config path, the heading, and the heading in LaTeX.
 PAPER_COLUMNS = {
@@ -22,6 +22,7 @@ PAPER_COLUMNS = {
     "train.steps": ("steps", "steps"),
 }
 BORROWED = "†"
+_LONGEST_VARIANT = 30  # characters
 _HOW_IT_RAN = (
     "seed",
     "data.source",
@@ -55,6 +56,14 @@ def _lookup(config: dict[str, Any], path: str) -> Any:
     return config[section][name]
 
 
+def _brief(value: Any, column: list[Any]) -> str:
+    """A variant with many settings goes by its type, unless another row has that type too."""
+    if not isinstance(value, dict) or len(display(value)) <= _LONGEST_VARIANT:
+        return display(value)
+    alike = [x for x in column if isinstance(x, dict) and x.get(TYPE) == value.get(TYPE)]
+    return value[TYPE] if TYPE in value and all(x == value for x in alike) else display(value)
+
+
 def _config_columns(report: Report) -> list[Column]:
     """As in the paper, a blank cell has the first row's value."""
     first = report.rows[0].record
@@ -69,7 +78,7 @@ def _config_columns(report: Report) -> list[Column]:
     others = []
     for row, changed in zip(report.rows, changes, strict=True):
         shown = [
-            f"{path.removeprefix('model.')}={display(value)}"
+            f"{path.removeprefix('model.')}={_brief(value, [x.get(path) for x in changes])}"
             for path, value in changed.items()
             if path not in _HOW_IT_RAN
         ]
