@@ -1,6 +1,8 @@
 """A sweep as a Slurm job array, through submitit."""
 
 import logging
+import math
+import re
 import shlex
 import shutil
 import signal
@@ -53,6 +55,18 @@ class _Task:
         return submitit.helpers.DelayedSubmission(self)
 
 
+def minutes(limit: str) -> int:
+    """submitit needs a number, and fails only once the limit is reached if it has none."""
+    match = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", limit)
+    if match is None:
+        raise UserError(f"--slurm time looks like 90, 4:00:00 or 2-12, not {limit!r}")
+    parts = [int(part) for part in match[2].split(":")]
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    seconds = 86_400 * int(match[1] or 0) + sum(map(math.prod, zip(parts, units, strict=False)))
+    require(seconds >= 300, f"--slurm time={limit} is under 5 minutes, too short to save and stop")
+    return math.ceil(seconds / 60)
+
+
 @dataclass(frozen=True)
 class Slurm:
     options: Mapping[str, str]  # sbatch's, without their dashes
@@ -61,6 +75,7 @@ class Slurm:
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None:
         require(bool(shutil.which("sbatch")), "--executor slurm needs sbatch, which is not on PATH")
         require("time" in self.options, "give a time limit, such as --slurm time=4:00:00")
+        minutes(self.options["time"])
         for name in {"nodes", "ntasks", "ntasks-per-node", "array"} & self.options.keys():
             raise UserError(f"--slurm {name} is not for a sweep, whose runs are one task each")
 
@@ -69,7 +84,7 @@ class Slurm:
         options = dict(self.options)
         executor.update_parameters(
             job_name=options.pop("job-name", "attn"),
-            time=options.pop("time"),
+            time=minutes(options.pop("time")),
             array_parallelism=self.workers or len(jobs),
             setup=[f"export PYTHONPATH={shlex.quote(process.python_path())}"],
             additional_parameters=options | {"requeue": True},

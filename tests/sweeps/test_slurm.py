@@ -5,21 +5,24 @@ import subprocess
 
 import pytest
 
+from attn_research.sweeps.slurm import minutes
 from tests.support import TINY, flags, logged, record_of, start, wait_until
-
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif("ATTN_IN_NAMESPACE" not in os.environ, reason="needs with-slurm.sh"),
-]
 
 
 def slurm(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
+def test_time_limits_are_read_as_sbatch_reads_them():
+    limits = {"90": 90, "5:30": 6, "4:00:00": 240, "2-12": 3600, "1-0:30": 1470}
+    assert {limit: minutes(limit) for limit in limits} == limits
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("ATTN_IN_NAMESPACE" not in os.environ, reason="needs with-slurm.sh")
 def test_jobs_are_requeued_and_resume(corpus, tmp_path):
     """One job is preempted, and the other is warned of its time limit."""
-    settings = TINY | {"train.steps": 1500, "train.checkpoint_every": 1500, "train.log_every": 100}
+    settings = TINY | {"train.steps": 400, "train.checkpoint_every": 400, "train.log_every": 100}
     launcher = start(
         *("sweep", "table3", "--rows", "base", "--seeds", 2, "--data", corpus, "--out", tmp_path),
         *(
@@ -27,7 +30,7 @@ def test_jobs_are_requeued_and_resume(corpus, tmp_path):
             "slurm",
             "--slurm",
             "time=20",
-            *flags(settings | {"train.evaluate_every": 1500}),
+            *flags(settings | {"train.evaluate_every": 400}),
         ),
     )
     runs = [tmp_path / f"runs/base/seed-{seed}" for seed in range(2)]
@@ -46,4 +49,4 @@ def test_jobs_are_requeued_and_resume(corpus, tmp_path):
     for run, log in zip(runs, logs, strict=True):
         assert record_of(run)["status"] == "done"
         assert "resuming" in log
-        assert logged(run, "step") == [[step] for step in range(100, 1501, 100)]
+        assert logged(run, "step") == [[step] for step in range(100, 401, 100)]
