@@ -39,6 +39,7 @@ def take_rows(state: Any, rows: Int[Array, " rows"]) -> Any:
 
 
 def top_k(x: Float[Array, "*rows n"], k: int) -> tuple[Array, Array]:
-    # Without the barrier XLA may merge a later slice into this and sort whole rows instead.
-    values, places = lax.optimization_barrier(lax.top_k(x.reshape(-1, x.shape[-1]), k))
+    # Without barriers XLA may merge a later slice into this and sort whole rows instead. With
+    # one barrier around both results, it crashes on some meshes.
+    values, places = map(lax.optimization_barrier, lax.top_k(x.reshape(-1, x.shape[-1]), k))
     return values.reshape(*x.shape[:-1], k), places.reshape(*x.shape[:-1], k)

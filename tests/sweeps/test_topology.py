@@ -32,6 +32,34 @@ def test_plan_says_what_fits(tmp_path):
     assert "8 × TPU v5 lite as data=4,fsdp=2, in bfloat16" in base["assumes"]
 
 
+def test_beam_search_compiles_for_v5e_on_one_chip_and_on_meshes():
+    program = """
+import jax, numpy as np
+from attn_research.decoding.beam import BeamSearch
+from attn_research.devices.layout import Layout
+from attn_research.inference import engine
+from attn_research.models.params import abstract_params
+from attn_research.models.tokens import Tokens
+from attn_research.models.transformer import Transformer
+from attn_research.models.config import ModelConfig
+from attn_research.sweeps.topology import _devices
+config = ModelConfig(layers=1, d_model=128, d_ff=128, heads=2)
+model = Transformer(config=config, vocab_size=4000, dtype="bfloat16")
+ones = np.ones(8, np.uint32)
+source, prompt = Tokens.padded([[5] * 32] * 8), Tokens.padded([[2]] * 8)
+inputs = engine._Inputs(source, prompt, np.int32(ones), ones > 0, ones, ones)
+for mesh in ("data=1", "data=8", "data=2,fsdp=2,tensor=2"):
+    layout = Layout.of(mesh, _devices("v5e:2x4"))
+    rows = layout.by_rows()
+    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=rows), inputs)
+    owner = engine.Engine(model, layout, engine.Rules(3, (0,), ()))
+    search = engine._compiled(engine._search, owner, BeamSearch(), 82)
+    compiled = search.lower(layout.abstract(abstract_params(model)), like).compile()
+    print("while" in compiled.as_text())
+"""
+    assert python("-c", program).split() == ["True"] * 3
+
+
 def test_splash_compiles_for_v5e_on_a_mesh():
     program = """
 import jax, jax.numpy as jnp
