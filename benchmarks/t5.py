@@ -24,7 +24,8 @@ def peer() -> Callable[[list[str]], list[str]]:
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(NAME)
 
     def translate(lines: list[str]) -> list[str]:
-        outputs, ordered = {}, sorted(lines, key=len)
+        outputs: dict[str, str] = {}
+        ordered = sorted(lines, key=len)
         for batch in (ordered[n : n + BATCH] for n in range(0, len(ordered), BATCH)):
             asked = [f"translate English to German: {line}" for line in batch]
             inputs = tokenizer(asked, padding=True, return_tensors="pt")

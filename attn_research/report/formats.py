@@ -58,7 +58,8 @@ def plain_table(columns: list[Column]) -> str:
 
 def terminal(report: Report) -> str:
     """A table for each measure, since they do not fit side by side."""
-    width, columns, tables = min(100, shutil.get_terminal_size().columns), table.columns(report), []
+    width, columns = min(100, shutil.get_terminal_size().columns), table.columns(report)
+    tables: list[str] = []
     for measure in report.measures:
         own = (c for c in columns if c.group in ("row", measure.key) or measure.label in c.heading)
         names, *figures = own
