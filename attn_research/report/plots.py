@@ -19,6 +19,8 @@ from attn_research.report.table import BORROWED
 
 _COLOURS = {"better": BLUE, "worse": ORANGE, "no clear difference": GREY, None: "black"}
 _CURVES = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31")
+_BARS = "Bars are 95% intervals; colours are verdicts, corrected for all comparisons."
+_ROUND_RATIOS = (0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)
 MOST_ROWS = 200  # that a figure can show legibly
 
 
@@ -43,7 +45,7 @@ def differences(report: Report) -> Figure | None:
             if verdict in verdicts
         ]
         figure.legend(handles=keys, loc="outside lower center", ncols=4)
-        bars = "There are no intervals." if None in verdicts else "Bars are 95% intervals."
+        bars = "There are no intervals." if None in verdicts else _BARS
         borrowed = any(d.borrowed for row in rows for d in row.differences.values())
         title = f"{notes.measured_on(report)} {bars}{f' {BORROWED} One seed.' * borrowed}"
         figure.suptitle(textwrap.fill(title, 120), fontsize=8, color="#374151")
@@ -70,6 +72,8 @@ def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, base
             ticks = {
                 math.log1p(p / 100): f"{p:+g}%".replace("-", "−") for p in percents if p > -100
             }
+        elif high - low < 2.5:
+            ticks = {math.log(ratio): f"×{ratio:g}" for ratio in _ROUND_RATIOS}
         else:
             powers = MaxNLocator(7, integer=True).tick_values(low / math.log(2), high / math.log(2))
             ticks = {p * math.log(2): f"×{2.0 ** min(p, 1000):.3g}" for p in powers}
