@@ -40,7 +40,7 @@ def test_only_a_line_feed_ends_a_line(inside):
         CLEAN.encode("utf-32"),
         CLEAN[:-1].encode(),
         (CLEAN + "\n \n").encode(),
-        gzip.compress(CLEAN.encode("utf-16")),
+        gzip.compress(CLEAN.encode("utf-16"), mtime=0),
         unicodedata.normalize("NFD", CLEAN).encode(),
     ],
 )
