@@ -95,7 +95,8 @@ def test_killed_workers_and_launchers_lose_nothing(corpus, tmp_path):
     [worker] = psutil.Process(launcher.pid).children()
     launcher.kill()
     launcher.communicate()  # returns once the worker, which shares stderr, has gone too
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    _, unreaped = psutil.wait_procs([worker], timeout=10)  # its files close before its exit ends
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in unreaped)
     assert record_of(first)["status"] == "running"
 
     attn(*arguments(out))
