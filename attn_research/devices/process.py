@@ -65,4 +65,12 @@ def quieten_libraries() -> None:
     """Our notices go to our own handlers; Orbax's and TFDS's running commentary goes nowhere."""
     log.setLevel(logging.INFO)
     log.propagate = False
-    logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.CRITICAL)
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.CRITICAL)
+    sys.unraisablehook = _unless_an_abandoned_write
+
+
+def _unless_an_abandoned_write(event: "sys.UnraisableHookArgs") -> None:
+    """Orbax drops its other writes when one fails, and each then complains. We report the first."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
