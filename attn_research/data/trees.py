@@ -10,6 +10,8 @@ MAX_DEPTH = 200
 MAX_TREE_TOKENS = 100_000
 ROOT, UNKNOWN_TAG = "TOP", "XX"
 _ROOTS = ("", "TOP", "ROOT", "S1")
+# Only ASCII spaces part words: treebanks keep thin and no-break spaces inside one.
+_TOKEN = re.compile(r"[()]|[^()\s]+", re.ASCII)
 
 
 class Tree(NamedTuple):
@@ -38,7 +40,7 @@ def parse_trees(lines: Iterable[str], name: str) -> Iterator[Tree]:
     open_: list[list[Tree | str]] = []
     start = size = 0
     for number, line in enumerate(lines, 1):
-        for token in re.findall(r"[()]|[^()\s]+", line):
+        for token in _TOKEN.findall(line):
             if not open_:
                 start, size = number, 0
                 if token != "(":
@@ -105,7 +107,7 @@ def linearise(tree: Tree) -> str:
 
 
 def escaped_words(sentence: str) -> list[str]:
-    return sentence.replace("(", "-LRB-").replace(")", "-RRB-").split()
+    return _TOKEN.findall(sentence.replace("(", "-LRB-").replace(")", "-RRB-"))
 
 
 def delinearise(text: str, words: Sequence[str]) -> Tree:

@@ -14,7 +14,7 @@ from attn_research.data.text import read_aligned
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.errors import require
 from attn_research.inference.text_model import TextModel
-from attn_research.metrics.brackets import bracket_counts, bracket_scores
+from attn_research.metrics.brackets import bracket_counts, bracket_scores, right_branching
 from attn_research.models.config import ModelConfig
 from attn_research.tasks.pairs import PairTask
 from attn_research.tasks.task import Evaluation
@@ -44,12 +44,12 @@ class Parsing(PairTask):
     def evaluate(self, model: TextModel, examples: list[Pair], data: DataConfig) -> Evaluation:
         outputs = model.translate([sentence for sentence, _ in examples])
         guesses = trees.parse_trees(outputs, "the output")
-        counts = [
-            bracket_counts(_tree(*gold), guess)
-            for gold, guess in zip(examples, guesses, strict=True)
-        ]
+        golds = [_tree(*example) for example in examples]
+        counts = [bracket_counts(*both) for both in zip(golds, guesses, strict=True)]
+        baseline = bracket_scores([bracket_counts(gold, right_branching(gold)) for gold in golds])
+        metrics = bracket_scores(counts) | {"f1_right_branching": baseline["f1"]}
         signature = "EVALB|COLLINS.prm|gold tags|all lengths"
-        return Evaluation(bracket_scores(counts), {"f1": signature}, {"f1": counts}, outputs)
+        return Evaluation(metrics, {"f1": signature}, {"f1": counts}, outputs)
 
 
 def _tree(sentence: str, linearised: str) -> trees.Tree:

@@ -9,7 +9,7 @@ from attn_research.data.trees import Tree
 from attn_research.metrics import brackets
 from tests.support import real_data
 
-WORDS = st.sampled_from(["dog", "_x", "-LRB-", ",", "é"])
+WORDS = st.sampled_from(["dog", "_x", "-LRB-", ",", "é", "10\u2009mg"])
 PHRASES = st.recursive(
     st.builds(Tree, st.sampled_from(["NN", ",", "-LRB-", "PRP$"]), WORDS),
     lambda inner: st.builds(
@@ -27,6 +27,7 @@ def test_a_tree_survives_linearising_and_printing(phrases):
     tree = Tree("TOP", tuple(phrases))
     assert trees.delinearise(trees.linearise(tree), tree.words()) == tree
     assert parsed(str(tree)) == [tree]
+    assert trees.escaped_words(" ".join(tree.words())) == tree.words()
 
 
 @given(
@@ -83,6 +84,13 @@ def test_punctuation_is_ignored_and_repeated_brackets_count_apart():
     assert brackets.bracket_counts(gold, guess) == [3, 4, 3]
 
 
+def test_the_baseline_branches_to_the_right():
+    [gold] = parsed("(TOP (S (NP (D a) (N b)) (VP (V c) (NP (D d) (N e)))))")
+    baseline = brackets.right_branching(gold)
+    assert str(baseline) == "(TOP (S (D a) (NP (N b) (NP (V c) (NP (D d) (N e))))))"
+    assert brackets.bracket_counts(gold, baseline) == [2, 4, 4]
+
+
 @pytest.mark.slow
 def test_a_parser_learns_and_writes_trees(config, tmp_path):
     nouns = ["dogs", "cats", "mice", "men"]
@@ -95,5 +103,6 @@ def test_a_parser_learns_and_writes_trees(config, tmp_path):
     changes |= {"train.checkpoint_every": 150, "decode.extra_length": 20}
     record = train(override(config, changes), out=tmp_path / "run", mesh="data=1")
     assert record.metrics["dev_f1"] == 100
+    assert record.metrics["dev_f1_right_branching"] == pytest.approx(200 * 2 / (4 + 3))
     [output] = load_run(tmp_path / "run", mesh="data=1").translate(["mice see (big) owls ."])
     assert parsed(output)[0].words() == ["mice", "see", "-LRB-big-RRB-", "owls", "."]
