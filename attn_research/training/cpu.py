@@ -1,13 +1,16 @@
 """The same arithmetic, rearranged for XLA's CPU compiler. Only training on a CPU uses it.
 
-That compiler copies the operand of a transposed product and does not fuse reductions well. So
-these transpose only the small operands, and make the fewest passes over the large ones.
+That compiler sends a product with a transposed left operand to a slower library, and does not fuse
+reductions well. So these transpose the smaller operand first, and make few passes over the larger.
 """
 
+import contextlib
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -30,6 +33,37 @@ def _transposed(x: Array) -> Array:
     return lax.optimization_barrier(x.swapaxes(-1, -2))
 
 
+def _dense(x: Array, kernel: Float[Array, "inputs outputs"], bias: Array) -> Array:
+    return x @ kernel + bias
+
+
+def _dense_backward(saved: Any, d_out: Array) -> tuple[Array, Array, Array]:
+    x, kernel = saved
+    rows, d_rows = lax.optimization_barrier(
+        [each.reshape(-1, each.shape[-1]) for each in (x, d_out)]
+    )
+    if x.shape[-1] <= d_out.shape[-1]:
+        d_kernel = _transposed(rows) @ d_rows
+    else:
+        d_kernel = lax.optimization_barrier(_transposed(d_rows) @ rows).T
+    return (d_rows @ kernel.T).reshape(x.shape), d_kernel, d_rows.sum(0)
+
+
+_tuned_dense = jax.custom_vjp(_dense)
+_tuned_dense.defvjp(lambda *inputs: (_dense(*inputs), inputs[:2]), _dense_backward)
+
+
+def tuned_dense_layers() -> contextlib.AbstractContextManager[None]:
+    def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        if (type(context.module), context.method_name) != (nn.Dense, "__call__"):
+            return call(*args, **kwargs)
+        params = context.module.variables["params"]
+        bias = params.get("bias", jnp.zeros(context.module.features))
+        return _tuned_dense(*args, params["kernel"], bias)
+
+    return nn.intercept_methods(intercept)
+
+
 def _attention_forward(
     q: Queries, k: Keys, v: Values, visible: Bool[Array, "batch 1 queries keys"]
 ) -> tuple[Attended, Any]:
@@ -45,7 +79,7 @@ def _attention_backward(saved: Any, d_out: Attended) -> tuple[Queries, Keys, Val
     q, k, v, raised, share, out = saved
     d_sums = _transposed(d_out) * share
     d_logits = raised * (v @ d_sums - (d_sums * out).sum(2, keepdims=True))
-    dq = (_transposed(k) @ d_logits).swapaxes(2, 3)
+    dq = lax.optimization_barrier(_transposed(k) @ d_logits).swapaxes(2, 3)
     return dq, d_logits @ q, raised @ _transposed(d_sums), None
 
 

@@ -103,12 +103,13 @@ class Recipe:
             model.bind({"params": params}, rngs={"dropout": key}),
             self.train.label_smoothing,
         )
-        features = bound.features(target, batch.source, train=True)
         if self.tuned_for_cpu:
+            with cpu.tuned_dense_layers():
+                features = bound.features(target, batch.source, train=True)
             features *= model.config.logit_scale
             losses = cpu.cross_entropy_of_features(features, bound.output, batch.labels, smoothing)
         else:
-            losses = cross_entropy(bound.logits(features), batch.labels, smoothing)
+            losses = cross_entropy(bound(target, batch.source, train=True), batch.labels, smoothing)
         loss, nll = ((each * batch.weights).sum() for each in losses)
         return loss, Sums(loss, nll, batch.weights.sum())
 
