@@ -2,14 +2,16 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 # The state's arrays have one row a hypothesis, with the beams of a sentence side by side.
 Step = Callable[[Any, Int[Array, " rows"]], tuple[Float[Array, "rows vocab"], Any]]
+_BLOCK = 32
 
 
 class Start(NamedTuple):
@@ -28,18 +30,63 @@ class Found(NamedTuple):
     ended: Bool[Array, "batch n_best"]  # by EOS, and not by the cap
 
 
+class Search(NamedTuple):
+    """Sentences that are equally far along. Each array but `length` leads with them."""
+
+    length: Int[Array, ""]
+    start: Start  # with the state and the last tokens as they are now, for each hypothesis
+    found: Found
+    done: Bool[Array, " batch"]
+    live: Any = None  # the method's own record of its hypotheses
+
+
 class Method(abc.ABC):
+    # Whether a step may overwrite the state. One that reorders it is faster with a fresh copy.
+    in_place: ClassVar[bool]
+
     @abc.abstractmethod
-    def __call__(self, step: Step, start: Start, *, steps: int, eos: int) -> Found:
-        """`step` returns log-probabilities. No cap may exceed `steps`."""
+    def begin(self, start: Start, *, steps: int) -> Search:
+        """No cap may exceed `steps`."""
+
+    @abc.abstractmethod
+    def advance(self, step: Step, search: Search, *, eos: int) -> Search:
+        """One token more. `step` returns log-probabilities. A done sentence keeps what it found."""
+
+
+def nothing_found(batch: int, n_best: int, steps: int, score: float) -> Found:
+    lengths = jnp.zeros((batch, n_best), jnp.int32)
+    tokens = jnp.zeros((batch, n_best, steps), jnp.int32)
+    return Found(tokens, lengths, jnp.full(lengths.shape, score, jnp.float32), lengths > 0)
 
 
 def take_rows(state: Any, rows: Int[Array, " rows"]) -> Any:
     return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds") if x.ndim else x, state)
 
 
+def pick(tree: Any, places: Int[Array, "batch k"]) -> Any:
+    rows = jnp.arange(len(places))[:, None]
+    return jax.tree.map(lambda x: x.at[rows, places].get(mode="promise_in_bounds"), tree)
+
+
 def top_k(x: Float[Array, "*rows n"], k: int) -> tuple[Array, Array]:
+    values, places = _top_k_of_rows(x.reshape(-1, x.shape[-1]), k)
+    return values.reshape(*x.shape[:-1], k), places.reshape(*x.shape[:-1], k)
+
+
+def _top_k_of_rows(x: Float[Array, "rows n"], k: int) -> tuple[Array, Array]:
+    """The k largest lie in the k blocks with the largest maxima, so only those are sorted."""
+    rows, n = x.shape
+    if n < 4 * k * _BLOCK:
+        return _sorted_top(x, k)
+    padded = jnp.pad(x, [(0, 0), (0, -n % _BLOCK)], constant_values=-jnp.inf)
+    blocks = padded.reshape(rows, -1, _BLOCK)
+    chosen = _sorted_top(blocks.max(-1), k)[1]
+    values, places = _sorted_top(pick(blocks, chosen).reshape(rows, -1), k)
+    return values, jnp.minimum(pick(chosen, places // _BLOCK) * _BLOCK + places % _BLOCK, n - 1)
+
+
+def _sorted_top(x: Float[Array, "rows n"], k: int) -> tuple[Array, Array]:
     # Without barriers XLA may merge a later slice into this and sort whole rows instead. With
     # one barrier around both results, it crashes on some meshes.
-    values, places = map(lax.optimization_barrier, lax.top_k(x.reshape(-1, x.shape[-1]), k))
-    return values.reshape(*x.shape[:-1], k), places.reshape(*x.shape[:-1], k)
+    values, places = map(lax.optimization_barrier, lax.top_k(x, k))
+    return values, places

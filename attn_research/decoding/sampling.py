@@ -1,14 +1,22 @@
 """One token at a time: greedy, or drawn with a temperature, top-k and top-p."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
-from attn_research.decoding.method import Found, Method, Start, Step, top_k
+from attn_research.decoding.method import (
+    Found,
+    Method,
+    Search,
+    Start,
+    Step,
+    nothing_found,
+    pick,
+    top_k,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +26,7 @@ class Sampling(Method):
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
+    in_place = True
 
     def restrict(self, log_probs: Float[Array, "rows vocab"]) -> Float[Array, "rows vocab"]:
         logits = (log_probs - log_probs.max(-1, keepdims=True)) / self.temperature
@@ -31,30 +40,25 @@ class Sampling(Method):
             logits = jnp.where(logits >= least, logits, -jnp.inf)
         return logits
 
-    def __call__(self, step: Step, start: Start, *, steps: int, eos: int) -> Found:
-        def choose(log_probs: Array, index: Array) -> Array:
-            if self.temperature == 0:
-                return log_probs.argmax(-1)
+    def begin(self, start: Start, *, steps: int) -> Search:
+        return Search(
+            jnp.int32(0), start, nothing_found(len(start.caps), 1, steps, 0), start.caps < 1
+        )
+
+    def advance(self, step: Step, search: Search, *, eos: int) -> Search:
+        start, found, index = search.start, search.found, search.length
+        log_probs, state = step(start.state, start.tokens)
+        if self.temperature == 0:
+            last = log_probs.argmax(-1)
+        else:
             keys = jax.vmap(jax.random.fold_in, (0, None))(start.keys, index)
-            return jax.vmap(jax.random.categorical)(keys, self.restrict(log_probs))
-
-        def is_open(found: Found) -> Array:
-            return ~found.ended & (found.lengths < start.caps)
-
-        def advance(carry: tuple[Array, Any, Array, Found]) -> tuple[Array, Any, Array, Found]:
-            index, state, last, found = carry
-            log_probs, state = step(state, last)
-            last, adds = choose(log_probs, index), is_open(found)
-            found = Found(
-                found.tokens.at[:, index].set(last),
-                found.lengths + adds,
-                found.scores + jnp.where(adds, log_probs[jnp.arange(len(last)), last], 0),
-                found.ended | (adds & (last == eos)),
-            )
-            return index + 1, state, last, found
-
-        zeros = jnp.zeros_like(start.tokens)
-        found = Found(jnp.zeros((len(zeros), steps), jnp.int32), zeros, zeros * 0.0, zeros > 0)
-        carry = (jnp.int32(0), start.state, start.tokens, found)
-        found = lax.while_loop(lambda carry: is_open(carry[3]).any(), advance, carry)[3]
-        return jax.tree.map(lambda x: x[:, None], found)
+            last = jax.vmap(jax.random.categorical)(keys, self.restrict(log_probs))
+        adds, chosen = ~search.done[:, None], last[:, None]
+        found = Found(
+            found.tokens.at[..., index].set(chosen),
+            found.lengths + adds,
+            found.scores + jnp.where(adds, pick(log_probs, chosen), 0),
+            found.ended | (adds & (chosen == eos)),
+        )
+        done = found.ended[:, 0] | (index + 1 >= start.caps)
+        return Search(index + 1, start._replace(state=state, tokens=last), found, done)

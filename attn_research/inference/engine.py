@@ -1,26 +1,32 @@
 """A model's compiled searches and scores, over token ids."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 
-from attn_research.decoding.method import Found, Method, Start
+from attn_research.decoding.method import Found, Method
 from attn_research.devices.layout import Layout
 from attn_research.errors import require
+from attn_research.inference.convoy import VACANT, Group, run_convoy
+from attn_research.inference.programs import Inputs, Rules, programs_for
 from attn_research.models.loss import cross_entropy
 from attn_research.models.params import Params
-from attn_research.models.tokens import AnyArray, Batch, Tokens
+from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
 
 _SHORTEST_BUCKET = 32  # each bucket costs a compilation
+_SMALLEST_CACHE = 16
+_WORTH_COMPILING = 10**9  # sentences × parameters, from which more shapes repay their compiling
+_CONVOY_BYTES = 2**30  # of caches on each device
 
 
 class Request(NamedTuple):
@@ -37,24 +43,6 @@ class Result(NamedTuple):
     ended: bool
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What the vocabulary means to a search."""
-
-    eos: int
-    unspoken: tuple[int, ...]
-    blank: tuple[int, ...]
-
-
-class _Inputs(NamedTuple):
-    source: Tokens | None
-    prompt: Tokens  # padded on the left
-    caps: Int[AnyArray, " batch"]
-    needs_text: Bool[AnyArray, " batch"]
-    draws: Int[AnyArray, " batch"]
-    seeds: Int[AnyArray, " batch"]
-
-
 def _bucket(length: int, shortest: int = _SHORTEST_BUCKET) -> int:
     return max(shortest, 1 << (length - 1).bit_length())
 
@@ -69,7 +57,9 @@ class Engine:
 
     def losses(self, params: Params, batch: Batch) -> Float[np.ndarray, "batch length"]:
         """Each token's negative log-likelihood, and 0 where it has no weight."""
-        return np.asarray(_compiled(_losses, self)(params, self.layout.put_rows(batch)))
+        return np.asarray(
+            _loss_program(self.model, self.layout)(params, self.layout.put_rows(batch))
+        )
 
     def search(
         self,
@@ -86,38 +76,46 @@ class Engine:
             source, prompt, *_ = requests[index]
             return _bucket(len(source)), 1 if len(prompt) == 1 else _bucket(len(prompt))
 
+        programs = programs_for(self.model, self.layout, self.rules, method)
         order = sorted(range(len(requests)), key=lambda i: (shape(i), requests[i].cap))
         results: dict[int, list[Result]] = {}
-        for (source_length, prompt_length), members in itertools.groupby(order, shape):
-            group = list(members)
+        for lengths, members in itertools.groupby(order, shape):
+            chosen = np.array(list(members))
             # Longer inputs go fewer at a time, which bounds memory and spares empty rows.
-            rows = batch_size * _SHORTEST_BUCKET // max(source_length, prompt_length, 32)
+            rows = batch_size * _SHORTEST_BUCKET // max(*lengths, _SHORTEST_BUCKET)
             rows = max(1, min(rows, _bucket(len(requests), 1)))
             rows += -rows % self.layout.row_shards
             # The same for every batch of a bucket: its longest possible cap.
             steps = max(
-                requests[i].cap + source_length - len(requests[i].source)
+                requests[i].cap + lengths[0] - len(requests[i].source)
                 if requests[i].source
                 else _bucket(requests[i].cap)
-                for i in group
+                for i in chosen
             )
-            for first in range(0, len(group), rows):
-                chosen = group[first : first + rows]
-                batch = [requests[i] for i in chosen]
-                batch += [batch[0]._replace(cap=0)] * (rows - len(batch))
-                inputs = self._inputs(batch, source_length, prompt_length, seed)
-                found = jax.device_get(_compiled(_search, self, method, steps)(params, inputs))
-                results |= {index: _results(found, row) for row, index in enumerate(chosen)}
+            cost = len(chosen) * sum(x.size for x in jax.tree.leaves(params))
+            slots = _cache_sizes(steps) if cost >= _WORTH_COMPILING else [steps]
+            batches = np.pad(chosen, (0, -len(chosen) % rows), constant_values=VACANT)
+            waiting = collections.deque(batches.reshape(-1, rows))
+            while waiting:
+                groups: list[Group] = []
+                while waiting and _has_room(groups, steps / slots[0], self.layout):
+                    owners = waiting.popleft()
+                    idle = requests[owners[0]]._replace(cap=0)
+                    batch = [idle if i == VACANT else requests[i] for i in owners]
+                    inputs = self._inputs(batch, *lengths, seed)
+                    groups.append(Group(*programs.begin(params, inputs, slots[0], steps), owners))
+                found = run_convoy(programs, params, groups, slots)
+                results |= {index: _results(each) for index, each in found}
         return [results[index] for index in range(len(requests))]
 
     def _inputs(
         self, batch: list[Request], source_length: int, prompt_length: int, seed: int
-    ) -> _Inputs:
+    ) -> Inputs:
         sources, prompts, caps, needs_text, draws = zip(*batch, strict=True)
         padded = Tokens.padded(prompts, prompt_length)
         lengths = np.array([len(prompt) for prompt in prompts], np.int32)
         columns = (np.arange(prompt_length) + lengths[:, None]) % prompt_length
-        inputs = _Inputs(
+        inputs = Inputs(
             None if self.model.config.decoder_only else Tokens.padded(sources, source_length),
             jax.tree.map(lambda x: np.take_along_axis(x, columns, 1), padded),
             np.array(caps, np.int32),
@@ -128,8 +126,23 @@ class Engine:
         return self.layout.put_rows(inputs)
 
 
-def _results(found: Found, row: int) -> list[Result]:
-    tokens, lengths, scores, ended = (x[row] for x in found)
+def _cache_sizes(steps: int) -> list[int]:
+    """A step pays for the whole cache, and most outputs end long before their cap."""
+    doubling = (_SMALLEST_CACHE << n for n in range(steps.bit_length()))
+    return [*(size for size in doubling if 1.5 * size <= steps), steps]
+
+
+def _has_room(groups: list[Group], growth: float, layout: Layout) -> bool:
+    """Whether one more group would fit if every cache grew to its end."""
+    if not groups:
+        return True
+    arrays = jax.tree.leaves((groups[0].memory, groups[0].search.start.state))
+    size = growth * sum(x.nbytes for x in arrays) / layout.row_shards
+    return (len(groups) + 1) * size <= _CONVOY_BYTES
+
+
+def _results(found: Found) -> list[Result]:
+    tokens, lengths, scores, ended = found
     require(bool(np.isfinite(scores[0])), "the model's output is not finite")
     return [
         Result(tokens[n, : lengths[n] - ended[n]].tolist(), float(scores[n]), bool(ended[n]))
@@ -137,46 +150,12 @@ def _results(found: Found, row: int) -> list[Result]:
     ]
 
 
-@functools.lru_cache(32)
-def _compiled(function: Callable[..., Any], engine: Engine, *settings: Any) -> Any:
-    return engine.layout.jit(functools.partial(function, engine, *settings))
+@functools.lru_cache(16)
+def _loss_program(model: Transformer, layout: Layout) -> Callable[[Params, Batch], Array]:
+    def losses(params: Params, batch: Batch) -> Array:
+        with layout.tracing():
+            logits = model.bind({"params": params})(batch.target, batch.source)
+        each = jnp.where(batch.weights > 0, cross_entropy(logits, batch.labels)[1], 0)
+        return jax.lax.with_sharding_constraint(each, layout.replicated)
 
-
-def _losses(engine: Engine, params: Params, batch: Batch) -> Array:
-    with engine.layout.tracing():
-        logits = engine.model.bind({"params": params})(batch.target, batch.source)
-    losses = jnp.where(batch.weights > 0, cross_entropy(logits, batch.labels)[1], 0)
-    return jax.lax.with_sharding_constraint(losses, engine.layout.replicated)
-
-
-def _search(engine: Engine, method: Method, steps: int, params: Params, inputs: _Inputs) -> Found:
-    apply = functools.partial(engine.model.apply, {"params": params})
-    rules, prompt = engine.rules, inputs.prompt
-    unspoken, blank, is_eos = (
-        np.isin(np.arange(engine.model.vocab_size), ids)
-        for ids in (rules.unspoken, rules.blank, [rules.eos])
-    )
-
-    def step(state: Any, token: Array) -> tuple[Array, Any]:
-        cache, position, left, needs_text, begun = state
-        needs_text &= ~begun | jnp.asarray(blank)[token]
-        target = Tokens(token[:, None], position[:, None], jnp.ones_like(token)[:, None])
-        logits, cache = apply(target, cache, memory, method="extend")
-        too_early = needs_text[:, None] & (is_eos | (blank & (left <= 1)[:, None]))
-        log_probs = jnp.where(unspoken | too_early, -jnp.inf, jax.nn.log_softmax(logits[:, 0]))
-        # A finished row idles at its last position, which a learned table is sure to have.
-        return log_probs, (cache, position + (left > 1), left - 1, needs_text, jnp.bool_(True))
-
-    with engine.layout.tracing():
-        memory = None if inputs.source is None else apply(inputs.source, method="project_source")
-        batch, length = prompt.ids.shape
-        cache = apply(batch=batch, length=length - 1 + steps, method="empty_cache")
-        if length > 1:
-            _, cache = apply(
-                jax.tree.map(lambda x: x[:, :-1], prompt), cache, memory, method="extend"
-            )
-        state = (cache, prompt.positions[:, -1], inputs.caps, inputs.needs_text, jnp.bool_(False))
-        keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(inputs.seeds), inputs.draws)
-        start = Start(state, prompt.ids[:, -1], inputs.caps, keys)
-        found = method(step, start, steps=steps, eos=rules.eos)
-    return jax.lax.with_sharding_constraint(found, engine.layout.replicated)
+    return layout.jit(losses)

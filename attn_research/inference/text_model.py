@@ -14,7 +14,8 @@ from attn_research.decoding.sampling import Sampling
 from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log, require
 from attn_research.inference.config import DecodeConfig
-from attn_research.inference.engine import Engine, Request, Result, Rules
+from attn_research.inference.engine import Engine, Request, Result
+from attn_research.inference.programs import Rules
 from attn_research.models.params import Params
 from attn_research.models.transformer import Transformer
 from attn_research.specs import override

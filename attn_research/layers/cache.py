@@ -31,6 +31,14 @@ class Cache(KeyValues):
         nowhere = jnp.zeros((batch, length), jnp.int32)
         return cls(keys, values, Places(nowhere, nowhere), jnp.int32(0))
 
+    def widened(self, extra: int) -> Self:
+        """With `extra` more empty slots."""
+        keys, values = (
+            jnp.pad(x, [(0, 0), (0, 0), (0, extra), (0, 0)]) for x in (self.keys, self.values)
+        )
+        places = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, extra)]), self.places)
+        return type(self)(keys, values, places, self.filled)
+
     def append(self, new: KeyValues) -> Self:
         filled, slots = self.filled + new.keys.shape[2], self.keys.shape[2]
         if not isinstance(filled, jax.core.Tracer) and filled > slots:

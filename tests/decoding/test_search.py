@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from attn_research.decoding.beam import BeamSearch
-from attn_research.decoding.method import Start
+from attn_research.decoding.method import Start, top_k
 from attn_research.decoding.sampling import Sampling
 
 VOCAB, EOS, STATES, STEPS = 4, 0, 997, 12
@@ -32,7 +32,8 @@ def search(method, table, states, caps):
         return table[state], state
 
     keys = jax.random.split(jax.random.key(0), len(states))
-    return method(step, Start(states, jnp.ones_like(states), caps, keys), steps=STEPS, eos=EOS)
+    begun = method.begin(Start(states, jnp.ones_like(states), caps, keys), steps=STEPS)
+    return jax.lax.fori_loop(0, STEPS, lambda _, x: method.advance(step, x, eos=EOS), begun).found
 
 
 def found_by(method, table, states, caps):
@@ -120,3 +121,18 @@ def test_sampling_draws_from_the_stated_distribution(method, weights):
     shares, expected = np.bincount(drawn, minlength=VOCAB) / 8000, np.divide(weights, sum(weights))
     assert shares == pytest.approx(expected, abs=0.02)
     assert ((shares == 0) == (expected == 0)).all()
+
+
+@pytest.mark.parametrize("width", [20, 1024, 1501])
+def test_top_k_by_blocks_equals_a_full_sort(width):
+    x = np.float32(np.random.default_rng(0).normal(size=(4, width)))
+    x[1, -8:] += 9  # all in the last block, which may be partial
+    x[2, :-3] = -np.inf
+    x[3] = x[3].round()
+    values, places = jax.jit(top_k, static_argnums=1)(x, 8)
+    np.testing.assert_array_equal(values, np.sort(x)[:, :-9:-1])
+    finite = np.isfinite(values)
+    np.testing.assert_array_equal(
+        np.take_along_axis(x, np.array(places), 1)[finite], values[finite]
+    )
+    assert len(set(places[3].tolist())) == 8

@@ -37,7 +37,7 @@ def test_beam_search_compiles_for_v5e_on_one_chip_and_on_meshes():
 import jax, numpy as np
 from attn_research.decoding.beam import BeamSearch
 from attn_research.devices.layout import Layout
-from attn_research.inference import engine
+from attn_research.inference import programs
 from attn_research.models.params import abstract_params
 from attn_research.models.tokens import Tokens
 from attn_research.models.transformer import Transformer
@@ -47,15 +47,22 @@ config = ModelConfig(layers=1, d_model=128, d_ff=128, heads=2)
 model = Transformer(config=config, vocab_size=4000, dtype="bfloat16")
 ones = np.ones(8, np.uint32)
 source, prompt = Tokens.padded([[5] * 32] * 8), Tokens.padded([[2]] * 8)
-inputs = engine._Inputs(source, prompt, np.int32(ones), ones > 0, ones, ones)
+inputs = programs.Inputs(source, prompt, np.int32(ones), ones > 0, ones, ones)
 for mesh in ("data=1", "data=8", "data=2,fsdp=2,tensor=2"):
     layout = Layout.of(mesh, _devices("v5e:2x4"))
-    rows = layout.by_rows()
-    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=rows), inputs)
-    owner = engine.Engine(model, layout, engine.Rules(3, (0,), ()))
-    search = engine._compiled(engine._search, owner, BeamSearch(), 82)
-    compiled = search.lower(layout.abstract(abstract_params(model)), like).compile()
-    print("while" in compiled.as_text())
+    def placed(x):
+        sharding = layout.by_rows() if x.ndim else layout.replicated
+        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
+    parts = programs.Programs(model, layout, programs.Rules(3, (0,), ()), BeamSearch())
+    params = layout.abstract(abstract_params(model))
+    begin = parts.begin.lower(params, jax.tree.map(placed, inputs), 16, 82)
+    state = jax.tree.map(placed, begin.out_info)
+    others = (
+        parts.advance.lower(params, *state),
+        parts.widen.lower(state[1], 16),
+        parts.merge.lower(state, state, np.int32(ones)),
+    )
+    print(all(each.compile().memory_analysis().output_size_in_bytes for each in (begin, *others)))
 """
     assert python("-c", program).split() == ["True"] * 3
 

@@ -1,0 +1,129 @@
+"""What a search runs on the devices. Between these programs the host regroups its sentences."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Int
+
+from attn_research.decoding.method import Found, Method, Search, Start, take_rows
+from attn_research.devices.layout import Layout
+from attn_research.layers.cache import Cache, KeyValues
+from attn_research.models.params import Params
+from attn_research.models.tokens import AnyArray, Tokens
+from attn_research.models.transformer import Transformer
+
+Memory = tuple[KeyValues, ...] | None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the vocabulary means to a search."""
+
+    eos: int
+    unspoken: tuple[int, ...]
+    blank: tuple[int, ...]
+
+
+class Inputs(NamedTuple):
+    source: Tokens | None
+    prompt: Tokens  # padded on the left
+    caps: Int[AnyArray, " batch"]
+    needs_text: Bool[AnyArray, " batch"]
+    draws: Int[AnyArray, " batch"]
+    seeds: Int[AnyArray, " batch"]
+
+
+class _State(NamedTuple):
+    cache: tuple[Cache, ...]
+    position: Int[Array, " rows"]
+    left: Int[Array, " rows"]
+    needs_text: Bool[Array, " rows"]
+    begun: Bool[Array, ""]
+
+
+class Programs:
+    def __init__(self, model: Transformer, layout: Layout, rules: Rules, method: Method) -> None:
+        self.model, self.layout, self.rules, self.method = model, layout, rules, method
+        self.begin = layout.jit(self._begin, static_argnums=(2, 3))
+        self.advance = layout.jit(self._advance, donate_argnums=(2,) if method.in_place else ())
+        self.widen = layout.jit(self._widen, static_argnums=1)
+        self.merge = layout.jit(self._merge)
+
+    def _begin(
+        self, params: Params, inputs: Inputs, slots: int, steps: int
+    ) -> tuple[Memory, Search]:
+        """The cache has room for the prompt and `slots` steps."""
+        apply, prompt = functools.partial(self.model.apply, {"params": params}), inputs.prompt
+        batch, length = prompt.ids.shape
+        with self.layout.tracing():
+            memory = (
+                None if inputs.source is None else apply(inputs.source, method="project_source")
+            )
+            cache = apply(batch=batch, length=length - 1 + slots, method="empty_cache")
+            if length > 1:
+                known = jax.tree.map(lambda x: x[:, :-1], prompt)
+                _, cache = apply(known, cache, memory, method="extend")
+        state = _State(
+            cache, prompt.positions[:, -1], inputs.caps, inputs.needs_text, jnp.bool_(False)
+        )
+        keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(inputs.seeds), inputs.draws)
+        search = self.method.begin(Start(state, prompt.ids[:, -1], inputs.caps, keys), steps=steps)
+        return self._by_rows((memory, search))
+
+    def _advance(
+        self, params: Params, memory: Memory, search: Search
+    ) -> tuple[Search, tuple[Bool[Array, " batch"], Found]]:
+        """Also what is done and found so far, where every host can read it."""
+        rules = self.rules
+        unspoken, blank, is_eos = (
+            np.isin(np.arange(self.model.vocab_size), ids)
+            for ids in (rules.unspoken, rules.blank, [rules.eos])
+        )
+
+        def step(state: _State, token: Array) -> tuple[Array, _State]:
+            cache, position, left, needs_text, begun = state
+            needs_text &= ~begun | jnp.asarray(blank)[token]
+            target = Tokens(token[:, None], position[:, None], jnp.ones_like(token)[:, None])
+            logits, cache = self.model.apply(
+                {"params": params}, target, cache, memory, method="extend"
+            )
+            too_early = needs_text[:, None] & (is_eos | (blank & (left <= 1)[:, None]))
+            log_probs = jnp.where(unspoken | too_early, -jnp.inf, jax.nn.log_softmax(logits[:, 0]))
+            # A finished row idles at its last position, which a learned table is sure to have.
+            state = _State(cache, position + (left > 1), left - 1, needs_text, jnp.bool_(True))
+            return log_probs, state
+
+        with self.layout.tracing():
+            search = self.method.advance(step, search, eos=rules.eos)
+        news = lax.with_sharding_constraint((search.done, search.found), self.layout.replicated)
+        return self._by_rows(search), news
+
+    def _widen(self, search: Search, extra: int) -> Search:
+        state = search.start.state
+        state = state._replace(cache=tuple(layer.widened(extra) for layer in state.cache))
+        return self._by_rows(search._replace(start=search.start._replace(state=state)))
+
+    def _merge(self, first: Any, second: Any, picks: Int[Array, " batch"]) -> Any:
+        """The sentences of two batches, numbered through, that `picks` names."""
+
+        def take(a: Array, b: Array) -> Array:
+            if not a.ndim:
+                return a
+            both = jnp.concatenate([a, b]).reshape(2 * len(picks), -1, *a.shape[1:])
+            return take_rows(both, picks).reshape(a.shape)
+
+        return self._by_rows(jax.tree.map(take, first, second))
+
+    def _by_rows(self, tree: Any) -> Any:
+        rows, whole = self.layout.by_rows(), self.layout.replicated
+        return jax.tree.map(
+            lambda x: lax.with_sharding_constraint(x, rows if x.ndim else whole), tree
+        )
+
+
+programs_for = functools.lru_cache(16)(Programs)
