@@ -1,6 +1,7 @@
 """The error that a user can mend, and the logger that carries notices."""
 
 import difflib
+import errno
 import logging
 from collections.abc import Iterable
 
@@ -31,6 +32,8 @@ def require(condition: bool, message: str) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, OSError):  # TensorStore calls a full disk RESOURCE_EXHAUSTED too
+        return error.errno == errno.ENOMEM
     signs = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 

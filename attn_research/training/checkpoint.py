@@ -4,6 +4,8 @@ A saved folder counts only once it has a manifest, which is written last and hol
 every file. So a folder that was cut off, by a kill or by a copy, is never taken for a whole one.
 """
 
+import os
+import re
 import shutil
 import zlib
 from pathlib import Path
@@ -58,7 +60,9 @@ def save(folder: Path, tree: Any, notes: dict[str, Any]) -> None:
     except (ValueError, OSError) as error:  # TensorStore reports a full disk as a ValueError
         if hosts.is_leader():
             shutil.rmtree(folder, ignore_errors=True)
-        raise OSError(f"cannot save {folder}: {str(error).split(' [source')[0]}") from None
+        code = re.search(r"os_error_code='(\d+)'", str(error))
+        reason = os.strerror(int(code[1])) if code else str(error).split(" [source")[0]
+        raise OSError(f"cannot save {folder}: {reason}") from None
     hosts.on_leader(commit)
 
 

@@ -1,6 +1,7 @@
 """A run's metrics, as JSON Lines and for TensorBoard."""
 
 import json
+import time
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -24,7 +25,7 @@ class MetricsLog:
     """Forgets what was logged after `step`, since those steps are about to be taken again."""
 
     def __init__(self, folder: Path, step: int) -> None:
-        from tensorboardX import SummaryWriter
+        from tensorboardX.event_file_writer import EventsWriter
 
         path = folder / "metrics.jsonl"
         kept = [line for line in read_metrics(folder) if line["step"] <= step]
@@ -32,7 +33,9 @@ class MetricsLog:
         self._file = path.open("a", buffering=1)
         for events in (folder / "tensorboard").glob("events.*"):
             events.unlink()
-        self._board = SummaryWriter(str(folder / "tensorboard"), flush_secs=10)
+        (folder / "tensorboard").mkdir(exist_ok=True)
+        # Not SummaryWriter: on a full disk its thread dies alone, and the next write waits for it.
+        self._board = EventsWriter(str(folder / "tensorboard" / "events"))
         for line in kept:
             self._draw(line)
 
@@ -41,12 +44,17 @@ class MetricsLog:
         self._draw(line)
 
     def _draw(self, line: Line) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        event = Event(wall_time=time.time(), step=line["step"])
         for name in line.keys() - {"step"}:
-            self._board.add_scalar(name, line[name], line["step"])
+            event.summary.value.add(tag=name, simple_value=line[name])
+        self._board.write_event(event)
+        self._board.flush()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self._board.close()
-        self._file.close()
+        with self._file:
+            self._board.close()
