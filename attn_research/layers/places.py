@@ -4,7 +4,7 @@ from typing import Self
 
 import jax.numpy as jnp
 from flax import struct
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Int, Shaped
 
 
@@ -23,7 +23,9 @@ class Places(struct.PyTreeNode):
         """One sequence a row; what follows its length is padding."""
         positions = jnp.broadcast_to(jnp.arange(x.shape[1]), x.shape[:2])
         real = positions >= 0 if lengths is None else positions < jnp.asarray(lengths)[:, None]
-        return cls(positions * real, real.astype(jnp.int32), contiguous=True)
+        # Without the barrier XLA works out every mask as it compiles, which can take seconds.
+        positions, segments = lax.optimization_barrier((positions * real, real.astype(jnp.int32)))
+        return cls(positions, segments, contiguous=True)
 
 
 def places_for(x: Shaped[Array, "batch length features"], places: Places | None) -> Places:

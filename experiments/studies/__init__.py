@@ -1,0 +1,1 @@
+"""Short experiments on the public layers. docs/studies.md has their findings."""

@@ -1,0 +1,70 @@
+"""Attention, saliency and occlusion where the cause is known: the label follows a marker."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from matplotlib.figure import Figure
+
+from .common import Findings, Network, command, cross_entropy, fit, held_out, panels
+
+SYMBOLS, LENGTH = 6, 10
+METHODS = ("first layer's attention", "last layer's attention", "saliency", "occlusion")
+NETWORK = Network(outputs=SYMBOLS, class_token=True)
+
+
+def draw(key: Array, count: int) -> tuple[Array, Array, Array]:
+    """One-hot symbols, the label, and where it stands."""
+    symbols, place = jax.random.split(key)
+    x = jax.random.randint(symbols, (count, LENGTH), 0, SYMBOLS)
+    rows, answer = jnp.arange(count), jax.random.randint(place, (count,), 1, LENGTH)
+    return jax.nn.one_hot(x.at[rows, answer - 1].set(SYMBOLS), SYMBOLS + 1), x[rows, answer], answer
+
+
+@jax.jit
+def explain(variables: dict, x: Array) -> tuple[Array, Array]:
+    """The predictions, and each method's score for each input position."""
+    logits, weights = NETWORK.run(variables, x)
+    chosen = logits[:, 0].argmax(-1)
+
+    def evidence(x: Array) -> Array:
+        logits = NETWORK.run(variables, x)[0][:, 0]
+        return logits[jnp.arange(len(x)), chosen] - logits.mean(-1)
+
+    saliency = jnp.linalg.norm(jax.grad(lambda x: evidence(x).sum())(x), axis=-1)
+    occlusion = jax.lax.map(lambda n: evidence(x) - evidence(x.at[:, n].set(0)), jnp.arange(LENGTH))
+    first, last = weights[:, :, :, 0, 1:].mean(2)
+    return chosen, jnp.stack([first, last, saliency, occlusion.T])
+
+
+def study(steps: int = 3000) -> tuple[Findings, Figure]:
+    def loss(variables: dict, key: Array) -> Array:
+        x, labels, _ = draw(key, 64)
+        return cross_entropy(NETWORK.run(variables, x)[0][:, 0], labels)
+
+    x, labels, answer = draw(held_out(), 1000)
+    explained = (explain(variables, x) for variables in fit(NETWORK, x, loss, steps)[0])
+    predictions, scores = map(np.array, zip(*explained, strict=True))
+    offsets = scores.argmax(-1) - np.asarray(answer)
+    on_answer, on_marker = (offsets == 0).mean(-1), (offsets == -1).mean(-1)
+    findings = {"accuracy": (predictions == np.asarray(labels)).mean(1)}
+    for number, method in enumerate(METHODS):
+        findings[f"{method} ranks the answer first"] = on_answer[:, number]
+        findings[f"{method} ranks the marker first"] = on_marker[:, number]
+
+    figure, (bars, example) = panels(2)
+    figure.set_figwidth(10)
+    bars.barh(METHODS, on_answer.mean(0), label="the answer")
+    bars.barh(METHODS, on_marker.mean(0), left=on_answer.mean(0), label="the marker")
+    bars.set(title="what each method ranks first", xlabel="share of examples", xlim=(0, 1))
+    bars.invert_yaxis()
+    bars.legend()
+    shown = scores[0, :, 0] / scores[0, :, 0].max(-1, keepdims=True)
+    example.imshow(shown, cmap="Blues", vmin=0, aspect="auto")
+    example.set_xticks(range(LENGTH), ["abcdef→"[n] for n in x[0].argmax(-1)])
+    example.set(title="one example, in the same order", yticks=[])
+    return findings, figure
+
+
+if __name__ == "__main__":
+    command(study)
