@@ -1,12 +1,15 @@
 """Imported weights against `transformers`: the outside proof of the layers, cache and search."""
 
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
 
 from attn_research import UserError, load_pretrained
 from attn_research.models.tokens import Tokens
-from tests.support import attn
+from tests.support import attn, environment
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -74,3 +77,11 @@ def test_a_folder_that_is_not_a_supported_model_is_named(tmp_path):
     (tmp_path / "model.safetensors").write_text("cut off")
     with pytest.raises(UserError, match="damaged"):
         load_pretrained(tmp_path)
+
+
+def test_without_the_extra_the_package_imports_whole_and_loading_says_what_is_missing():
+    program = "import sys; sys.modules['tokenizers'] = None\nfrom attn_research import *\n"
+    command = [sys.executable, "-c", f"{program}print('whole'); load_pretrained('a/b')"]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert done.stdout == "whole\n"
+    assert "UserError: GPT-2 and T5 need tokenizers" in done.stderr

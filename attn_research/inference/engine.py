@@ -103,7 +103,8 @@ class Engine:
                     idle = requests[owners[0]]._replace(cap=0)
                     batch = [idle if i == VACANT else requests[i] for i in owners]
                     inputs = self._inputs(batch, *lengths, seed)
-                    groups.append(Group(*programs.begin(params, inputs, slots[0], steps), owners))
+                    memory, search = programs.begin(params, inputs, slots[0], steps)
+                    groups.append(Group(memory, search, owners))
                 found = run_convoy(programs, params, groups, slots)
                 results |= {index: _results(each) for index, each in found}
         return [results[index] for index in range(len(requests))]

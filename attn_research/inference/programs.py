@@ -58,16 +58,14 @@ class Programs:
         self, params: Params, inputs: Inputs, slots: int, steps: int
     ) -> tuple[Memory, Search]:
         """The cache has room for the prompt and `slots` steps."""
-        apply, prompt = functools.partial(self.model.apply, {"params": params}), inputs.prompt
+        model, prompt = self.model.bind({"params": params}), inputs.prompt
         batch, length = prompt.ids.shape
         with self.layout.tracing():
-            memory = (
-                None if inputs.source is None else apply(inputs.source, method="project_source")
-            )
-            cache = apply(batch=batch, length=length - 1 + slots, method="empty_cache")
+            memory = None if inputs.source is None else model.project_source(inputs.source)
+            cache = model.empty_cache(batch=batch, length=length - 1 + slots)
             if length > 1:
                 known = jax.tree.map(lambda x: x[:, :-1], prompt)
-                _, cache = apply(known, cache, memory, method="extend")
+                _, cache = model.extend(known, cache, memory)
         state = _State(
             cache, prompt.positions[:, -1], inputs.caps, inputs.needs_text, jnp.bool_(False)
         )
@@ -89,9 +87,7 @@ class Programs:
             cache, position, left, needs_text, begun = state
             needs_text &= ~begun | jnp.asarray(blank)[token]
             target = Tokens(token[:, None], position[:, None], jnp.ones_like(token)[:, None])
-            logits, cache = self.model.apply(
-                {"params": params}, target, cache, memory, method="extend"
-            )
+            logits, cache = self.model.bind({"params": params}).extend(target, cache, memory)
             too_early = needs_text[:, None] & (is_eos | (blank & (left <= 1)[:, None]))
             log_probs = jnp.where(unspoken | too_early, -jnp.inf, jax.nn.log_softmax(logits[:, 0]))
             # A finished row idles at its last position, which a learned table is sure to have.

@@ -1,6 +1,7 @@
 """From the Hugging Face hub or a folder, through safetensors and without PyTorch."""
 
 import functools
+import importlib.util
 import json
 import os
 from collections.abc import Sequence
@@ -20,13 +21,6 @@ from attn_research.models.params import abstract_params
 from attn_research.models.transformer import Transformer
 from attn_research.pretrained import weights
 
-try:
-    import huggingface_hub
-    import safetensors
-    import tokenizers
-except ImportError as missing:
-    raise UserError(f'GPT-2 and T5 need {missing.name}: pip install ".[pretrained]"') from None
-
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _KINDS = {
     "gpt2": (weights.gpt2_config, weights.gpt2_weights, "wte.weight"),
@@ -37,7 +31,7 @@ _T5_TARGETS = {"en-de": "German", "en-fr": "French", "en-ro": "Romanian"}
 
 @dataclass(frozen=True)
 class _HubVocabulary:
-    tokenizer: tokenizers.Tokenizer
+    tokenizer: Any
     bos: int
     eos: int
     unspoken: Sequence[int]
@@ -62,6 +56,11 @@ def load_pretrained(
     name: str | os.PathLike[str], *, pair: str = "en-de", mesh: str | None = None
 ) -> TextModel:
     """A GPT-2 or T5 model. T5's `translate` asks for `pair`; `generate` takes prompts as given."""
+    for library in ("huggingface_hub", "safetensors", "tokenizers"):
+        installed = importlib.util.find_spec(library) is not None
+        require(installed, f'GPT-2 and T5 need {library}: pip install ".[pretrained]"')
+    import safetensors
+
     if pair not in _T5_TARGETS:
         raise unknown("pair for T5", pair, _T5_TARGETS)
     try:
@@ -73,6 +72,8 @@ def load_pretrained(
 
 
 def _file(name: str, file: str) -> Path:
+    import huggingface_hub
+
     if (folder := Path(name).expanduser()).is_dir():
         require((folder / file).is_file(), f"{folder} has no {file}; it needs {', '.join(_FILES)}")
         return folder / file
@@ -86,6 +87,8 @@ def _file(name: str, file: str) -> Path:
 
 
 def _load(name: str, pair: str, layout: Layout) -> TextModel:
+    import safetensors
+
     settings = json.loads(_file(name, "config.json").read_bytes())
     kind = settings["model_type"]
     require(kind in _KINDS, f"{name} is a {kind} model; only gpt2 and t5 are supported")
@@ -117,6 +120,8 @@ def _load(name: str, pair: str, layout: Layout) -> TextModel:
 
 
 def _vocabulary(path: Path, settings: weights.Settings) -> _HubVocabulary:
+    import tokenizers
+
     try:
         tokenizer = tokenizers.Tokenizer.from_file(str(path))
     except Exception as error:  # it raises nothing more specific
