@@ -1,8 +1,9 @@
 PYTHON ?= python3
+COLAB_PYTHON ?= python3.13
 BIN := .venv/bin
 SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-colab lint peers
 
 demo: .venv/installed
 	$(BIN)/attn sweep table3
@@ -13,10 +14,16 @@ test: .venv/installed-dev
 test-slow: .venv/installed-reference
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
+test-colab: .venv-colab/installed
+	.venv-colab/bin/pytest -q -n 2 --dist worksteal -k "not slow or test_notebooks"
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+peers: .venv/installed-reference
+	$(SYNC) --group peers
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -34,4 +41,10 @@ $(BIN)/uv:
 .venv/installed-reference: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0
 	$(SYNC) --group reference
+	touch $@
+
+.venv-colab/installed: pyproject.toml notebooks/colab-pins.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(COLAB_PYTHON) .venv-colab
+	$(BIN)/uv pip install --quiet --python .venv-colab -c notebooks/colab-pins.txt -e ".[pretrained,studies]" \
+		hypothesis ipykernel nbclient pytest pytest-xdist
 	touch $@
