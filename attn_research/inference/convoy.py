@@ -1,13 +1,17 @@
 """Batches that decode in step, so that the unfinished sentences can close up into fewer."""
 
+import functools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jax import Array
 from jaxtyping import Int
 
 from attn_research.decoding.method import Found, Search
+from attn_research.devices.process import usable_cores
 from attn_research.inference.programs import Memory, Programs
 from attn_research.models.params import Params
 
@@ -32,23 +36,37 @@ def run_convoy(
     programs: Programs, params: Params, groups: list[Group], slots: Sequence[int]
 ) -> Iterator[tuple[int, Found]]:
     """Each request with what it found. The caches have `slots[0]` slots, and grow to the others."""
-    length, (room, *later) = 0, slots
-    while groups:
-        if length == room:
-            for group in groups:
-                group.search = programs.widen(group.search, later[0] - room)
-            room = later.pop(0)
-        stride, news = min(_STRIDE, room - length), []
-        for group in groups:
-            for _ in range(stride):
-                group.search, latest = programs.advance(params, group.memory, group.search)
-            news.append(latest)
-        length += stride
-        for group, (done, found) in zip(groups, jax.device_get(news), strict=True):
-            for row in group.live[done[group.live]]:
-                yield int(group.owners[row]), Found(*(x[row] for x in found))
-            group.owners[done] = VACANT
-        _close_up(programs, groups)
+    length, (room, *later), compiled = 0, slots, False
+    # XLA spreads one small step badly over a CPU's cores, so there the groups run side by side.
+    side_by_side = programs.layout.device.platform == "cpu" and programs.layout.mesh.size == 1
+    with ThreadPoolExecutor(len(usable_cores())) as threads:
+        while groups:
+            if length == room:
+                for group in groups:
+                    group.search = programs.widen(group.search, later[0] - room)
+                room, compiled = later.pop(0), False
+            stride = min(_STRIDE, room - length)
+            parallel = side_by_side and compiled and len(groups) > 1
+            advance = functools.partial(_advance, programs, params, stride, wait=parallel)
+            news = jax.device_get(
+                list(threads.map(advance, groups) if parallel else map(advance, groups))
+            )
+            length, compiled = length + stride, True
+            for group, (done, found) in zip(groups, news, strict=True):
+                for row in group.live[done[group.live]]:
+                    yield int(group.owners[row]), Found(*(x[row] for x in found))
+                group.owners[done] = VACANT
+            _close_up(programs, groups)
+            if len(groups) == 1 and len(slots) > 1:
+                _shrink(programs, groups[0])
+
+
+def _advance(
+    programs: Programs, params: Params, steps: int, group: Group, *, wait: bool
+) -> tuple[Array, Found]:
+    for _ in range(steps):
+        group.search, news = programs.advance(params, group.memory, group.search)
+    return jax.block_until_ready(news) if wait else news
 
 
 def _close_up(programs: Programs, groups: list[Group]) -> None:
@@ -67,3 +85,15 @@ def _close_up(programs: Programs, groups: list[Group]) -> None:
                 (group.memory, group.search), (leaving.memory, leaving.search), picks
             )
             group.owners[vacant], leaving.owners[movers] = leaving.owners[movers], VACANT
+
+
+def _shrink(programs: Programs, last: Group) -> None:
+    """The few longest outputs go on in a quarter of the rows."""
+    rows = len(last.owners) // 4
+    if rows >= max(4, len(last.live)) and rows % programs.layout.row_shards == 0:
+        picks = np.argsort(last.owners == VACANT, kind="stable")[:rows].astype(np.int32)
+        both = last.memory, last.search
+        (last.memory, last.search), last.owners = (
+            programs.merge(both, both, picks),
+            last.owners[picks],
+        )

@@ -77,6 +77,8 @@ class Engine:
             return _bucket(len(source)), 1 if len(prompt) == 1 else _bucket(len(prompt))
 
         programs = programs_for(self.model, self.layout, self.rules, method)
+        cost = len(requests) * sum(x.size for x in jax.tree.leaves(params))
+        many_shapes = cost >= _WORTH_COMPILING
         order = sorted(range(len(requests)), key=lambda i: (shape(i), requests[i].cap))
         results: dict[int, list[Result]] = {}
         for lengths, members in itertools.groupby(order, shape):
@@ -92,8 +94,7 @@ class Engine:
                 else _bucket(requests[i].cap)
                 for i in chosen
             )
-            cost = len(chosen) * sum(x.size for x in jax.tree.leaves(params))
-            slots = _cache_sizes(steps) if cost >= _WORTH_COMPILING else [steps]
+            slots = _cache_sizes(steps) if many_shapes else [steps]
             batches = np.pad(chosen, (0, -len(chosen) % rows), constant_values=VACANT)
             waiting = collections.deque(batches.reshape(-1, rows))
             while waiting:
@@ -102,8 +103,10 @@ class Engine:
                     owners = waiting.popleft()
                     idle = requests[owners[0]]._replace(cap=0)
                     batch = [idle if i == VACANT else requests[i] for i in owners]
-                    inputs = self._inputs(batch, *lengths, seed)
-                    memory, search = programs.begin(params, inputs, slots[0], steps)
+                    longest = max(len(request.source) for request in batch)
+                    read = max(16, longest + -longest % 8) if many_shapes else lengths[0]
+                    inputs = self._inputs(batch, read, lengths[1], seed)
+                    memory, search = programs.begin(params, inputs, lengths[0], slots[0], steps)
                     groups.append(Group(memory, search, owners))
                 found = run_convoy(programs, params, groups, slots)
                 results |= {index: _results(each) for index, each in found}

@@ -18,6 +18,7 @@ from attn_research.models.tokens import AnyArray, Tokens
 from attn_research.models.transformer import Transformer
 
 Memory = tuple[KeyValues, ...] | None
+Both = tuple[Memory, Search]
 
 
 @dataclass(frozen=True)
@@ -49,19 +50,22 @@ class _State(NamedTuple):
 class Programs:
     def __init__(self, model: Transformer, layout: Layout, rules: Rules, method: Method) -> None:
         self.model, self.layout, self.rules, self.method = model, layout, rules, method
-        self.begin = layout.jit(self._begin, static_argnums=(2, 3))
+        self.begin = layout.jit(self._begin, static_argnums=(2, 3, 4))
         self.advance = layout.jit(self._advance, donate_argnums=(2,) if method.in_place else ())
         self.widen = layout.jit(self._widen, static_argnums=1)
         self.merge = layout.jit(self._merge)
 
     def _begin(
-        self, params: Params, inputs: Inputs, slots: int, steps: int
+        self, params: Params, inputs: Inputs, source_slots: int, slots: int, steps: int
     ) -> tuple[Memory, Search]:
-        """The cache has room for the prompt and `slots` steps."""
+        """The memory gets `source_slots`, and the cache room for the prompt and `slots` steps."""
         model, prompt = self.model.bind({"params": params}), inputs.prompt
         batch, length = prompt.ids.shape
         with self.layout.tracing():
-            memory = None if inputs.source is None else model.project_source(inputs.source)
+            memory = None
+            if inputs.source is not None:
+                extra = source_slots - inputs.source.ids.shape[1]
+                memory = tuple(each.widened(extra) for each in model.project_source(inputs.source))
             cache = model.empty_cache(batch=batch, length=length - 1 + slots)
             if length > 1:
                 known = jax.tree.map(lambda x: x[:, :-1], prompt)
@@ -78,18 +82,21 @@ class Programs:
     ) -> tuple[Search, tuple[Bool[Array, " batch"], Found]]:
         """Also what is done and found so far, where every host can read it."""
         rules = self.rules
-        unspoken, blank, is_eos = (
-            np.isin(np.arange(self.model.vocab_size), ids)
-            for ids in (rules.unspoken, rules.blank, [rules.eos])
+        ids = np.arange(self.model.vocab_size)
+        is_blank, with_eos = np.isin(ids, rules.blank), (*rules.unspoken, rules.eos)
+        never, too_early, last_chance = (
+            np.where(np.isin(ids, barred), -np.inf, 0).astype(np.float32)
+            for barred in (rules.unspoken, with_eos, (*with_eos, *rules.blank))
         )
 
         def step(state: _State, token: Array) -> tuple[Array, _State]:
             cache, position, left, needs_text, begun = state
-            needs_text &= ~begun | jnp.asarray(blank)[token]
+            needs_text &= ~begun | jnp.asarray(is_blank)[token]
             target = Tokens(token[:, None], position[:, None], jnp.ones_like(token)[:, None])
             logits, cache = self.model.bind({"params": params}).extend(target, cache, memory)
-            too_early = needs_text[:, None] & (is_eos | (blank & (left <= 1)[:, None]))
-            log_probs = jnp.where(unspoken | too_early, -jnp.inf, jax.nn.log_softmax(logits[:, 0]))
+            until_text = jnp.where((left <= 1)[:, None], last_chance, too_early)
+            barred = jnp.where(needs_text[:, None], until_text, never)
+            log_probs = jax.nn.log_softmax(logits[:, 0]) + barred
             # A finished row idles at its last position, which a learned table is sure to have.
             state = _State(cache, position + (left > 1), left - 1, needs_text, jnp.bool_(True))
             return log_probs, state
@@ -104,14 +111,14 @@ class Programs:
         state = state._replace(cache=tuple(layer.widened(extra) for layer in state.cache))
         return self._by_rows(search._replace(start=search.start._replace(state=state)))
 
-    def _merge(self, first: Any, second: Any, picks: Int[Array, " batch"]) -> Any:
+    def _merge(self, first: Both, second: Both, picks: Int[Array, " picks"]) -> Both:
         """The sentences of two batches, numbered through, that `picks` names."""
 
         def take(a: Array, b: Array) -> Array:
             if not a.ndim:
                 return a
-            both = jnp.concatenate([a, b]).reshape(2 * len(picks), -1, *a.shape[1:])
-            return take_rows(both, picks).reshape(a.shape)
+            both = jnp.concatenate([a, b]).reshape(2 * len(first[1].done), -1, *a.shape[1:])
+            return take_rows(both, picks).reshape(-1, *a.shape[1:])
 
         return self._by_rows(jax.tree.map(take, first, second))
 

@@ -17,6 +17,14 @@ class KeyValues(struct.PyTreeNode):
     values: Float[Array, "batch heads length d_v"]
     places: Places
 
+    def widened(self, extra: int) -> Self:
+        """With `extra` more empty slots."""
+        keys, values = (
+            jnp.pad(x, [(0, 0), (0, 0), (0, extra), (0, 0)]) for x in (self.keys, self.values)
+        )
+        places = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, extra)]), self.places)
+        return self.replace(keys=keys, values=values, places=places)
+
 
 class Cache(KeyValues):
     """One attention layer's past. It stores places, so empty and padded slots stay invisible."""
@@ -30,14 +38,6 @@ class Cache(KeyValues):
         keys, values = (jnp.zeros((batch, heads, length, width), dtype) for width in (d_k, d_v))
         nowhere = jnp.zeros((batch, length), jnp.int32)
         return cls(keys, values, Places(nowhere, nowhere), jnp.int32(0))
-
-    def widened(self, extra: int) -> Self:
-        """With `extra` more empty slots."""
-        keys, values = (
-            jnp.pad(x, [(0, 0), (0, 0), (0, extra), (0, 0)]) for x in (self.keys, self.values)
-        )
-        places = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, extra)]), self.places)
-        return type(self)(keys, values, places, self.filled)
 
     def append(self, new: KeyValues) -> Self:
         filled, slots = self.filled + new.keys.shape[2], self.keys.shape[2]

@@ -81,23 +81,30 @@ def test_cached_beams_score_as_the_full_pass_does_up_to_the_last_slot(changes):
     [(BeamSearch(beam=2, n_best=2), "data=2"), (Sampling(temperature=1), "data=1")],
 )
 def test_regrouping_and_growing_caches_change_no_result_and_save_steps(method, mesh, monkeypatch):
-    """Every batch has one long output, so that it is only by closing up that any can stop."""
-    model, caps = text_model(mesh=mesh), [3, 5, 9, 30] * 6
+    """Every batch has a long output, so it is only by closing up that any can stop early."""
+    model, caps = text_model(mesh=mesh), [3, 5, 9, 12] * 11 + [3, 20, 9, 30]
     requests = [Request([300 + n] * cap, [BOS], cap, False, n) for n, cap in enumerate(caps)]
-    expected = model.engine.search(model.params, requests, method, batch_size=32)
+    expected = model.engine.search(model.params, requests, method, batch_size=64)
     shapes, close_up = [], convoy._close_up
 
     def watch(programs, groups):
-        shapes.append((len(groups), groups[0].search.start.state.cache[0].keys.shape[2]))
+        slots = groups[0].search.start.state.cache[0].keys.shape[2]
+        shapes.append((len(groups), len(groups[0].owners), slots))
         close_up(programs, groups)
 
     monkeypatch.setattr(convoy, "_close_up", watch)
     monkeypatch.setattr(engine, "_WORTH_COMPILING", 0)
     monkeypatch.setattr(engine, "sorted", lambda numbers, key: list(numbers), raising=False)
-    found = model.engine.search(model.params, requests, method, batch_size=4)
+    found = model.engine.search(model.params, requests, method, batch_size=16)
     assert [[x.ids for x in best] for best in found] == [[x.ids for x in best] for best in expected]
     assert [x[0].score for x in found] == pytest.approx([x[0].score for x in expected], rel=1e-4)
-    assert (shapes[0], shapes[-1]) == ((6, 16), (2, 32))
+    assert [*dict.fromkeys(shapes)] == [
+        (3, 16, 16),
+        (2, 16, 16),
+        (1, 16, 16),
+        (1, 4, 16),
+        (1, 4, 32),
+    ]
 
 
 def test_blank_and_huge_lines_keep_their_places_and_cuts_are_reported(caplog):

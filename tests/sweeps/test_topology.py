@@ -55,7 +55,7 @@ for mesh in ("data=1", "data=8", "data=2,fsdp=2,tensor=2"):
         return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
     parts = programs.Programs(model, layout, programs.Rules(3, (0,), ()), BeamSearch())
     params = layout.abstract(abstract_params(model))
-    begin = parts.begin.lower(params, jax.tree.map(placed, inputs), 16, 82)
+    begin = parts.begin.lower(params, jax.tree.map(placed, inputs), 32, 16, 82)
     state = jax.tree.map(placed, begin.out_info)
     others = (
         parts.advance.lower(params, *state),
