@@ -6,7 +6,17 @@ import subprocess
 
 import pytest
 
-from tests.support import ROOT, TINY, assert_close, attn, flags, record_of, start, wait_until, weights_of
+from tests.support import (
+    ROOT,
+    TINY,
+    assert_close,
+    attn,
+    flags,
+    record_of,
+    start,
+    wait_until,
+    weights_of,
+)
 from tests.tools.fuzz import PARSERS, fuzz
 from tests.tools.soak import soak
 from tests.tools.unguard import GUARDS

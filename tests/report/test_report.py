@@ -8,13 +8,15 @@ import subprocess
 import numpy as np
 import pytest
 
-from attn_research import SCALES, UserError, override, write_report
+from attn_research import SCALES, RunConfig, UserError, override, write_report
 from attn_research.data.store import write_examples
 from attn_research.report import claims
 from attn_research.report.folder import Outline, run_folder
+from attn_research.report.table import _HOW_IT_RAN
 from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.record import Record
 from attn_research.specs import to_json
+from attn_research.specs.serialise import operational_paths
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b 100% $x$ & #1", "../..", "_[x]|*y*"]
 
@@ -136,3 +138,7 @@ def test_names_and_sentences_stay_text(tmp_path):
             ["pdflatex", "-halt-on-error", "paper"], cwd=folder, capture_output=True
         )
         assert done.returncode == 0, done.stdout.decode()
+
+
+def test_the_table_hides_just_the_seed_and_the_fields_that_change_no_result():
+    assert set(_HOW_IT_RAN) == {"seed", *operational_paths(RunConfig())}

@@ -37,6 +37,7 @@ def stop_early(config, folder, mesh="data=1", step=2):
 
     with pytest.raises(KeyboardInterrupt, match="and saved"):
         train_prepared(config, identity.prepared(config), folder, Layout.of(mesh), on_progress)
+    assert checkpoint.newest_whole(folder / "checkpoints") == record_of(folder)["step"]
     return record_of(folder)["step"]
 
 
@@ -114,7 +115,7 @@ def test_a_diverged_run_keeps_its_good_checkpoints(config, tmp_path):
     changes = {"optimizer.peak_rate": 1e30, "train.checkpoint_every": 1}
     record = train(override(config, changes), out=tmp_path, mesh="data=1")
     assert (record.status, record.metrics) == ("diverged", {})
-    assert "not finite" in record.error
+    assert record.error == "the loss is not finite at step 2"
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(weights_of(tmp_path)))
 
 
