@@ -1,1 +1,1 @@
-"""Measurements behind docs/performance.md. Run each as `python -m benchmarks.NAME`."""
+"""Speed and memory, as ratios within one run. docs/performance.md has the figures."""

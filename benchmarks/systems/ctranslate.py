@@ -1,0 +1,91 @@
+"""CTranslate2 in float32, with the same weights."""
+
+import tempfile
+from typing import Any
+
+import ctranslate2
+import jax
+import numpy as np
+
+from attn_research import TextModel
+from attn_research.devices.process import usable_cores
+from attn_research.layers import sinusoids
+from attn_research.models.tokens import Tokens
+from benchmarks.arena import Turn
+from benchmarks.work import BEAM, Decoding
+
+_MARKERS = ("<blank>", "<unk>", "<s>", "</s>")
+
+
+def _fill(linear: Any, *layers: dict[str, np.ndarray]) -> None:
+    linear.weight = np.concatenate([layer["kernel"].T for layer in layers])
+    linear.bias = np.concatenate([layer["bias"] for layer in layers])
+
+
+def _fill_layer(spec: Any, block: dict[str, Any]) -> None:
+    parts: dict[str, Any] = {
+        "self_attention": (spec.self_attention, [("query", "key", "value"), ("out",)]),
+        "feed_forward": (spec.ffn, [("hidden",), ("out",)]),
+    }
+    if "cross_attention" in block:
+        parts["cross_attention"] = (spec.attention, [("query",), ("key", "value"), ("out",)])
+    for name, (part, fused) in parts.items():
+        linears = [part.linear_0, part.linear_1] if name == "feed_forward" else part.linear
+        for linear, names in zip(linears, fused, strict=True):
+            _fill(linear, *(block[name][each] for each in names))
+        norm = block[f"{name}_norm"]
+        part.layer_norm.gamma, part.layer_norm.beta = norm["scale"], norm["bias"]
+
+
+def _convert(model: TextModel, words: list[str]) -> ctranslate2.Translator:
+    config, params = model.model.config, jax.device_get(model.params)
+    spec = ctranslate2.specs.TransformerSpec.from_config(
+        config.layers, config.heads, pre_norm=False
+    )
+    spec.config.layer_norm_epsilon = config.norm_epsilon
+    for table in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
+        table.weight = params["embedding"]
+    for name in ("encoder", "decoder"):
+        stack = getattr(spec, name)
+        waves = sinusoids(jax.numpy.arange(512)[None], config.d_model)[0]
+        stack.position_encodings.encodings = np.asarray(waves)
+        for number, layer in enumerate(stack.layer):
+            _fill_layer(layer, params[name][f"blocks_{number}"])
+    spec.register_source_vocabulary(words)
+    spec.register_target_vocabulary(words)
+    spec.validate()
+    spec.optimize()
+    with tempfile.TemporaryDirectory() as folder:
+        spec.save(folder)
+        return ctranslate2.Translator(
+            folder, "auto", compute_type="float32", intra_threads=len(usable_cores())
+        )
+
+
+def decode(work: Decoding) -> Turn:
+    model = work.model()
+    words = [*_MARKERS, *map(str, range(len(_MARKERS), model.model.vocab_size))]
+    translator, batches = _convert(model, words), work.batches(model.vocabulary)
+
+    source = batches[0][0][0]
+    tokens = Tokens.padded([[model.vocabulary.bos, *source[:-1]]]), Tokens.padded([source])
+    with jax.default_matmul_precision("highest"):
+        logits: Any = jax.jit(model.model.apply)({"params": model.params}, *tokens)
+    [theirs] = translator.score_batch(
+        [[words[n] for n in source]], [[words[n] for n in source[:-1]]]
+    )
+    ours = np.asarray(jax.nn.log_softmax(logits[0]))[range(len(source)), source]
+    np.testing.assert_allclose(theirs.log_probs, ours, atol=0.01, err_msg="not the same model")
+
+    def turn() -> float:
+        for sources, held in batches:
+            translator.translate_batch(
+                [[words[n] for n in ids] for ids in sources],
+                beam_size=BEAM,
+                length_penalty=0.6,
+                min_decoding_length=held or 1,
+                max_decoding_length=held or len(sources[-1]) + 50,
+            )
+        return sum(len(sources) for sources, _ in batches)
+
+    return turn

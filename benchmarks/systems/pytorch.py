@@ -1,0 +1,107 @@
+"""`torch.nn.Transformer`'s layers, with batches of like lengths and fused Adam."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from attn_research import ModelConfig
+from attn_research.data.store import Sequences
+from attn_research.data.tokenizer import BOS, PAD
+from attn_research.devices.process import usable_cores
+from benchmarks.arena import Turn
+from benchmarks.work import Training
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_LONGEST = 512
+
+
+class Model(nn.Module):
+    def __init__(self, config: ModelConfig, vocab_size: int) -> None:
+        super().__init__()
+        width, layers = config.d_model, config.layers
+        self.stock: Any = nn.Transformer(
+            width, config.heads, layers, layers, config.d_ff, config.dropout, batch_first=True
+        )
+        # The paper has no dropout inside attention or the feed-forward network.
+        for layer in (*self.stock.encoder.layers, *self.stock.decoder.layers):
+            layer.dropout = nn.Identity()
+        for module in self.stock.modules():
+            if isinstance(module, nn.MultiheadAttention):
+                module.dropout = 0.0
+        self.table, self.dropout = nn.Embedding(vocab_size, width), nn.Dropout(config.dropout)
+        nn.init.normal_(self.table.weight, std=width**-0.5)
+        angles = torch.arange(_LONGEST)[:, None] * 1e4 ** (-torch.arange(0, width, 2) / width)
+        self.waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(DEVICE)
+
+    def embed(self, ids: Tensor) -> Tensor:
+        scaled = self.table(ids) * self.table.embedding_dim**0.5
+        return self.dropout(scaled + self.waves[: ids.shape[1]])
+
+    def forward(self, source: Tensor, labels: Tensor, wrap: Callable[[Any], Any]) -> Tensor:
+        target = nn.functional.pad(labels[:, :-1], (1, 0), value=BOS)
+        x, y, padding = self.embed(source), self.embed(target), source == PAD
+        causal = nn.Transformer.generate_square_subsequent_mask(y.shape[1], y.device)
+        for layer in self.stock.encoder.layers:
+            x = wrap(layer)(x, src_key_padding_mask=padding)
+        for layer in self.stock.decoder.layers:
+            y = wrap(layer)(y, x, causal, memory_key_padding_mask=padding, tgt_is_causal=True)
+        return wrap(_loss)(y.flatten(0, 1), self.table.weight, labels.flatten())
+
+
+def _loss(features: Tensor, table: Tensor, labels: Tensor) -> Tensor:
+    logits = features @ table.T
+    return nn.functional.cross_entropy(logits, labels, ignore_index=PAD, label_smoothing=0.1)
+
+
+def _padded(side: Sequences, members: np.ndarray) -> Tensor:
+    rows = [side.tokens[side.starts[n] :][: side.lengths[n]].astype(np.int64) for n in members]
+    return nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, rows)), batch_first=True)
+
+
+@functools.cache
+def _shared(work: Training) -> tuple[Model, torch.optim.Adam, list[list[Tensor]]]:
+    torch.set_num_threads(len(usable_cores()))
+    model = Model(work.config.model, work.config.data.vocab_size).to(DEVICE)
+    adam = torch.optim.Adam(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, fused=True)
+    source, target = sides = work.sides()
+    order = np.lexsort((source.lengths, target.lengths))
+    numbers = np.cumsum(target.lengths[order]) // work.tokens
+    buckets = np.split(order, np.flatnonzero(np.diff(numbers)) + 1)
+    np.random.default_rng(0).shuffle(buckets)
+    return model, adam, [[_padded(side, members) for side in sides] for members in buckets]
+
+
+def _training(work: Training, wrap: Callable[[Any], Any]) -> Turn:
+    model, adam, buckets = _shared(work)
+    batches = itertools.cycle(buckets)
+
+    def turn() -> float:
+        tokens = 0
+        for source, labels in itertools.islice(batches, work.steps):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+                loss = model(source.to(DEVICE), labels.to(DEVICE), wrap)
+            loss.backward()
+            adam.step()
+            adam.zero_grad()
+            tokens += int((labels != PAD).sum())
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        return tokens
+
+    return turn
+
+
+def eager(work: Training) -> Turn:
+    return _training(work, lambda part: part)
+
+
+def compiled(work: Training) -> Turn:
+    """Layer by layer and for any shape, so that a new bucket compiles nothing."""
+    config: Any = torch.fx.experimental._config
+    config.use_duck_shape = False  # two sizes that happen to be equal need not stay so
+    return _training(work, functools.cache(functools.partial(torch.compile, dynamic=True)))

@@ -1,0 +1,79 @@
+"""What every system is given."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from attn_research import SCALES, RunConfig, TextModel, load_run, override
+from attn_research.data.store import SIDES, Sequences, read_examples
+from attn_research.files import local_path
+from attn_research.models.params import init_params
+from attn_research.models.transformer import Transformer
+from attn_research.runs import identity
+
+BEAM, BATCH = 4, 32
+
+
+@dataclass(frozen=True)
+class Training:
+    """The paper's base keeps `small`'s vocabulary, and its updates are short enough for a CPU."""
+
+    shape: str
+    data: str
+    tokens: int
+    steps: int  # in a turn
+
+    @property
+    def config(self) -> RunConfig:
+        config = dataclasses.replace(SCALES["small"], model=SCALES[self.shape].model)
+        return override(config, {"data.source": self.data, "train.batch_tokens": self.tokens})
+
+    def sides(self) -> list[Sequences]:
+        return list(map(identity.prepared(self.config).side, SIDES))
+
+    def flops_per_token(self) -> float:
+        """The products that a real target token needs. Padding and masked keys earn nothing."""
+        model, (source, target) = self.config.model, (x.lengths * 1.0 for x in self.sides())
+        width = model.heads * (model.d_k + model.d_v)
+        projection, feed_forward = model.d_model * width, 2 * model.d_model * model.d_ff
+        both = (3 * projection + feed_forward) * (source + target)
+        attention = width * (source * source + target * (target + 1) / 2 + source * target)
+        layers = model.layers * (both + attention).sum() / target.sum()
+        return 6 * (layers + model.d_model * self.config.data.vocab_size)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """A `small` run's dev sentences, with its weights; or with random ones of the paper's base.
+
+    Random weights never stop, so there each batch is held to its references' mean length.
+    """
+
+    shape: str
+    run: str
+    every: int  # take one sentence in so many
+
+    def model(self) -> TextModel:
+        import jax
+
+        trained = load_run(self.run)
+        if self.shape == "small":
+            return trained
+        model = Transformer(config=SCALES["paper"].model, vocab_size=trained.model.vocab_size)
+        params = jax.device_put(init_params(model, jax.random.key(0)), trained.layout.replicated)
+        return dataclasses.replace(trained, model=model, params=params)
+
+    def batches(self, words: Any) -> list[tuple[list[list[int]], int | None]]:
+        """Sources, sorted by length, and the length that their outputs are held to."""
+        examples = read_examples(local_path(self.run) / "dev.json")[:: self.every]
+        sides = map(words.encode, zip(*examples, strict=True))
+        pairs = sorted(zip(*sides, strict=True), key=lambda pair: len(pair[0]))
+        return [
+            (
+                [[*source, words.eos] for source, _ in batch],
+                None if self.shape == "small" else round(np.mean([len(y) + 1 for _, y in batch])),
+            )
+            for batch in (pairs[n : n + BATCH] for n in range(0, len(pairs), BATCH))
+        ]
