@@ -15,7 +15,9 @@ test-slow: .venv/installed-reference
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 test-colab: .venv-colab/installed
-	.venv-colab/bin/pytest -q -n 2 --dist worksteal -k "not slow or test_notebooks"
+	.venv-colab/bin/pytest -q -n 2 --dist worksteal -k "not slow or test_notebooks" \
+		$(addprefix tests/,test_notebooks.py test_promises.py decoding inference models runs training) \
+		tests/layers/test_standalone.py tests/layers/test_kernels.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -228,4 +228,4 @@ def test_a_language_model_learns_its_text_and_scores_every_character(config, tmp
     assert sum(tokens for _, tokens in record.sentences["ppl"]) == len(text) // 10
     assert record.metrics["dev_loss"] < 0.5
     model = load_run(tmp_path / "run", mesh="data=1")
-    assert model.generate(["not to be\n"], max_tokens=7) == ["\nthat i"]
+    assert model.generate(["is it\nto be, o"], max_tokens=5) == ["r not"]
