@@ -7,7 +7,13 @@ from attn_research.data.config import DataConfig
 from attn_research.errors import UserError, require, unknown
 from attn_research.files import building, cache_folder, digest, file_digest, local_path
 
-_LABELS = {"synthetic": "the synthetic corpus", "multi30k": "Multi30k", "wmt14": "WMT14"}
+_LABELS = {
+    "synthetic": "the synthetic corpus",
+    "multi30k": "Multi30k",
+    "multi30k-tok": "tokenised Multi30k",
+    "wmt14": "WMT14",
+}
+_MULTI30K_EDITIONS = {"multi30k": "raw", "multi30k-tok": "tok"}
 
 
 def is_named(source: str) -> bool:
@@ -37,7 +43,7 @@ def locate(data: DataConfig, *, parallel: bool) -> Path:
     if source == "synthetic":
         require(set(data.languages) == {"en", "de"}, "the synthetic corpus is en-de or de-en only")
         folder = texts / f"synthetic-{file_digest(Path(synthetic.__file__))[:16]}"
-    elif source == "multi30k":
+    elif source in _MULTI30K_EDITIONS:
         folder = texts / source
     else:
         languages = sorted(data.languages) if parallel else None
@@ -51,10 +57,10 @@ def locate(data: DataConfig, *, parallel: bool) -> Path:
 def _fill(folder: Path, data: DataConfig, parallel: bool) -> None:
     if data.source == "synthetic":
         synthetic.write_corpus(folder)
-    elif data.source == "multi30k":
+    elif data.source in _MULTI30K_EDITIONS:
         from attn_research.data import multi30k
 
-        multi30k.download(folder)
+        multi30k.download(folder, _MULTI30K_EDITIONS[data.source])
     else:
         from attn_research.data import tfds
 

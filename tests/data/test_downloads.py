@@ -41,11 +41,13 @@ def server(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("tamper", [lambda x: x[: len(x) // 2], lambda x: x[::-1]])
-def test_a_cut_or_altered_download_is_never_cached(server, monkeypatch, tamper):
-    content = server.files["train.en.gz"] = gzip.compress(b"A dog.\n")
+@pytest.mark.parametrize(("source", "edition"), [("multi30k", "raw"), ("multi30k-tok", "tok")])
+def test_a_cut_or_altered_download_is_never_cached(server, monkeypatch, tamper, source, edition):
+    content = server.files[f"{edition}/train.en.gz"] = gzip.compress(b"A dog.\n")
     monkeypatch.setattr(multi30k, "HOME", server.url)
-    monkeypatch.setattr(multi30k, "SHA256", {"train.en.gz": hashlib.sha256(content).hexdigest()})
-    data, server.tamper = DataConfig(source="multi30k"), tamper
+    pinned = {"train.en.gz": hashlib.sha256(content).hexdigest()}
+    monkeypatch.setitem(multi30k.SHA256, edition, pinned)
+    data, server.tamper = DataConfig(source=source), tamper
     with pytest.raises(UserError, match="pass --data FOLDER"):
         sources.locate(data, parallel=True)
     server.tamper = bytes
@@ -55,8 +57,12 @@ def test_a_cut_or_altered_download_is_never_cached(server, monkeypatch, tamper):
 
 
 def test_the_pinned_hashes_are_those_of_the_published_files():
-    files = real_data("multi30k/raw").iterdir()
-    assert {f.name: hashlib.sha256(f.read_bytes()).hexdigest() for f in files} == multi30k.SHA256
+    raw = {file.name: file.read_bytes() for file in real_data("multi30k/raw").iterdir()}
+    packed = real_data("multi30k/tok").glob("*.gz")  # published as plain text
+    tokenised = {file.stem: gzip.decompress(file.read_bytes()) for file in packed}
+    for edition, files in {"raw": raw, "tok": tokenised}.items():
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        assert hashes == multi30k.SHA256[edition]
 
 
 def archive(members):
