@@ -1,12 +1,13 @@
-"""Holding a sweep's declared claims against its verdicts."""
+"""Holding a sweep's declared claims and published figures against its results."""
 
 from collections.abc import Mapping
 
 from attn_research.report.measures import Measure
 from attn_research.report.statistics import Difference
-from attn_research.report.summary import Report
+from attn_research.report.summary import Report, comparable
 
 AGREES, DISAGREES, UNCLEAR = "agrees", "disagrees", "unclear"
+_FEWEST_RANKED = 5  # rows; four fall in the same order by chance once in 24
 
 
 def judge(report: Report) -> list[tuple[str, str]]:
@@ -20,6 +21,22 @@ def judge(report: Report) -> list[tuple[str, str]]:
         ]
         outcomes.append((claim["text"], _all_of(parts)))
     return outcomes
+
+
+def rank_correlation(report: Report, measure: Measure) -> tuple[float, int] | None:
+    """Spearman's, between the rows' means and their published figures; and over how many rows."""
+    baseline = report.baseline
+    pairs = [
+        (measure.level(row.values(f"dev_{measure.key}")), row.published[measure.label])
+        for row in report.rows
+        if measure.label in row.published and baseline and comparable(row, baseline, measure)
+    ]
+    sides = list(zip(*pairs, strict=True))
+    if len(pairs) < _FEWEST_RANKED or any(len(set(side)) == 1 for side in sides):
+        return None
+    from scipy import stats  # slow to import
+
+    return float(stats.spearmanr(*sides).statistic), len(pairs)
 
 
 def _all_of(parts: list[str]) -> str:

@@ -2,8 +2,9 @@
 
 import math
 
+from attn_research.report.claims import rank_correlation
 from attn_research.report.summary import Report, comparable
-from attn_research.report.table import BORROWED
+from attn_research.report.table import BORROWED, signed
 
 
 def measured_on(report: Report) -> str:
@@ -29,7 +30,7 @@ def subtitle(report: Report) -> str:
 
 
 def notes(report: Report) -> list[str]:
-    return [*_method(report), *_problems(report), *_conditions(report)]
+    return [*_method(report), *_agreement(report), *_problems(report), *_conditions(report)]
 
 
 def _method(report: Report) -> list[str]:
@@ -64,6 +65,16 @@ def _method(report: Report) -> list[str]:
     if any(each.borrowed for row in report.rows for each in row.differences.values()):
         found.append(f"{BORROWED} One seed: the row borrows the seed noise of the others.")
     return found
+
+
+def _agreement(report: Report) -> list[str]:
+    found = [
+        f"{signed(ranked[0], 2)} in {measure.label} ({ranked[1]} rows)"
+        for measure in report.measures
+        if (ranked := rank_correlation(report, measure)) is not None
+    ]
+    text = f"Rank correlation with the paper's figures (Spearman): {' and '.join(found)}."
+    return [text] if found else []
 
 
 def _problems(report: Report) -> list[str]:

@@ -21,7 +21,7 @@ from attn_research.specs.serialise import operational_paths
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b 100% $x$ & #1", "../..", "_[x]|*y*"]
 
 
-def write_sweep(folder, rows, claimed=(), tokenizers=None):
+def write_sweep(folder, rows, claimed=(), tokenizers=None, published=None):
     """`rows` maps a name to each seed's loss a token; None is a run that diverged."""
     for number, (row, losses) in enumerate(rows.items()):
         for seed, loss in enumerate(losses):
@@ -47,7 +47,7 @@ def write_sweep(folder, rows, claimed=(), tokenizers=None):
         title="Title",
         scale="demo",
         baseline="base",
-        rows={row: {"BLEU": 25.8} for row in rows},
+        rows={row: (published or {}).get(row, {"BLEU": 25.8}) for row in rows},
         published_on="WMT14",
         claims=[{"text": str(expects), "expects": expects} for expects in claimed],
     ).write(folder)
@@ -84,6 +84,19 @@ def test_figures_verdicts_and_claims(tmp_path):
         assert "1†" in text or r"1$^\dagger$" in text
     assert "synthetic" in (tmp_path / "differences.svg").read_text("utf-8")
     assert "http" not in texts[0]
+
+
+def test_rank_correlation_is_over_the_rows_that_can_be_compared(tmp_path):
+    rows = {"base": [1.0, 3.0], "a": [2.1], "b": [2.2], "c": [2.3], "d": [2.4], "apart": [2.5]}
+    theirs = {"base": 2, "a": 1, "b": 3, "c": 40, "d": 50, "apart": 60, "broken": 0}
+    published = {row: {"PPL": x, "BLEU": x} for row, x in theirs.items()}
+    folder = write_sweep(tmp_path, rows | {"broken": [None]}, (), {"apart": "z"}, published)
+    # Two neighbours are swapped, so Σd² = 2 in 1 − 6 Σd² / (n³ − n). BLEU falls as the loss rises.
+    expected = "+0.90 in PPL (5 rows) and −0.94 in BLEU (6 rows)"
+    assert expected in " ".join(str(write_report(folder)).split())
+    for row in ("d", "apart"):
+        shutil.rmtree(folder / "runs" / row)
+    assert "Spearman" not in str(write_report(folder))
 
 
 def test_without_a_second_seed_there_is_no_verdict(tmp_path):
