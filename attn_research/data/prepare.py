@@ -181,7 +181,8 @@ class _Preparation:
             for name, held in self.held_out.items()
         }
         for name in filter(overlap.get, overlap):
-            self.notices.append(f"{overlap[name]:,} {name} sentences are also in train")
+            sentences = "sentence is" if overlap[name] == 1 else "sentences are"
+            self.notices.append(f"{overlap[name]:,} {name} {sentences} also in train")
         if self.corpus.translation:
             self._check_alignment("train", *map(np.asarray, characters.values()))
             for name, held in self.held_out.items():
