@@ -15,6 +15,7 @@ from attn_research import load_pretrained
 from attn_research.data.text import read_aligned
 from attn_research.devices.process import keep_freed_memory
 from attn_research.metrics.bleu import score
+from benchmarks.work import SEARCH
 
 NAME, BATCH, ROUND = "google-t5/t5-small", 16, 125
 
@@ -29,8 +30,10 @@ def peer() -> Callable[[list[str]], list[str]]:
         for batch in (ordered[n : n + BATCH] for n in range(0, len(ordered), BATCH)):
             asked = [f"translate English to German: {line}" for line in batch]
             inputs = tokenizer(asked, padding=True, return_tensors="pt")
-            cap = inputs.input_ids.shape[1] + 50
-            ids = model.generate(**inputs, num_beams=4, length_penalty=0.6, max_new_tokens=cap)
+            cap = inputs.input_ids.shape[1] + SEARCH.extra_length
+            ids = model.generate(
+                **inputs, num_beams=SEARCH.beam, length_penalty=SEARCH.alpha, max_new_tokens=cap
+            )
             outputs |= dict(
                 zip(batch, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True)
             )

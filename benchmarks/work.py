@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from attn_research import SCALES, RunConfig, TextModel, load_run, override
+from attn_research import SCALES, DecodeConfig, RunConfig, TextModel, load_run, override
 from attn_research.data.store import SIDES, Sequences, read_examples
 from attn_research.files import local_path
 from attn_research.models.params import init_params
 from attn_research.models.transformer import Transformer
 from attn_research.runs import identity
 
-BEAM, BATCH = 4, 32
+SEARCH, BATCH = DecodeConfig(), 32
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ def plan(arguments: Namespace) -> None:
     if arguments.topology:
         from attn_research.sweeps.topology import fit_on
 
-        configs = {row: configs[0] for row, configs in selection.runs().items()}
+        configs = {row: configs[0] for row, configs in selection.runs.items()}
         fits = fit_on(arguments.topology, arguments.mesh, configs)
         rows = [row | fit for row, fit in zip(rows, fits, strict=True)]
     print(json.dumps(rows, indent=1) if arguments.json else plan_table(rows, out))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from attn_research.decoding.method import Found, Method
 from attn_research.devices.layout import Layout
@@ -79,6 +79,18 @@ class Engine:
         programs = programs_for(self.model, self.layout, self.rules, method)
         cost = len(requests) * sum(x.size for x in jax.tree.leaves(params))
         many_shapes = cost >= _WORTH_COMPILING
+
+        def begin(
+            owners: Int[np.ndarray, " rows"], lengths: tuple[int, int], slots: list[int]
+        ) -> Group:
+            idle = requests[owners[0]]._replace(cap=0)
+            batch = [idle if i == VACANT else requests[i] for i in owners]
+            longest = max(len(request.source) for request in batch)
+            read = max(16, longest + -longest % 8) if many_shapes else lengths[0]
+            inputs = self._inputs(batch, read, lengths[1], seed)
+            memory, search = programs.begin(params, inputs, lengths[0], slots[0], slots[-1])
+            return Group(memory, search, owners)
+
         order = sorted(range(len(requests)), key=lambda i: (shape(i), requests[i].cap))
         results: dict[int, list[Result]] = {}
         for lengths, members in itertools.groupby(order, shape):
@@ -87,27 +99,14 @@ class Engine:
             rows = batch_size * _SHORTEST_BUCKET // max(*lengths, _SHORTEST_BUCKET)
             rows = max(1, min(rows, _bucket(len(requests), 1)))
             rows += -rows % self.layout.row_shards
-            # The same for every batch of a bucket: its longest possible cap.
-            steps = max(
-                requests[i].cap + lengths[0] - len(requests[i].source)
-                if requests[i].source
-                else _bucket(requests[i].cap)
-                for i in chosen
-            )
+            steps = max(_longest_cap(requests[i], lengths[0]) for i in chosen)
             slots = _cache_sizes(steps) if many_shapes else [steps]
             batches = np.pad(chosen, (0, -len(chosen) % rows), constant_values=VACANT)
             waiting = collections.deque(batches.reshape(-1, rows))
             while waiting:
                 groups: list[Group] = []
                 while waiting and _has_room(groups, steps / slots[0], self.layout):
-                    owners = waiting.popleft()
-                    idle = requests[owners[0]]._replace(cap=0)
-                    batch = [idle if i == VACANT else requests[i] for i in owners]
-                    longest = max(len(request.source) for request in batch)
-                    read = max(16, longest + -longest % 8) if many_shapes else lengths[0]
-                    inputs = self._inputs(batch, read, lengths[1], seed)
-                    memory, search = programs.begin(params, inputs, lengths[0], slots[0], steps)
-                    groups.append(Group(memory, search, owners))
+                    groups.append(begin(waiting.popleft(), lengths, slots))
                 found = run_convoy(programs, params, groups, slots)
                 results |= {index: _results(each) for index, each in found}
         return [results[index] for index in range(len(requests))]
@@ -128,6 +127,13 @@ class Engine:
             np.full(len(batch), seed, np.uint32),
         )
         return self.layout.put_rows(inputs)
+
+
+def _longest_cap(request: Request, source_length: int) -> int:
+    """Of any such request in its bucket, so that every batch of a bucket has one shape."""
+    if request.source:
+        return request.cap + source_length - len(request.source)
+    return _bucket(request.cap)
 
 
 def _cache_sizes(steps: int) -> list[int]:

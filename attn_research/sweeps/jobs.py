@@ -1,6 +1,7 @@
 """The runs of a sweep, checked before any is trained."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,6 +73,7 @@ class Selection:
     rows: Iterable[str] | None = None
     seeds: int | None = None
 
+    @functools.cached_property
     def runs(self) -> dict[str, list[RunConfig]]:
         sweep = self.sweep
         require(
@@ -100,7 +102,7 @@ class Selection:
         for folder, config in self.stored_runs(out):
             identity.existing_record(folder, config, identity.prepared(config))
         jobs = []
-        for row, configs in self.runs().items():
+        for row, configs in self.runs.items():
             store = identity.prepared(configs[0])
             jobs += [Job(row, c, store, run_folder(out, row, c.seed), mesh) for c in configs]
         for job in jobs:

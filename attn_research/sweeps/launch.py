@@ -53,7 +53,7 @@ def launch(
     if mesh not in (None, "pmap"):
         parse_mesh(str(mesh))
     outline = _check(selection, out)
-    executor.check(mesh, [configs[0] for configs in selection.runs().values()])
+    executor.check(mesh, [configs[0] for configs in selection.runs.values()])
     jobs = selection.jobs(out, mesh)[index::shards]
     require(bool(jobs), f"shard {shard} has no runs")
     for notice in dict.fromkeys(text for job in jobs for text in notices(job.config, job.store)):
@@ -86,7 +86,7 @@ def _check(selection: Selection, out: Path) -> Outline:
         published_on=sweep.published_on,
         claims=[dataclasses.asdict(claim) for claim in sweep.claims],
     )
-    runs = selection.runs()
+    runs = selection.runs
     require(not out.is_file(), f"{out} is a file, not a folder")
     if (out / sweep_folder.FILE).exists():
         old = Outline.read(out)

@@ -11,7 +11,7 @@ from attn_research.sweeps.jobs import Selection, training_flops
 
 def plan(selection: Selection, out: Path) -> list[dict[str, Any]]:
     rows = []
-    for row, configs in selection.runs().items():
+    for row, configs in selection.runs.items():
         first = configs[0]
         params, position_params = identity.parameter_counts(first.model, first.data.vocab_size)
         records = [

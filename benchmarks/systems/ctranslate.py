@@ -12,7 +12,7 @@ from attn_research.devices.process import usable_cores
 from attn_research.layers import sinusoids
 from attn_research.models.tokens import Tokens
 from benchmarks.arena import Turn
-from benchmarks.work import BEAM, Decoding
+from benchmarks.work import SEARCH, Decoding
 
 _MARKERS = ("<blank>", "<unk>", "<s>", "</s>")
 
@@ -81,10 +81,10 @@ def decode(work: Decoding) -> Turn:
         for sources, held in batches:
             translator.translate_batch(
                 [[words[n] for n in ids] for ids in sources],
-                beam_size=BEAM,
-                length_penalty=0.6,
+                beam_size=SEARCH.beam,
+                length_penalty=SEARCH.alpha,
                 min_decoding_length=held or 1,
-                max_decoding_length=held or len(sources[-1]) + 50,
+                max_decoding_length=held or len(sources[-1]) + SEARCH.extra_length,
             )
         return sum(len(sources) for sources, _ in batches)
 

@@ -11,7 +11,7 @@ from attn_research.inference.engine import Request
 from attn_research.runs import identity
 from attn_research.training.compile import compile_step, initial_state, make_recipe, memory_limit
 from benchmarks.arena import Turn
-from benchmarks.work import BATCH, BEAM, Decoding, Training
+from benchmarks.work import BATCH, SEARCH, Decoding, Training
 
 
 def training(config: RunConfig, steps: int) -> Turn:
@@ -39,15 +39,20 @@ def train(work: Training) -> Turn:
 
 
 def decode(work: Decoding) -> Turn:
-    model = work.model()
+    model, method = work.model(), BeamSearch(beam=SEARCH.beam, alpha=SEARCH.alpha)
     requests = [
-        Request(source, [model.vocabulary.bos], held or len(source) + 50, needs_text=True)
+        Request(
+            source,
+            [model.vocabulary.bos],
+            held or len(source) + SEARCH.extra_length,
+            needs_text=True,
+        )
         for sources, held in work.batches(model.vocabulary)
         for source in sources
     ]
 
     def turn() -> float:
-        found = model.engine.search(model.params, requests, BeamSearch(beam=BEAM), batch_size=BATCH)
+        found = model.engine.search(model.params, requests, method, batch_size=BATCH)
         if work.shape != "small" and any(best.ended for best, *_ in found):
             raise RuntimeError("an output ended before its length, so the work is not the same")
         return len(found)

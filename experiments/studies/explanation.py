@@ -6,6 +6,8 @@ import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
+from attn_research.analysis import gradient_saliency, occlusion
+
 from .common import Findings, Network, command, cross_entropy, fit, held_out, panels
 
 SYMBOLS, LENGTH = 6, 10
@@ -27,14 +29,15 @@ def explain(variables: dict, x: Array) -> tuple[Array, Array]:
     logits, weights = NETWORK.run(variables, x)
     chosen = logits[:, 0].argmax(-1)
 
-    def evidence(x: Array) -> Array:
-        logits = NETWORK.run(variables, x)[0][:, 0]
-        return logits[jnp.arange(len(x)), chosen] - logits.mean(-1)
+    def attribute(example: Array, label: Array) -> tuple[Array, Array]:
+        def evidence(example: Array) -> Array:
+            logits = NETWORK.run(variables, example[None])[0][0, 0]
+            return logits[label] - logits.mean()
 
-    saliency = jnp.linalg.norm(jax.grad(lambda x: evidence(x).sum())(x), axis=-1)
-    occlusion = jax.lax.map(lambda n: evidence(x) - evidence(x.at[:, n].set(0)), jnp.arange(LENGTH))
+        return gradient_saliency(evidence, example), occlusion(evidence, example)
+
     first, last = weights[:, :, :, 0, 1:].mean(2)
-    return chosen, jnp.stack([first, last, saliency, occlusion.T])
+    return chosen, jnp.stack([first, last, *jax.vmap(attribute)(x, chosen)])
 
 
 def study(steps: int = 3000) -> tuple[Findings, Figure]:

@@ -94,4 +94,4 @@ def test_a_mistake_in_a_declaration_names_its_line(tmp_path):
 def test_the_baseline_has_three_seeds_unless_told_otherwise():
     sweep = Sweep(rows={"a": {"model.heads": 2}})
     for seeds, counts in ((None, [3, 1]), (2, [2, 2])):
-        assert list(map(len, Selection(sweep, seeds=seeds).runs().values())) == counts
+        assert list(map(len, Selection(sweep, seeds=seeds).runs.values())) == counts
