@@ -12,8 +12,8 @@ from attn_research import (
     Translation,
 )
 
-# The published update is two batches of 4,096 tokens with their padding. Batching this corpus so,
-# by length, gives 64 updates an epoch.
+# The published update is 8,192 tokens with their padding. Batching this corpus by length, in two
+# halves of 4,096 and with our tokenizer, gives 64 updates an epoch.
 REAL_TOKENS, EPOCH = 6850, 64
 
 base = RunConfig(

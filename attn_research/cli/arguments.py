@@ -18,7 +18,11 @@ class _Parser(argparse.ArgumentParser):
 def _settings(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--scale", help="demo (the default), small or paper")
-    add("--data", help="synthetic, multi30k, wmt14, tfds:NAME, or a folder with train.* and dev.*")
+    add(
+        "--data",
+        help="synthetic, multi30k, multi30k-tok, wmt14, tfds:NAME, "
+        "or a folder with train.* and dev.*",
+    )
     add("--pair", help="the direction, such as en-de")
     add("--columns", help="a table's source and target, by name or number, such as 1,2")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table has a header row")

@@ -45,6 +45,7 @@ def test_every_declared_row_is_valid_and_distinct_at_every_scale(name):
     for scale in sweep.base if isinstance(sweep.base, dict) else [None]:
         configs = sweep.configs(None, scale=scale, settings=None)
         assert len(set(map(fingerprint, configs.values()))) == len(sweep.named_rows)
+        assert len(configs) > 1 or name == "tiny"  # which repeats one published run
 
 
 def test_rows_are_relative_to_the_base_as_it_is_set():
