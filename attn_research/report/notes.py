@@ -10,7 +10,7 @@ from attn_research.report.table import BORROWED, signed
 def measured_on(report: Report) -> str:
     """Names the data, so that no figure passes for one measured elsewhere."""
     outline, sets = report.outline, {}
-    for row in report.rows:
+    for row in [row for row in report.rows if row.done] or report.rows:
         record = row.record
         pair = f" {record.config['data']['pair']}" if "bleu" in record.sentences else ""
         sets[record.data["name"] + pair] = record.data["examples"]["dev"]

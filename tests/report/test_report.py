@@ -155,3 +155,9 @@ def test_names_and_sentences_stay_text(tmp_path):
 
 def test_the_table_hides_just_the_seed_and_the_fields_that_change_no_result():
     assert set(_HOW_IT_RAN) == {"seed", *operational_paths(RunConfig())}
+
+
+def test_a_row_with_no_score_does_not_pass_for_a_second_data_set(tmp_path):
+    write_report(write_sweep(tmp_path, {"base": [2.0], "unstable": [None]}))
+    named = "Measured on the synthetic corpus en-de (dev set of 30 lines), at demo scale."
+    assert named in (tmp_path / "report.md").read_text("utf-8")
