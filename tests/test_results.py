@@ -6,7 +6,10 @@ import shutil
 import pytest
 
 from attn_research import load_sweep, write_report
+from attn_research.report.claims import AGREES, DISAGREES, UNCLEAR, judge
 from attn_research.report.folder import read_runs
+from attn_research.report.notes import notes
+from attn_research.report.table import columns
 from attn_research.runs.identity import row_fingerprint
 from tests.support import ROOT
 
@@ -57,3 +60,42 @@ def test_the_docs_quote_transformer_tinys_record(rebuilt):
     dev, test = (f"{row.record.metrics[name]:.2f}" for name in ("dev_bleu", "test_bleu"))
     assert f"| {dev} | **{test}** |" in (ROOT / "docs/results.md").read_text("utf-8")
     assert f"{test} BLEU" in (ROOT / "README.md").read_text("utf-8")
+
+
+def page_table(first_heading):
+    """The cells of the results page's table that starts so, by heading."""
+    text = (ROOT / "docs/results.md").read_text("utf-8")
+    block = text[text.index(f"| {first_heading} |") :].split("\n\n")[0]
+    headings, _, *lines = (
+        [cell.strip() for cell in line.split("|")[1:-1]] for line in block.splitlines()
+    )
+    return dict(zip(headings, map(list, zip(*lines, strict=True)), strict=True))
+
+
+def test_the_docs_give_every_row_of_table_3_as_the_report_does(rebuilt):
+    report, page = rebuilt["table3-multi30k"][0], page_table("Row")
+    found = {(column.group, column.heading): column.cells for column in columns(report)}
+    assert (page["Row"], page["Seeds"]) == (found["row", ""], found["run", "seeds"])
+    for key, label in {"ppl": "PPL", "bleu": "BLEU"}.items():
+        assert page[label] == found[key, f"dev {label}"]
+        assert page[f"Paper's {label}"] == found["published", f"paper's {label}"]
+        parts = (found[key, heading] for heading in ("Δ", "95% interval", "verdict"))
+        assert page[f"Δ {label}"] == [
+            f"**{change} {interval}**"
+            if verdict in ("better", "worse")
+            else f"{change} {interval}".strip()
+            for change, interval, verdict in zip(*parts, strict=True)
+        ]
+
+
+def test_the_docs_judge_the_papers_conclusions_as_the_report_does(rebuilt):
+    report, page = rebuilt["table3-multi30k"][0], page_table("The paper's conclusion")
+    outcomes = {"holds": AGREES, "reverses": DISAGREES, "unclear": UNCLEAR}
+    here = [outcomes[cell.partition(":")[0]] for cell in page["Here"]]
+    assert list(zip(page["The paper's conclusion"], here, strict=True)) == judge(report)
+
+
+@pytest.mark.parametrize("start", ["Seed noise,", "Rank correlation"])
+def test_the_docs_quote_the_reports_notes(rebuilt, start):
+    [note] = [note for note in notes(rebuilt["table3-multi30k"][0]) if note.startswith(start)]
+    assert note in (ROOT / "docs/results.md").read_text("utf-8")
