@@ -33,7 +33,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
     text = page.read_text("utf-8")
     for _, kind, code in BLOCK.findall(text):
         assert kind in ("sh", "python")
-        for line in re.findall(r"\battn (.*)", code if kind == "sh" else ""):
+        for line in re.findall(r"\battn (.*)", code.replace("\\\n", "") if kind == "sh" else ""):
             parser().parse_args(shlex.split(line, comments=True))
     for target in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / target).exists()
