@@ -77,7 +77,10 @@ class Transformer(nn.Module, kw_only=True):
     def logits(self, features: Features) -> Logits:
         features = (features * self.config.logit_scale).astype(self.dtype)
         output = self.output.astype(self.dtype)
-        return jnp.einsum("bld,vd->blv", features, output, preferred_element_type=jnp.float32)
+        # As a matrix: on a CPU with bfloat16 instructions, JAX 0.7 cannot run the 3-D product.
+        tokens = features.reshape(-1, features.shape[-1])
+        logits = jnp.einsum("td,vd->tv", tokens, output, preferred_element_type=jnp.float32)
+        return logits.reshape(*features.shape[:-1], len(output))
 
     def project_source(self, source: Tokens) -> tuple[KeyValues, ...]:
         return self.decoder.project_memory(self.encode(source), source.places)
