@@ -14,7 +14,8 @@ from attn_research.errors import UserError, describe, is_out_of_memory, log
 MISTAKE, FAILURE = 2, 1
 _HOMES = {
     "experiments": ("sweep", "train", "plan", "prepare", "check"),
-    "results": ("report", "score"),
+    "results": ("report",),
+    "scoring": ("score",),
     "models": ("translate", "evaluate", "generate", "inspect"),
 }
 _MISTAKES = (
@@ -62,7 +63,7 @@ def _run(argv: Sequence[str] | None) -> int:
     if argv is None:  # the process is ours, and not that of a caller
         process.quieten_libraries()
         log.addHandler(_Notices())
-        if home != "results":
+        if home != "scoring":
             process.keep_freed_memory()
             process.cache_compiled_programs()
         if arguments.command not in ("train", "generate"):

@@ -1,0 +1,27 @@
+"""score, which needs no JAX."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+from attn_research.data.text import read_aligned
+
+
+def score(arguments: Namespace) -> None:
+    from attn_research.metrics import bleu
+
+    paths = [Path(name) for name in (arguments.hypotheses, *arguments.references)]
+    hypotheses, *references = zip(*read_aligned(paths), strict=True)
+    language = arguments.language or ""
+    scores = bleu.score(hypotheses, references, language=language, tokenised=arguments.tokenised)
+    if language:
+        scores["bleu_paper_style"] = bleu.paper_style_bleu(
+            hypotheses, references, language=language
+        )
+    if arguments.json:
+        print(json.dumps(scores, indent=1))
+        return
+    print(f"BLEU {scores['bleu']:.2f}  {scores['signature']}")
+    print(f"chrF {scores['chrf']:.2f}  {scores['chrf_signature']}")
+    if language:
+        print(f"paper-style BLEU {scores['bleu_paper_style']:.2f}, not comparable with sacreBLEU")
