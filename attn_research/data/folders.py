@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attn_research.data.config import DataConfig
 from attn_research.data.tables import Pair, read_table
-from attn_research.data.text import read_aligned
+from attn_research.data.text import plain_name, read_aligned
 from attn_research.errors import UserError, require
 
 _SPLIT_NAMES = {
@@ -30,7 +30,7 @@ class Split:
 
 
 def _parts(path: Path) -> list[str]:
-    return re.split(r"[._-]", path.name.casefold().removesuffix(".gz"))
+    return re.split(r"[._-]", plain_name(path).casefold())
 
 
 def split_files(folder: Path) -> dict[str, list[Path]]:
@@ -63,7 +63,7 @@ def parallel_splits(folder: Path, data: DataConfig) -> dict[str, Split]:
 
 def _parallel(name: str, files: list[Path], data: DataConfig) -> Split:
     def ending_in(*words: str) -> list[Path]:
-        stems = (path.name.casefold().removesuffix(".gz").removesuffix(".txt") for path in files)
+        stems = (plain_name(path).casefold().removesuffix(".txt") for path in files)
         endings = tuple(f"{mark}{word.casefold()}" for word in words for mark in "._")
         return [path for path, stem in zip(files, stems, strict=True) if stem.endswith(endings)]
 

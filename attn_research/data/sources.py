@@ -12,6 +12,7 @@ _LABELS = {
     "multi30k": "Multi30k",
     "multi30k-tok": "tokenised Multi30k",
     "wmt14": "WMT14",
+    "kyoto": "Kyoto Articles",
 }
 _MULTI30K_EDITIONS = {"multi30k": "raw", "multi30k-tok": "tok"}
 
@@ -34,6 +35,13 @@ def check_name(source: str) -> None:
         raise unknown("data set or folder", source, [*_LABELS, "tfds:NAME"])
 
 
+def text_language(data: DataConfig) -> str:
+    """The side of a parallel corpus that a language model reads."""
+    if data.source == "kyoto" and data.pair == DataConfig.pair:
+        return "en"
+    return data.languages[1]
+
+
 def locate(data: DataConfig, *, parallel: bool) -> Path:
     """The folder, or for a user's own text perhaps one file. Downloads on first use."""
     source, texts = data.source, cache_folder() / "texts"
@@ -43,6 +51,13 @@ def locate(data: DataConfig, *, parallel: bool) -> Path:
     if source == "synthetic":
         require(set(data.languages) == {"en", "de"}, "the synthetic corpus is en-de or de-en only")
         folder = texts / f"synthetic-{file_digest(Path(synthetic.__file__))[:16]}"
+    elif source == "kyoto":
+        languages_needed = data.languages if parallel else [text_language(data)]
+        require(
+            {"ja", "en"}.issuperset(languages_needed),
+            f"kyoto has Japanese and English, not {data.pair}; give --pair ja-en or --pair en-ja",
+        )
+        folder = texts / source
     elif source in _MULTI30K_EDITIONS:
         folder = texts / source
     else:
@@ -61,6 +76,10 @@ def _fill(folder: Path, data: DataConfig, parallel: bool) -> None:
         from attn_research.data import multi30k
 
         multi30k.download(folder, _MULTI30K_EDITIONS[data.source])
+    elif data.source == "kyoto":
+        from attn_research.data import kyoto
+
+        kyoto.download(folder)
     else:
         from attn_research.data import tfds
 

@@ -1,9 +1,12 @@
 """The one reader of text. Lines end at LF, whatever else Unicode counts as a line break."""
 
+import bz2
 import codecs
 import gzip
 import io
 import itertools
+import lzma
+import sys
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
@@ -22,6 +25,22 @@ _BOMS = {
 }
 
 
+def _open_zstd(file: IO[bytes]) -> IO[bytes]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd.open(file)
+
+
+_DECOMPRESSORS = {".xz": lzma.open, ".bz2": bz2.open, ".zst": _open_zstd}
+
+
+def plain_name(path: Path) -> str:
+    """Without the ending of a compressed file."""
+    return path.stem if path.suffix.casefold() in (".gz", *_DECOMPRESSORS) else path.name
+
+
 class _Unreadable(Exception):
     """The reason, before the line number is known."""
 
@@ -32,7 +51,8 @@ def read_lines(path: Path) -> Iterator[str]:
     if not path.exists():
         raise UserError(f"{path} does not exist")
     with path.open("rb") as file:
-        yield from stream_lines(file, str(path))
+        decompress = _DECOMPRESSORS.get(path.suffix.casefold())
+        yield from stream_lines(decompress(file) if decompress else file, str(path))  # type: ignore[operator]
 
 
 def stream_lines(stream: IO[bytes], name: str) -> Iterator[str]:
@@ -47,8 +67,8 @@ def stream_lines(stream: IO[bytes], name: str) -> Iterator[str]:
             number += 1
     except _Unreadable as error:
         raise UserError(f"{name}, line {number}: {error}") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise UserError(f"{name}, line {number}: cut-off or damaged gzip ({error})") from None
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise UserError(f"{name}, line {number}: cut-off or damaged ({error})") from None
 
 
 def _decoded(stream: IO[bytes]) -> Iterator[str]:

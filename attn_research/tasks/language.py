@@ -44,7 +44,8 @@ class LanguageModelling(Task):
         def lines(path: Path) -> folders.Split:
             return folders.Split((path,), lambda: (("", row[0]) for row in read_aligned([path])))
 
-        files = folders.single_files(sources.locate(data, parallel=False), data.languages[1])
+        place = sources.locate(data, parallel=False)
+        files = folders.single_files(place, sources.text_language(data))
         splits = {name: lines(path) for name, path in files.items()}
         return Corpus("running text", splits, running_text=True)
 

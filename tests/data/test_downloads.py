@@ -4,14 +4,24 @@ import gzip
 import hashlib
 import http.server
 import io
+import lzma
 import sys
 import tarfile
 import threading
+import zipfile
 
 import pytest
 
-from attn_research import DataConfig, LanguageModelling, UserError, evaluate_run, override, train
-from attn_research.data import multi30k, sources
+from attn_research import (
+    DataConfig,
+    LanguageModelling,
+    Translation,
+    UserError,
+    evaluate_run,
+    override,
+    train,
+)
+from attn_research.data import kyoto, multi30k, sources
 from attn_research.runs import identity
 from tests.support import PAIRS, real_data
 
@@ -63,6 +73,86 @@ def test_the_pinned_hashes_are_those_of_the_published_files():
     for edition, files in {"raw": raw, "tok": tokenised}.items():
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         assert hashes == multi30k.SHA256[edition]
+
+
+def article(*sentences):
+    def versions(checked):
+        return "".join(f'<e type="check" ver="1">{text}</e><cmt/>' for text in checked)
+
+    body = "".join(
+        f'<sen><j>{japanese}</j><e type="trans">A draft.</e>{versions(checked)}</sen>'
+        for japanese, *checked in sentences
+    )
+    return f'<art><tit><j>題</j><e type="check">Title</e></tit><sec><par>{body}</par></sec></art>'
+
+
+@pytest.fixture
+def kyoto_texts(server, monkeypatch):
+    articles = {
+        "TTL/TTL00002.xml": article(("猫。", "A kitten.", "A cat &amp;\n  a bell. ")),
+        "BDS/BDS00051.xml": article(("犬\u3000だ。", "A dog."), ("空。", " "), ("未。",)),
+        "BDS/BDS00100.xml": article(("山。", "A hill.")),
+        "BDS/BDS00150.xml": article(("川。", "A river.")),
+        "GNM/GNM00155.xml": "<art><sen>",
+        "readme.xml": article(("外。", "Not an article.")),
+    }
+    texts = {
+        "train.ja": "犬 だ。\n猫。\n",
+        "train.en": "A dog.\nA cat & a bell.\n",
+        "dev.ja": "山。\n",
+        "dev.en": "A hill.\n",
+        "test.ja": "川。\n",
+        "test.en": "A river.\n",
+    }
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as packed:
+        for name, text in articles.items():
+            packed.writestr(f"BilingualCorpus-e5fc/wiki_corpus_2.01/{name}", text)
+    server.files["kyoto.zip"] = content.getvalue()
+    monkeypatch.setattr(kyoto, "ARCHIVE", server.url + "kyoto.zip")
+    pinned = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+    monkeypatch.setattr(kyoto, "SHA256", pinned)
+    return texts
+
+
+def test_kyoto_serves_translation_and_language_models(kyoto_texts, caplog):
+    def dev(task, pair):
+        return list(task.corpus(DataConfig(source="kyoto", pair=pair)).splits["dev"])
+
+    caplog.set_level("INFO")
+    assert dev(Translation(), "ja-en") == [("山。", "A hill.")]
+    assert dev(Translation(), "en-ja") == [("A hill.", "山。")]
+    assert "CC BY-SA 3.0" in caplog.text
+    for pair, line in {"ja-en": "A hill.", "en-de": "A hill.", "en-ja": "山。"}.items():
+        assert dev(LanguageModelling(), pair) == [("", line)]
+    for task, pair in [(Translation(), "en-de"), (LanguageModelling(), "en-fr")]:
+        with pytest.raises(UserError, match=f"Japanese and English, not {pair}"):
+            dev(task, pair)
+
+
+def test_a_cut_or_different_kyoto_is_never_cached(kyoto_texts, server, monkeypatch):
+    data = DataConfig(source="kyoto", pair="ja-en")
+    server.tamper = lambda content: content[:-30]
+    with pytest.raises(UserError, match="pass --data FOLDER"):
+        sources.locate(data, parallel=True)
+    server.tamper = bytes
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="dev.en is not the text"):
+        patch.setitem(kyoto.SHA256, "dev.en", "0" * 64)
+        sources.locate(data, parallel=True)
+    folder = sources.locate(data, parallel=True)
+    assert {path.name: path.read_text("utf-8") for path in folder.glob("[!.]*")} == kyoto_texts
+
+
+def test_real_kyoto_articles_give_the_lines_of_the_pinned_text():
+    folder = real_data("kyoto")
+    texts = {name: lzma.decompress((folder / f"{name}.xz").read_bytes()) for name in kyoto.SHA256}
+    assert {name: hashlib.sha256(text).hexdigest() for name, text in texts.items()} == kyoto.SHA256
+    articles = sorted(folder.glob("articles/*00.xml"))
+    assert articles
+    for path in articles:
+        sides = zip(*kyoto.sentences(path.read_bytes()), strict=True)
+        for language, lines in zip(("ja", "en"), sides, strict=True):
+            assert "\n".join(["", *lines, ""]).encode() in b"\n" + texts[f"dev.{language}"]
 
 
 def archive(members):

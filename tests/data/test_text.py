@@ -1,7 +1,10 @@
+import bz2
 import gzip
 import io
+import lzma
 import unicodedata
 
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,6 +50,21 @@ def test_only_a_line_feed_ends_a_line(inside):
 def test_ordinary_variants_read_as_the_clean_file(content, tmp_path):
     paths = write(tmp_path, clean=CLEAN.encode(), variant=content)
     assert list(read_aligned(paths)) == [(line, line) for line in LINES]
+
+
+COMPRESSORS = {
+    "gz": gzip.compress,
+    "xz": lzma.compress,
+    "bz2": bz2.compress,
+    "zst": lambda content: pyarrow.compress(content, "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_compressed_file_reads_as_the_plain_one(suffix, tmp_path):
+    path = tmp_path / f"text.{suffix}"
+    path.write_bytes(COMPRESSORS[suffix](CLEAN.encode()) * 2)  # as `cat` joins two
+    assert list(read_lines(path)) == LINES * 2
 
 
 def test_a_long_file_with_cr_endings_is_streamed():
