@@ -24,6 +24,8 @@ from attn_research.errors import log, require
 from attn_research.files import building, cache_folder, digest, file_digest, write_json
 
 VOCABULARY_EXAMPLES = 1_000_000  # a larger corpus is thinned evenly to learn the vocabulary
+# Raise this with any change to what is read from a file, or an old store would hide the change.
+READER_VERSION = 2
 _CHUNK = 10_000
 
 
@@ -55,7 +57,8 @@ def prepare(corpus: Corpus, data: DataConfig) -> Store:
         for name, split in corpus.splits.items()
     }
     options = [data.columns, data.header, data.pair, data.unit, data.vocab_size]
-    folder = cache_folder() / "stores" / digest([store.FORMAT, corpus.kind, files, options])
+    name = digest([store.FORMAT, READER_VERSION, corpus.kind, files, options])
+    folder = cache_folder() / "stores" / name
     with building(folder) as scratch:
         if scratch is not None:
             log.info("preparing %s", corpus.splits["train"].paths[0].parent)
@@ -130,7 +133,7 @@ class _Preparation:
             if blank:
                 self.notices.append(f"{name}: {blank:,} pairs with a blank side were dropped")
         facts |= {
-            "dev_hash": digest(self.held_out["dev"]),
+            **{f"{name}_hash": digest(examples) for name, examples in self.held_out.items()},
             "tokenizer_hash": tokenizer.fingerprint,
             "vocab_size": tokenizer.vocab_size,
             "dropped_blank": self.blank,

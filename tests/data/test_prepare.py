@@ -192,3 +192,12 @@ def test_the_synthetic_corpus_is_grammatical_and_its_held_out_sentences_are_new(
     simple = [(en, de) for en, de in random.Random(0).sample(pairs, 2000) if " calls " in en]
     assert {" ruft " in de and " an" in de for _, de in simple if "," not in de} == {True}
     assert any("anruft" in de for _, de in simple)
+
+
+def test_the_test_text_has_a_hash_of_its_own(tmp_path):
+    without = prepared(write_pairs(tmp_path, train=PAIRS[:30], dev=PAIRS[40:45])).facts
+    first = prepared(write_pairs(tmp_path, test=PAIRS[50:55])).facts
+    second = prepared(write_pairs(tmp_path, test=PAIRS[51:56])).facts
+    assert "test_hash" not in without
+    assert first["test_hash"] != second["test_hash"]
+    assert first["dev_hash"] == second["dev_hash"] == without["dev_hash"]
