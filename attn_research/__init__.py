@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from attn_research.runs.load import evaluate_run, load_run
     from attn_research.runs.train import train
     from attn_research.specs import override, times
-    from attn_research.sweeps.declaration import Claim, Row, Sweep, grid
+    from attn_research.sweeps.comparison import compare
+    from attn_research.sweeps.declaration import Claim, Row, Sweep
+    from attn_research.sweeps.grids import grid
     from attn_research.sweeps.launch import run_sweep
     from attn_research.sweeps.lookup import load_sweep
     from attn_research.tasks import LanguageModelling, Parsing, Translation
@@ -34,7 +36,9 @@ _HOMES = {
     "runs.load": ["evaluate_run", "load_run"],
     "runs.train": ["train"],
     "specs": ["override", "times"],
-    "sweeps.declaration": ["Claim", "Row", "Sweep", "grid"],
+    "sweeps.comparison": ["compare"],
+    "sweeps.declaration": ["Claim", "Row", "Sweep"],
+    "sweeps.grids": ["grid"],
     "sweeps.launch": ["run_sweep"],
     "sweeps.lookup": ["load_sweep"],
     "tasks": ["LanguageModelling", "Parsing", "Translation"],
@@ -57,6 +61,7 @@ __all__ = [
     "TrainConfig",
     "Translation",
     "UserError",
+    "compare",
     "evaluate_run",
     "grid",
     "load_pretrained",

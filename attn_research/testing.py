@@ -13,13 +13,13 @@ from attn_research.data.store import Sequences
 from attn_research.errors import UserError, describe
 from attn_research.layers import Kernel, Mask, Positions
 from attn_research.layers.kernels.plain import KernelUnavailable
-from attn_research.models.config import KERNEL_SLOTS, ModelConfig, for_any_device
+from attn_research.models.config import ModelConfig, for_any_device, slots_for
 from attn_research.models.loss import cross_entropy
 from attn_research.models.params import init_params
 from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
 from attn_research.specs import to_json
-from attn_research.specs.fields import is_built_in, is_spec
+from attn_research.specs.fields import own_classes
 from attn_research.tasks.pairs import assemble
 
 __all__ = ["BrokenVariant", "check_variant"]
@@ -34,15 +34,7 @@ class BrokenVariant(UserError, AssertionError):
 
 def check_variant(variant: Kernel | Positions | Mask, *, model: ModelConfig = _TINY) -> None:
     """Raises BrokenVariant unless the variant keeps the contract in every slot that it fits."""
-    slots: dict[type, tuple[str, ...]] = {
-        Kernel: KERNEL_SLOTS,
-        Positions: ("positions",),
-        Mask: ("encoder_mask", "decoder_mask"),
-    }
-    names = next((names for kind, names in slots.items() if isinstance(variant, kind)), None)
-    if names is None:
-        raise UserError(f"{variant!r} is not an instance of Kernel, Positions or Mask")
-    changes: dict[str, Any] = dict.fromkeys(names, variant)
+    changes: dict[str, Any] = dict.fromkeys(slots_for(variant, model), variant)
     config = dataclasses.replace(model, **changes)
     to_json(config)  # a record must be able to describe it
     _check(config, type(variant).__name__)
@@ -50,19 +42,11 @@ def check_variant(variant: Kernel | Positions | Mask, *, model: ModelConfig = _T
 
 def check_config(config: ModelConfig) -> None:
     """What is checked before any training: the user's own variants, in the slots they fill."""
-    if names := sorted(set(_own_classes(config))):
+    if names := sorted({kind.__name__ for kind in own_classes(config)}):
         _check_once(
             dataclasses.replace(for_any_device(config), layers=min(config.layers, 2)),
             " and ".join(names),
         )
-
-
-def _own_classes(spec: Any) -> Iterator[str]:
-    if not is_built_in(type(spec)):
-        yield type(spec).__name__
-    for field in dataclasses.fields(spec):
-        if is_spec(inner := getattr(spec, field.name)):
-            yield from _own_classes(inner)
 
 
 def _check(config: ModelConfig, name: str) -> None:

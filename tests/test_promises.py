@@ -70,9 +70,10 @@ def stored(tmp_path):
 
 
 def test_a_stored_sweep_gives_its_report_and_its_scores(stored):
-    expected = (stored / "sweep/results.csv").read_bytes()
+    expected = (stored / "sweep/results.csv").read_text().splitlines()
     write_report(stored / "sweep", out=stored / "report")
-    assert (stored / "report/results.csv").read_bytes() == expected
+    lines = (stored / "report/results.csv").read_text().splitlines()
+    assert all(new.startswith(f"{old},") for old, new in zip(expected, lines, strict=True))
     record = record_of(run := stored / "sweep/runs/base/seed-0")
     assert row_fingerprint(from_json(RunConfig, record["config"])) == record["fingerprint"]
     found = evaluate_run(run, mesh="data=1")

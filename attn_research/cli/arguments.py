@@ -17,10 +17,13 @@ class _Parser(argparse.ArgumentParser):
 
 def _settings(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--scale", help="demo (the default), small or paper")
+    add(
+        "--scale",
+        help="demo, mini, small or paper; by default mini to compare, else the sweep's first",
+    )
     add(
         "--data",
-        help="synthetic, multi30k, multi30k-tok, wmt14, tfds:NAME, "
+        help="synthetic, kyoto, multi30k, multi30k-tok, wmt14, tfds:NAME, "
         "or a folder with train.* and dev.*",
     )
     add("--pair", help="the direction, such as en-de")
@@ -62,6 +65,44 @@ def _hosts(command: argparse.ArgumentParser) -> None:
     add("--host-index", type=int, help="with --coordinator: which this is, from 0")
 
 
+def _trial(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--match",
+        choices=["params", "flops", "none"],
+        help="scale each row's d_ff to match the base",
+    )
+    add("--max-seeds", type=int, metavar="N", help="add seeds in rounds until each row is decided")
+    add("--sizes", metavar="0.5,1,2", help="repeat at these multiples of the size and the tokens")
+
+
+def _workers(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--workers", type=int, help="runs at a time; default one a core or GPU; 0 is this process")
+    add("--executor", choices=["local", "slurm"], default="local")
+    add(
+        "--slurm",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="OPTION=VALUE",
+        help="for sbatch, such as time=4:00:00 partition=gpu gpus-per-node=1",
+    )
+
+
+def _changes(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "changes",
+        nargs="+",
+        metavar="CHANGE",
+        help="path=value, a modern row such as swiglu, or FILE.py:NAME; A+B joins two",
+    )
+    _settings(command)
+    command.add_argument("--out", metavar="DIR", help="by default runs/compare-SCALE")
+    _trial(command)
+    command.set_defaults(tune=True, max_seeds=8, shard=None)
+
+
 def _code(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--code", action="append", default=[], metavar="FILE.py", help="defines the run's variants"
@@ -88,17 +129,12 @@ def parser() -> argparse.ArgumentParser:
             part(added)
         return added.add_argument
 
-    add = command("sweep", "train a sweep's rows and write its report", _selection, _mesh, _hosts)
-    add("--workers", type=int, help="runs at a time; default one a core or GPU; 0 is this process")
-    add("--executor", choices=["local", "slurm"], default="local")
-    add(
-        "--slurm",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="OPTION=VALUE",
-        help="for sbatch, such as time=4:00:00 partition=gpu gpus-per-node=1",
-    )
+    purpose = "give changes a fair trial: matched in parameters, tuned, and on up to 8 seeds"
+    command("compare", purpose, _changes, _workers, _mesh, _hosts)
+
+    purpose = "train a sweep's rows and write its report"
+    add = command("sweep", purpose, _selection, _trial, _workers, _mesh, _hosts)
+    add("--tune", action="store_true", help="search for each row's learning rate first")
     add("--shard", metavar="I/N", help="this machine's part of the runs, from 0/N")
 
     add = command("train", "train one run, or continue it", _one_config, _code, _mesh, _hosts)
@@ -113,7 +149,14 @@ def parser() -> argparse.ArgumentParser:
 
     command("prepare", "read and tokenise the data, and say what was read", _one_config, _json)
 
-    add = command("report", "write a sweep's report from its records")
+    add = command("report", "write a sweep's report from its records", _code)
+    add("--baseline", metavar="ROW", help="judge against this row")
+    add(
+        "--split",
+        choices=["dev", "test"],
+        default="dev",
+        help="test scores runs from their weights",
+    )
     add("folders", nargs="+", metavar="DIR", help="several, to merge the shards of one sweep")
     add("--out", metavar="DIR", help="by default the first folder")
 

@@ -1,36 +1,17 @@
-"""sweep, train, plan, prepare and check."""
+"""train, prepare and check."""
 
 import json
 from argparse import Namespace
-from pathlib import Path
-from typing import Any
 
+from attn_research.cli.options import join_hosts, settings
 from attn_research.cli.variants import classes_in
 from attn_research.devices import hosts
-from attn_research.errors import UserError, describe, log, require, unknown
+from attn_research.errors import log, require, unknown
 from attn_research.files import local_path
 from attn_research.runs.config import SCALES, RunConfig
 from attn_research.runs.record import Record
-from attn_research.specs import from_json, override, parse_settings
-from attn_research.sweeps.jobs import Selection
-from attn_research.sweeps.lookup import load_file, load_sweep
-
-
-def _settings(arguments: Namespace) -> dict[str, Any]:
-    flags = {"source": "data", "pair": "pair", "columns": "columns", "header": "header"}
-    given = {f"data.{field}": getattr(arguments, flag) for field, flag in flags.items()}
-    return {k: v for k, v in given.items() if v is not None} | parse_settings(arguments.set)
-
-
-def _selection(arguments: Namespace) -> tuple[Selection, Path]:
-    declared, rows = load_sweep(arguments.sweep), arguments.rows
-    if rows is not None:
-        rows = [rows] if rows in declared.named_rows else [n.strip() for n in rows.split(",")]
-    name = "-".join(
-        filter(None, [Path(arguments.sweep).stem, declared.scale_name(arguments.scale)])
-    )
-    selection = Selection(declared, arguments.scale, _settings(arguments), rows, arguments.seeds)
-    return selection, local_path(arguments.out or Path("runs", name))
+from attn_research.specs import from_json, override
+from attn_research.sweeps.lookup import load_sweep, load_value
 
 
 def _one_config(arguments: Namespace) -> RunConfig:
@@ -45,46 +26,13 @@ def _one_config(arguments: Namespace) -> RunConfig:
     else:
         declared = load_sweep(arguments.sweep)
         config = declared.config(arguments.row or declared.baseline, scale=arguments.scale)
-    return override(config, _settings(arguments))
-
-
-def _join_hosts(arguments: Namespace) -> None:
-    place = arguments.coordinator, arguments.hosts, arguments.host_index
-    if arguments.distributed or any(value is not None for value in place):
-        hosts.join(*place)
-        if not hosts.is_leader():
-            log.setLevel("ERROR")
-
-
-def sweep(arguments: Namespace) -> int:
-    from attn_research.report.write import write_report
-    from attn_research.sweeps import executors
-    from attn_research.sweeps.launch import launch
-
-    executor: executors.Executor
-    if arguments.executor == "slurm":
-        from attn_research.sweeps.slurm import Slurm
-
-        executors.keep_off_accelerators()
-        executor = Slurm(parse_settings(arguments.slurm, flag="--slurm"), arguments.workers)
-    else:
-        require(not arguments.slurm, "--slurm needs --executor slurm")
-        _join_hosts(arguments)
-        executor = executors.local_executor(arguments.workers, arguments.mesh)
-    selection, out = _selection(arguments)
-    jobs = launch(selection, out, executor, mesh=arguments.mesh, shard=arguments.shard)
-    if not hosts.is_leader():
-        return 0
-    print(f"\n{write_report(out)}\n\nThe report is {out / 'report.html'}")
-    if unfinished := [job.name for job in jobs if not job.finished]:
-        log.warning("%s failed; the same command tries again", ", ".join(unfinished))
-    return int(bool(unfinished))
+    return override(config, settings(arguments))
 
 
 def train(arguments: Namespace) -> int:
     from attn_research.runs import train as runs
 
-    _join_hosts(arguments)
+    join_hosts(arguments)
     config = _one_config(arguments)
     if arguments.seed is not None:
         config = override(config, {"seed": arguments.seed})
@@ -97,24 +45,6 @@ def train(arguments: Namespace) -> int:
     return int(record.status != "done")
 
 
-def plan(arguments: Namespace) -> None:
-    from attn_research.cli.plan_table import plan_table
-    from attn_research.sweeps import executors
-    from attn_research.sweeps import plan as plans
-
-    require(arguments.topology or not arguments.mesh, "--mesh needs --topology here")
-    executors.keep_off_accelerators()
-    selection, out = _selection(arguments)
-    rows = plans.plan(selection, out)
-    if arguments.topology:
-        from attn_research.sweeps.topology import fit_on
-
-        configs = {row: configs[0] for row, configs in selection.runs.items()}
-        fits = fit_on(arguments.topology, arguments.mesh, configs)
-        rows = [row | fit for row, fit in zip(rows, fits, strict=True)]
-    print(json.dumps(rows, indent=1) if arguments.json else plan_table(rows, out))
-
-
 def prepare(arguments: Namespace) -> None:
     from attn_research.runs.overview import as_text, overview
 
@@ -125,23 +55,13 @@ def prepare(arguments: Namespace) -> None:
 def check(arguments: Namespace) -> None:
     from attn_research.testing import check_variant
 
-    file, colon, name = arguments.variant.rpartition(":")
-    require(bool(colon and file and name), f"expected FILE.py:NAME, not {arguments.variant!r}")
-    names = vars(load_file(Path(file)))
-    if name not in names:
-        raise unknown(f"name in {file}", name, [each for each in names if each[0] != "_"])
-    try:
-        variant = names[name]() if isinstance(names[name], type) else names[name]
-    except (TypeError, ValueError) as error:
-        raise UserError(
-            f"cannot make {name}(): {describe(error)}. Name an instance of it"
-        ) from None
+    variant, name = load_value(arguments.variant), arguments.variant.rpartition(":")[2]
     if arguments.scale is None and not arguments.set:
         check_variant(variant)
     else:
         if (scale := arguments.scale or "demo") not in SCALES:
             raise unknown("scale", scale, SCALES)
-        check_variant(variant, model=override(SCALES[scale], _settings(arguments)).model)
+        check_variant(variant, model=override(SCALES[scale], settings(arguments)).model)
     print(
         f"{name} keeps the contract: no leak from the future, padding or neighbours; "
         "cached decoding equals the full pass; gradients are finite"

@@ -7,13 +7,15 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import TextIO
 
 from attn_research.cli.arguments import parser
 from attn_research.errors import UserError, describe, is_out_of_memory, log
 
 MISTAKE, FAILURE = 2, 1
 _HOMES = {
-    "experiments": ("sweep", "train", "plan", "prepare", "check"),
+    "sweeps": ("compare", "sweep", "plan"),
+    "experiments": ("train", "prepare", "check"),
     "results": ("report",),
     "scoring": ("score",),
     "models": ("translate", "evaluate", "generate", "inspect"),
@@ -31,18 +33,25 @@ _MISTAKES = (
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = "notice: " if record.levelno >= logging.WARNING else ""
-        print(label + record.getMessage(), file=sys.stderr)  # which a progress bar may redirect
+        try:
+            print(label + record.getMessage(), file=sys.stderr)  # which a progress bar may redirect
+        except BrokenPipeError:  # the work goes on without a reader
+            _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by whoever started us
+            setattr(sys, name, io.TextIOWrapper(io.FileIO(os.devnull, "w")))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         return _run(argv)
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except KeyboardInterrupt as stopped:
         advice = ". Run the same command to continue" if stopped.args else "interrupted"
         print(f"attn: {stopped}{advice}", file=sys.stderr)
@@ -69,6 +78,10 @@ def _run(argv: Sequence[str] | None) -> int:
         if arguments.command not in ("train", "generate"):
             logging.getLogger("attn_research.kernels").setLevel(logging.WARNING)
     command = getattr(importlib.import_module(f"attn_research.cli.{home}"), arguments.command)
-    status = command(arguments) or 0
-    sys.stdout.flush()
+    status = FAILURE if arguments.command in ("compare", "sweep", "train") else 0  # if cut short
+    try:
+        status = command(arguments) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        _discard(sys.stdout)
     return status

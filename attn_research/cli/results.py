@@ -2,12 +2,21 @@
 
 from argparse import Namespace
 
+from attn_research.cli.variants import classes_in
+from attn_research.errors import require
 from attn_research.files import local_path
 
 
 def report(arguments: Namespace) -> None:
     from attn_research.report.write import write_report
 
-    written = write_report(*arguments.folders, out=arguments.out)
+    require(arguments.split == "test" or not arguments.code, "--code is for --split test")
+    written = write_report(
+        *arguments.folders,
+        out=arguments.out,
+        baseline=arguments.baseline,
+        split=arguments.split,
+        variants=classes_in(arguments.code),
+    )
     page = local_path(arguments.out or arguments.folders[0]) / "report.html"
     print(f"{written}\n\nThe report is {page}")

@@ -19,6 +19,7 @@ from attn_research.models.transformer import Transformer
 
 AXES = ("data", "fsdp", "tensor")
 ROWS = ("data", "fsdp")
+KEPT_PROGRAMS = 32  # of each kind; every round of a comparison returns to each of its rows
 _RULES = (
     (r"(query|key|value|hidden|gate)/kernel$", ("fsdp", "tensor")),
     (r"out/kernel$|(^|/)(embedding|output)$", ("tensor", "fsdp")),

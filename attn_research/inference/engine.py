@@ -14,7 +14,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from attn_research.decoding.method import Found, Method
-from attn_research.devices.layout import Layout
+from attn_research.devices.layout import KEPT_PROGRAMS, Layout
 from attn_research.errors import require
 from attn_research.inference.convoy import VACANT, Group, run_convoy
 from attn_research.inference.programs import Inputs, Rules, programs_for
@@ -160,7 +160,7 @@ def _results(found: Found) -> list[Result]:
     ]
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(KEPT_PROGRAMS)
 def _loss_program(model: Transformer, layout: Layout) -> Callable[[Params, Batch], Array]:
     def losses(params: Params, batch: Batch) -> Array:
         with layout.tracing():

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Int
 
 from attn_research.decoding.method import Found, Method, Search, Start, take_rows
-from attn_research.devices.layout import Layout
+from attn_research.devices.layout import KEPT_PROGRAMS, Layout
 from attn_research.layers.cache import Cache, KeyValues
 from attn_research.models.params import Params
 from attn_research.models.tokens import AnyArray, Tokens
@@ -129,4 +129,4 @@ class Programs:
         )
 
 
-programs_for = functools.lru_cache(16)(Programs)
+programs_for = functools.lru_cache(KEPT_PROGRAMS)(Programs)

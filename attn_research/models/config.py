@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from attn_research.errors import UserError
 from attn_research.layers import (
     Automatic,
     Bidirectional,
@@ -21,6 +22,7 @@ from attn_research.layers import (
 
 MAX_LAYERS = 1000
 KERNEL_SLOTS = ("encoder_kernel", "decoder_kernel", "cross_kernel")
+_NEED_AN_ENCODER = ("encoder_mask", "encoder_kernel", "cross_kernel")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +49,18 @@ class ModelConfig(BlockConfig):
             raise ValueError(f"logit_scale must be above 0, not {self.logit_scale}")
         if isinstance(self.positions, Rotary) and self.d_k % 2:
             raise ValueError(f"d_k must be even for rotary positions, not {self.d_k}")
-        for name in ("encoder_mask", "encoder_kernel", "cross_kernel"):
+        for name in _NEED_AN_ENCODER:
             if self.decoder_only and getattr(self, name) != getattr(ModelConfig, name):
                 raise ValueError(f"{name} has no effect on a decoder-only model")
+
+
+def slots_for(variant: object, config: ModelConfig) -> list[str]:
+    """The fields of this model that the variant fits."""
+    slots = {Kernel: KERNEL_SLOTS, Positions: ["positions"], Mask: ["encoder_mask", "decoder_mask"]}
+    for kind, names in slots.items():
+        if isinstance(variant, kind):
+            return [n for n in names if not (config.decoder_only and n in _NEED_AN_ENCODER)]
+    raise UserError(f"{variant!r} is not an instance of Kernel, Positions or Mask")
 
 
 def for_any_device(config: ModelConfig) -> ModelConfig:

@@ -1,11 +1,10 @@
-"""Making and counting a model's parameters, and counting its arithmetic."""
+"""Making and counting a model's parameters."""
 
 from typing import Any
 
 import jax
 from jaxtyping import PRNGKeyArray
 
-from attn_research.models.config import ModelConfig
 from attn_research.models.tokens import Tokens
 from attn_research.models.transformer import Transformer
 
@@ -32,15 +31,3 @@ def count_params(params: Params) -> tuple[int, int]:
     stacks = (params.get(name, {}) for name in ("encoder", "decoder"))
     positions = sum(x.size for x in jax.tree.leaves([s.get("position_table") for s in stacks]))
     return sum(x.size for x in jax.tree.leaves(params)) - positions, positions
-
-
-def flops_per_token(config: ModelConfig, vocab_size: int, context: float) -> float:
-    """Matrix-product FLOPs, forward and backward, for one target token and one source token.
-
-    `context` is the number of keys that a query is compared with.
-    """
-    head_width = config.heads * (config.d_k + config.d_v)
-    attention = head_width * (2 * config.d_model + context)
-    feed_forward = (3 if config.gated else 2) * config.d_model * config.d_ff
-    layer = attention + feed_forward if config.decoder_only else 3 * attention + 2 * feed_forward
-    return 6.0 * (config.layers * layer + config.d_model * vocab_size)

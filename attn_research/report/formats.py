@@ -1,7 +1,7 @@
-"""The report as terminal text, Markdown, LaTeX and CSV. Names stay text in each."""
+"""The report as terminal text, Markdown and LaTeX. Names stay text in each."""
 
-import csv
 import io
+import itertools
 import re
 import shutil
 import textwrap
@@ -11,11 +11,11 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from attn_research.report import claims, notes, table
+from attn_research.report import claims, findings, ladder, notes, table
 from attn_research.report.summary import Report
-from attn_research.report.table import BORROWED, PAPER_COLUMNS, Column
+from attn_research.report.table import PAPER_COLUMNS, Column
 
-_MARKS = {"better": "▲", "worse": "▼", "no clear difference": ""}
+_MARKS = {"better": "▲", "worse": "▼", "equal": "≈"}
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -28,7 +28,9 @@ _LATEX = {
     "*": "{*}",
     "−": "$-$",
     "Δ": r"$\Delta$",
-    BORROWED: r"$^\dagger$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "≈": r"$\approx$",
     "▲": r"$\blacktriangle$",
     "▼": r"$\blacktriangledown$",
 }
@@ -57,32 +59,65 @@ def plain_table(columns: list[Column]) -> str:
 
 
 def terminal(report: Report) -> str:
-    """A table for each measure, since they do not fit side by side."""
-    width, columns = min(100, shutil.get_terminal_size().columns), table.columns(report)
-    tables: list[str] = []
-    for measure in report.measures:
-        own = (c for c in columns if c.group in ("row", measure.key) or measure.label in c.heading)
-        names, *figures = own
-        extras = ("params (M)", "seeds") if not tables else ("length ratio",)
-        tables.append(plain_table([names, *(c for c in columns if c.heading in extras), *figures]))
-    outcomes = [f"{outcome:>9}  {text}" for text, outcome in claims.judge(report)]
-    remarks = [textwrap.fill(f"- {n}", width, subsequent_indent="  ") for n in notes.notes(report)]
-    heading = f"{report.outline.title}\n{textwrap.fill(notes.subtitle(report), width)}"
-    return "\n\n".join(filter(None, [heading, *tables, "\n".join(outcomes), "\n".join(remarks)]))
+    """A table for each measure, since they do not fit side by side. The findings come last."""
+    width, columns = min(100, shutil.get_terminal_size().columns), table.results(report)
+
+    def wrapped(text: str, indent: str = "") -> str:
+        """A command stays on one line, to be copied."""
+        prose, colon, command = text.partition(": attn ")
+        filled = textwrap.fill(prose, width, subsequent_indent=indent, break_on_hyphens=False)
+        return f"{filled}:\n{indent}attn {command}" if colon else filled
+
+    rates = [c for c in table.settings(report) if c.heading == "peak rate" and report.searches]
+    tables, extras = [], [c for c in columns if c.heading in ("params (M)", "seeds")] + rates
+    groups = [
+        [c for c in columns if c.group == m.key or m.label in c.heading] for m in report.measures
+    ]
+    for earlier, group in itertools.pairwise(groups):
+        if len(group) == 1:  # a level alone, such as bits per byte, joins the table before it
+            earlier.insert(1, group.pop())
+    for group in list(filter(None, groups)) or [[]]:
+        tables.append(plain_table([columns[0], *extras, *group]))
+        extras = []
+    if report.ladder:
+        sizes = ladder.columns(report)
+        tables.append(plain_table([c for c in sizes if c.heading not in ("tokens", "peak rate")]))
+    parts = [
+        f"{report.outline.title}\n{wrapped(notes.subtitle(report))}",
+        *tables,
+        "\n".join(f"{outcome:>9}  {text}" for text, outcome in claims.judge(report)),
+        "\n".join(wrapped(f"- {note}", "  ") for note in notes.notes(report)),
+        *map(wrapped, findings.sentences(report)),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def markdown(report: Report) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*_|<>\[$&~])", r"\\\1", " ".join(text.split()))
 
-    columns = table.columns(report)
-    rule = ["---" if column.kind in ("text", "verdict") else "--:" for column in columns]
-    rows = [[escape(c.heading) for c in columns], rule, *(map(escape, r) for r in _rows(columns))]
+    def grid(columns: list[Column]) -> str:
+        rule = ["---" if column.kind in ("text", "verdict") else "--:" for column in columns]
+        rows = [
+            [escape(c.heading) for c in columns],
+            rule,
+            *(map(escape, r) for r in _rows(columns)),
+        ]
+        return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+    sections = {
+        "With size": ladder.columns(report),
+        "What was run": table.settings(report),
+        "Noise": table.noise(report),
+    }
     parts = [
         f"# {escape(report.outline.title)}",
         escape(notes.subtitle(report)),
-        "\n".join(f"| {' | '.join(cells)} |" for cells in rows),
+        *map(escape, findings.sentences(report)),
+        grid(table.results(report)),
+        "\n".join(f"- **{asked}** {escape(answer)}" for asked, answer in findings.answers(report)),
         "\n".join(f"- **{outcome}**: {escape(text)}" for text, outcome in claims.judge(report)),
+        *(f"## {title}\n\n{grid(columns)}" for title, columns in sections.items() if columns),
         "## Notes\n\n" + "\n".join(f"- {escape(note)}" for note in notes.notes(report)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -103,7 +138,11 @@ def latex(report: Report) -> str:
     def cell(column: Column, text: str) -> str:
         return escape(_MARKS.get(text, "") if column.kind == "verdict" else text)
 
-    columns = table.columns(report)
+    names, *figures = table.results(report)
+    settings = [
+        c for c in table.settings(report) if c.group == "config" or c.heading == "peak rate"
+    ]
+    columns = [names, *settings, *figures]
     aligned = "".join({"text": "l", "verdict": r"@{\,}l"}.get(c.kind, "r") for c in columns)
     body, previous = [], None
     for cells in _rows(columns):
@@ -111,10 +150,15 @@ def latex(report: Report) -> str:
             body.append(r"\midrule")
         body.append(" & ".join(map(cell, columns, cells)) + r" \\")
         previous = group
-    marks = ["▲ better, ▼ worse; no mark: no clear difference."] * any(
+    marks = ["▲ better, ▼ worse, ≈ equal; no mark: no clear difference or no verdict."] * any(
         c.kind == "verdict" for c in columns
     )
-    caption = [f"{report.outline.title}.", notes.subtitle(report), *marks, *notes.notes(report)]
+    caption = [
+        f"{report.outline.title}.",
+        notes.subtitle(report),
+        *marks,
+        *notes.for_caption(report),
+    ]
     lines = [
         r"% Needs \usepackage{amssymb,booktabs,graphicx}",
         r"\begin{table*}",
@@ -136,59 +180,3 @@ def latex(report: Report) -> str:
 def row_group(name: str) -> str:
     """Rows named like A-h1 and A-h4 are ruled off together, as in the paper."""
     return name[0] if re.match(r"[A-Z]-", name) else ""
-
-
-def _csv(rows: list[dict[str, object]], leading: list[str]) -> str:
-    def inert(value: object) -> object:
-        """A spreadsheet would run a cell that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value
-
-    text = io.StringIO()
-    names = dict.fromkeys([*leading, *(name for row in rows for name in row)])
-    writer = csv.DictWriter(text, list(names), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: inert(value) for name, value in row.items()} for row in rows)
-    return text.getvalue()
-
-
-def results_csv(report: Report) -> str:
-    """One line a run."""
-    rows: list[dict[str, object]] = [
-        {
-            "row": row.name,
-            "seed": run.seed,
-            "status": run.record.status,
-            "params": run.record.params,
-            **run.record.metrics,
-            "steps": run.record.step,
-            "train_seconds": round(run.record.train_seconds, 1),
-            "data": run.record.data["name"],
-        }
-        for row in report.rows
-        for run in row.runs
-    ]
-    return _csv(rows, ["row", "seed", "status", "dev_ppl", "dev_bleu", "params"])
-
-
-def differences_csv(report: Report) -> str:
-    """One line for each row and metric."""
-    rows: list[dict[str, object]] = []
-    for row in report.rows:
-        for measure in report.measures:
-            if (found := row.differences.get(measure.key)) is not None:
-                low, high = measure.bounds(found) or (None, None)
-                rows.append(
-                    {
-                        "row": row.name,
-                        "metric": measure.key,
-                        "seeds": len(row.done),
-                        "difference": measure.shown(found.estimate),
-                        "low": low,
-                        "high": high,
-                        "unit": "percent" if measure.is_log else "points",
-                        "verdict": found.verdict,
-                        "borrowed_noise": found.borrowed,
-                        "data": row.record.data["name"],
-                    }
-                )
-    return _csv(rows, ["row", "metric", "seeds", "difference", "low", "high", "unit", "verdict"])

@@ -1,98 +1,178 @@
 """What a reader must know before quoting the table."""
 
-import math
+import shlex
 
-from attn_research.report.claims import rank_correlation
-from attn_research.report.summary import Report, comparable
-from attn_research.report.table import BORROWED, signed
+from attn_research.data.sources import label
+from attn_research.report import findings, ladder, wording
+from attn_research.report.claims import rank_correlation, withheld
+from attn_research.report.measures import BITS
+from attn_research.report.summary import Report, RowSummary
+from attn_research.report.wording import counted, listed
+
+SETTLING_SEEDS = 8
 
 
 def measured_on(report: Report) -> str:
     """Names the data, so that no figure passes for one measured elsewhere."""
     outline, sets = report.outline, {}
-    for row in [row for row in report.rows if row.done] or report.rows:
+    for row in [row for row in report.rows if row.scores] or report.rows:
         record = row.record
         pair = f" {record.config['data']['pair']}" if "bleu" in record.sentences else ""
-        sets[record.data["name"] + pair] = record.data["examples"]["dev"]
-    data = " and ".join(f"{name} (dev set of {size:,} lines)" for name, size in sets.items())
-    return f"Measured on {data}" + (f", at {outline.scale} scale." if outline.scale else ".")
+        sets[record.data["name"] + pair] = record.data["examples"].get(report.split, 0)
+    data = " and ".join(
+        f"{name} ({report.split} set of {counted(size, 'line')})" for name, size in sets.items()
+    )
+    scale = f", at {outline.scale} scale" if outline.scale else ""
+    return f"Measured on {data}{scale}{f', size {outline.size:g}' * (outline.size != 1)}."
 
 
 def subtitle(report: Report) -> str:
     outline, text = report.outline, measured_on(report)
+    names = {row.record.data["name"] for row in report.rows}
     if any(row.published for row in report.rows):
         text += f" The paper's figures are from {outline.published_on or 'its own setting'}"
-        same = outline.scale == "paper" and all(
-            row.record.data["name"] == "WMT14" for row in report.rows
-        )
+        if label("synthetic") in names:
+            return f"{text}; made-up text says nothing for or against them."
+        same = outline.scale == "paper" and names == {label("wmt14")}
         text += "." if same or not outline.scale else "; compare directions with them, not levels."
     return text
 
 
 def notes(report: Report) -> list[str]:
-    return [*_method(report), *_agreement(report), *_problems(report), *_conditions(report)]
+    return [*_unsettled(report), *for_caption(report), *ladder.notes(report)]
+
+
+def for_caption(report: Report) -> list[str]:
+    """Without the advice on what to run next."""
+    return [*_problems(report), *_method(report), *_conditions(report)]
 
 
 def _method(report: Report) -> list[str]:
-    baseline, name = report.baseline, report.outline.baseline
-    if baseline is None or not baseline.done:
-        return [f"The baseline, {name}, has no finished run, so nothing is compared."]
-    known = {m: noise for m in report.measures if (noise := report.noise.get(m.key)) is not None}
-    if not known:
-        return [
-            "Seed noise is unknown, as no row has two finished seeds, so there are no intervals "
-            "and no verdicts. Run again with --seeds 2 or more."
-        ]
-    if len(baseline.record.sentences["ppl"]) < 2:
-        return ["The dev set is too small to resample, so there are no intervals and no verdicts."]
-    spreads = (
-        f"{m.shown(math.sqrt(noise.variance)):.2f}{'%' * m.is_log} in {m.label} "
-        f"({noise.freedom} degree{'s' * (noise.freedom > 1)} of freedom)"
-        for m, noise in known.items()
-    )
-    found = [f"Seed noise, as a standard deviation pooled over rows: {' and '.join(spreads)}."]
-    if report.comparisons:
+    name, found = report.outline.baseline, []
+    if judged := [
+        measure
+        for measure in report.measures
+        if any(x.verdict for row in report.rows if (x := row.differences.get(measure.key)))
+    ]:
+        margins = listed(f"±{wording.size(m, m.tie)} in {m.label}" for m in judged)
         found.append(
-            f"Δ is a row's mean less that of {name}; for perplexity, the ratio of geometric means. "
-            "Each interval covers seed noise and dev-set sampling. Verdicts are stricter than the "
-            f"intervals: they are corrected for all {report.comparisons} comparisons (Bonferroni)."
+            f"Δ is a row's mean difference from {name} over the seeds that they share; for "
+            "perplexity, the ratio of geometric means. Each interval covers the row's own seed "
+            f"noise and the sampling of the {report.split} set. It is widened from 95% for the "
+            f"number of rows (Holm){' and of rounds' * bool(report.outline.in_rounds)}, and a row "
+            f"is better or worse exactly when it excludes zero. Equal means within {margins}."
         )
-    if report.comparisons and min(noise.freedom for noise in known.values()) < 5:
-        found.append(
-            "With so few repeated runs only very large effects get a verdict. More seeds, of any "
-            "rows, sharpen every row's."
-        )
-    if any(each.borrowed for row in report.rows for each in row.differences.values()):
-        found.append(f"{BORROWED} One seed: the row borrows the seed noise of the others.")
-    return found
-
-
-def _agreement(report: Report) -> list[str]:
-    found = [
-        f"{signed(ranked[0], 2)} in {measure.label} ({ranked[1]} rows)"
+    ranks = [
+        f"{wording.signed(ranked[0], 2)} in {measure.label} ({ranked[1]} rows)"
         for measure in report.measures
         if (ranked := rank_correlation(report, measure)) is not None
     ]
-    text = f"Rank correlation with the paper's figures (Spearman): {' and '.join(found)}."
-    return [text] if found else []
+    if ranks:
+        found.append(f"Rank correlation with the paper's figures (Spearman): {listed(ranks)}.")
+    if report.outline.claims and (reason := withheld(report)):
+        found.append(f"The sweep's claims are not judged, as {reason}.")
+    return found
+
+
+def _settling_command(report: Report, rows: list[RowSummary]) -> str:
+    outline = report.outline
+    seeds = max(SETTLING_SEEDS, *(2 * len(row.runs) for row in rows))
+    names, option = [row.name for row in rows], "max_seeds"
+    if outline.baseline != report.declared_baseline:  # rounds stop by the declared one
+        names, option = [outline.baseline, *names], "seeds"
+    names = [name for name in names if name != report.declared_baseline]
+    command, flag = outline.command, f"--{option.replace('_', '-')} {seeds}"
+    if command == "compare()":
+        return f"compare(..., max_seeds={seeds})"
+    if command == "run_sweep()":
+        return f"run_sweep(..., rows={[report.declared_baseline, *names]}, {option}={seeds})"
+    if command.startswith("attn compare"):
+        options = command.removeprefix("attn compare")
+        return f"attn compare {shlex.join(names)}{options} --max-seeds {seeds}"
+    chosen = shlex.quote(",".join([report.declared_baseline, *names]))
+    rows_flag = "" if any("," in name for name in names) else f" --rows {chosen}"
+    unrecorded = f"attn sweep SWEEP{f' --scale {outline.scale}' * bool(outline.scale)} --out FOLDER"
+    return f"{command or unrecorded}{rows_flag} {flag}"
+
+
+def _unsettled(report: Report) -> list[str]:
+    base = report.baseline
+    if base is None or not base.scores:
+        return [
+            f"The baseline, {report.outline.baseline}, has no finished run, so nothing is compared."
+        ]
+    compared = [row for row in report.rows if row.differences]
+    seeds = {run.seed for run in base.runs if run.record.finished}
+    single = [
+        row
+        for row in compared
+        if sum(run.record.finished and run.seed in seeds for run in row.runs) < 2
+    ]
+    undecided = [
+        row
+        for row in compared
+        if any(x.verdict and not x.decided for x in row.differences.values())
+    ]
+    found = []
+    if single:
+        found.append(
+            f"No interval or verdict for {listed(row.name for row in single)}: it takes two seeds "
+            f"shared with {base.name} to measure a row's noise. To settle that: "
+            f"{_settling_command(report, single)}"
+        )
+    if undecided:
+        found.append(
+            "No clear difference is not equality. For more seeds: "
+            f"{_settling_command(report, undecided)}"
+        )
+    for measure in report.measures:
+        if bare := [
+            row.name
+            for row in compared
+            if row not in single
+            and (x := row.differences.get(measure.key))
+            and not x.verdict
+            and 2 * len(row.diverged) <= len(row.runs)
+        ]:
+            found.append(
+                f"No interval in {measure.label} for {listed(bare)}: the {report.split} set is too "
+                "small to resample, or the records hold the score without its counts."
+            )
+    return found
 
 
 def _problems(report: Report) -> list[str]:
-    found, baseline = [], report.baseline
+    found, base = [], report.baseline
     for row in report.rows:
         for run in row.runs:
-            if run.record.status != "done":
-                reason = f": {run.record.error}" if run.record.error else ""
-                rest = " The row's figures are of its other seeds only." if row.done else ""
-                found.append(f"{row.name}, seed {run.seed}, {run.record.status}{reason}.{rest}")
-        if baseline is not None and baseline.done and row.done:
+            record, name = run.record, f"{row.name}, seed {run.seed}"
+            if record.status != "done":
+                fate = "counts as a model that learnt nothing" if record.finished else "is left out"
+                reason = f": {record.error}" if record.error else ""
+                found.append(f"{name}, {record.status}{reason}. It {fate}.")
+            elif f"{report.split}_ppl" not in record.metrics:
+                found.append(f"{name}, has no test scores, and no weights or test set to get them.")
+        if row.undeclared:
+            found.append(
+                f"{row.name} is not compared, as it is not the row that this sweep declares: "
+                f"{'; '.join(row.undeclared)}."
+            )
+        elif row.repeats_baseline and base is not None:
+            found.append(f"{row.name} scores exactly as {base.name}: its change does nothing here.")
+        elif base is not None and row is not base:
             found += [
                 f"{row.name} is not compared in {measure.label}: it was scored on other "
                 f"{'tokens' if measure.key == 'ppl' else 'sentences or by other rules'}."
                 for measure in report.measures
-                if not comparable(row, baseline, measure)
+                if measure.key in row.scores.keys() & base.scores.keys() - row.differences.keys()
+                and measure is not BITS
             ]
-    return found
+    if rows := findings.unbracketed(report):
+        found.append(f"No worse rate was seen on both sides of the chosen one for {listed(rows)}.")
+    waiting = [name for name in report.searches if report.row(name) is None]
+    found += [f"{name} has tuning runs, but none yet that judges it." for name in waiting]
+    tests = {record.data.get("test_hash") for row in report.rows for record in row.done} - {None}
+    return found + ["The test scores are not all of the same text."] * (len(tests) > 1)
 
 
 def _conditions(report: Report) -> list[str]:
@@ -103,6 +183,8 @@ def _conditions(report: Report) -> list[str]:
             f"The learning rate is scaled down to 0 over the last {cooldown:.0%} of the steps. "
             "This cooldown is not in the paper."
         )
+    if report.comparisons and not report.outline.tuned_from:
+        found.append("The learning rates are not tuned, so a verdict holds for these rates only.")
     for signature in dict.fromkeys(r.signatures["bleu"] for r in records if "bleu" in r.signatures):
         found.append(f"BLEU is sacreBLEU ({signature}).")
     if any(record.position_params for record in records):

@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 
 from attn_research import figures
 from attn_research.data.store import read_examples
-from attn_research.report import claims, formats, notes, plots, table
+from attn_research.report import claims, findings, formats, ladder, notes, plots, table, trial_plots
 from attn_research.report.summary import Report
 
+PLOTS = {"differences": plots.differences, "rates": trial_plots.rates, "sizes": trial_plots.sizes}
 _SAMPLES = 4
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("attn_research.report", "."),
@@ -36,11 +37,12 @@ def _samples(report: Report) -> list[dict[str, Any]]:
             if path.is_file() and (run.folder / "dev.json").is_file():
                 if shown_hash is None:
                     examples, shown_hash = read_examples(run.folder / "dev.json"), dev_hash
-                if dev_hash == shown_hash:
-                    outputs[row.name] = path.read_bytes().decode(errors="replace").split("\n")
+                lines = path.read_bytes().decode(errors="replace").split("\n")
+                if dev_hash == shown_hash and len(lines) > len(examples):  # else it was cut short
+                    outputs[row.name] = lines
                     break
     samples = []
-    for index, (source, reference) in enumerate(examples[:_SAMPLES]):
+    for index, (source, reference) in enumerate(examples[: _SAMPLES if outputs else 0]):
         rows_by_text: dict[str, list[str]] = {}
         for name, lines in outputs.items():
             rows_by_text.setdefault(lines[index], []).append(name)
@@ -48,24 +50,38 @@ def _samples(report: Report) -> list[dict[str, Any]]:
     return samples
 
 
-def render(report: Report, differences: Figure | None) -> str:
-    columns = table.columns(report)
-    groups = [formats.row_group(row.name) for row in report.rows]
+def _laid_out(columns: list[table.Column]) -> dict[str, Any] | None:
+    if not columns:
+        return None
+    groups = map(formats.row_group, columns[0].cells)
+    return {
+        "columns": columns,
+        "starts_group": [False, *(a.group != b.group for a, b in itertools.pairwise(columns))],
+        "ruled": [True, *(a != b for a, b in itertools.pairwise(groups))],
+    }
+
+
+def render(report: Report, drawn: dict[str, Figure | None]) -> str:
+    """`drawn` holds the figures of PLOTS."""
     return _TEMPLATES.get_template("page.html").render(
         title=report.outline.title,
         subtitle=notes.subtitle(report),
-        columns=columns,
-        starts_group=[False, *(a.group != b.group for a, b in itertools.pairwise(columns))],
-        ruled=[True, *(a != b for a, b in itertools.pairwise(groups))],
+        sentences=findings.sentences(report),
+        answers=findings.answers(report),
+        results=_laid_out(table.results(report)),
+        settings=_laid_out(table.settings(report)),
+        noise=_laid_out(table.noise(report)),
+        ladder=_laid_out(ladder.columns(report)),
+        tuning=_laid_out(table.tuning(report)),
         claims=claims.judge(report),
+        published=bool(report.outline.published_on),
         notes=notes.notes(report),
-        differences=_image(differences),
-        curves=_image(plots.curves(report)),
+        images={name: _image(x) for name, x in (drawn | {"curves": plots.curves(report)}).items()},
         samples=_samples(report),
     )
 
 
 def in_notebook(report: Report) -> str:
     """In a frame, so that the page's styles stay its own."""
-    page = html.escape(render(report, plots.differences(report)))
+    page = html.escape(render(report, {name: draw(report) for name, draw in PLOTS.items()}))
     return f'<iframe srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'

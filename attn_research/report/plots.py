@@ -11,64 +11,77 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from attn_research.figures import BLUE, GREY, ORANGE, styled
-from attn_research.report import notes
+from attn_research.report import notes, wording
 from attn_research.report.formats import row_group
 from attn_research.report.measures import Measure
+from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, RowSummary
-from attn_research.report.table import BORROWED
 
-_COLOURS = {"better": BLUE, "worse": ORANGE, "no clear difference": GREY, None: "black"}
-_CURVES = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31")
-_BARS = "Bars are 95% intervals; colours are verdicts, corrected for all comparisons."
+_COLOURS = {
+    "better": BLUE,
+    "worse": ORANGE,
+    "equal": "#009E73",
+    "no clear difference": GREY,
+    "": "black",
+}
+CURVE_COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31")
+_BARS = "Bars are the intervals that decide the verdicts; a dot alone has none. Shaded: equal."
 _ROUND_RATIOS = (0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)
+_LONGEST_NAME = 44  # characters
 MOST_ROWS = 200  # that a figure can show legibly
+
+
+def short_name(row: str) -> str:
+    return row if len(row) <= _LONGEST_NAME else f"{row[:15]}…{row[16 - _LONGEST_NAME :]}"
+
+
+def caption(figure: Figure, text: str) -> None:
+    width = round(16 * figure.get_figwidth())
+    figure.suptitle(textwrap.fill(text, width), fontsize=8, color="#374151")
 
 
 def differences(report: Report) -> Figure | None:
     rows = [row for row in report.rows if row.differences]
+    measures = [m for m in report.measures if any(m.key in row.differences for row in rows)]
     if not 0 < len(rows) <= MOST_ROWS:
         return None
     with styled():
-        figure = Figure(figsize=(7.2, 1.7 + 0.21 * len(rows)))
-        panels = figure.subplots(1, len(report.measures), sharey=True, squeeze=False)[0]
-        for axes, measure in zip(panels, report.measures, strict=True):
+        figure = Figure(figsize=(max(6.4, 2.9 * len(measures)), 1.7 + 0.21 * len(rows)))
+        panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
+        for axes, measure in zip(panels, measures, strict=True):
             _draw_differences(axes, rows, measure, report.outline.baseline)
-        marks = (BORROWED * any(d.borrowed for d in row.differences.values()) for row in rows)
-        panels[0].set_yticks(
-            range(len(rows)), [r.name + m for r, m in zip(rows, marks, strict=True)]
-        )
+        panels[0].set_yticks(range(len(rows)), [short_name(row.name) for row in rows])
         panels[0].set_ylim(len(rows) - 0.4, -0.6)
-        verdicts = {found.verdict for row in rows for found in row.differences.values()}
+        verdicts = {wording.verdict(found) for row in rows for found in row.differences.values()}
         keys = [
             Line2D([], [], color=colour, marker="o", markersize=4, label=verdict or "no verdict")
             for verdict, colour in _COLOURS.items()
             if verdict in verdicts
         ]
-        figure.legend(handles=keys, loc="outside lower center", ncols=4)
-        bars = "There are no intervals." if None in verdicts else _BARS
-        borrowed = any(d.borrowed for row in rows for d in row.differences.values())
-        title = f"{notes.measured_on(report)} {bars}{f' {BORROWED} One seed.' * borrowed}"
-        figure.suptitle(textwrap.fill(title, 120), fontsize=8, color="#374151")
+        figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
+        caption(figure, f"{notes.measured_on(report)} {_BARS}")
     return figure
 
 
 def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, baseline: str) -> None:
     axes.axvline(0, color="black", linewidth=0.7)
+    axes.axvspan(-measure.tie, measure.tie, color="#F3F4F6", zorder=0)
     for place, row in enumerate(rows):
         if place and row_group(row.name) != row_group(rows[place - 1].name):
             axes.axhline(place - 0.5, color="#E5E7EB", linewidth=0.7, zorder=0)
         if (found := row.differences.get(measure.key)) is not None:
-            colour = _COLOURS[found.verdict]
+            colour = _COLOURS[wording.verdict(found)]
             axes.plot(found.estimate, place, "o", color=colour, markersize=4)
             if found.margin is not None:
                 ends = found.estimate - found.margin, found.estimate + found.margin
                 axes.plot(ends, (place, place), color=colour, linewidth=1.4)
-    if (
-        measure.is_log
-    ):  # drawn as a logarithm, where intervals are symmetric, and labelled as ratios
+    _limit_to_estimates(
+        axes, [x for row in rows if (x := row.differences.get(measure.key))], measure
+    )
+    if measure.is_log:  # drawn as a logarithm, where intervals are symmetric
         low, high = axes.get_xlim()
         if high - low < 1.2:
-            percents = MaxNLocator(6).tick_values(measure.shown(low), measure.shown(high))
+            percents = MaxNLocator(5).tick_values(measure.shown(low), measure.shown(high))
             ticks = {
                 math.log1p(p / 100): f"{p:+g}%".replace("-", "−") for p in percents if p > -100
             }
@@ -79,10 +92,17 @@ def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, base
             ticks = {p * math.log(2): f"×{2.0 ** min(p, 1000):.3g}" for p in powers}
         ticks = {x: text.replace("+0%", "0") for x, text in ticks.items() if low <= x <= high}
         axes.set_xticks(list(ticks), list(ticks.values()))
-    better = "lower" if measure.is_log else "higher"
-    axes.set_xlabel(f"{measure.label} against {baseline} ({better} is better)")
+    better = "higher" if measure.higher_is_better else "lower"
+    axes.set_xlabel(f"{measure.label} against {short_name(baseline)}\n({better} is better)")
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
+
+
+def _limit_to_estimates(axes: Axes, found: list[Difference], measure: Measure) -> None:
+    """An interval from two seeds can be so wide as to hide all else, so it runs off the plot."""
+    reach = 3 * max(measure.tie, *(abs(each.estimate) for each in found))
+    low, high = axes.get_xlim()
+    axes.set_xlim(max(low, -reach), min(high, reach))
 
 
 def curves(report: Report) -> Figure | None:
@@ -90,7 +110,7 @@ def curves(report: Report) -> Figure | None:
     baseline = report.baseline
     others = [row for row in report.rows if row is not baseline]
     groups = [list(rows) for _, rows in itertools.groupby(others, lambda row: row_group(row.name))]
-    size = len(_CURVES)
+    size = len(CURVE_COLOURS)
     groups = [group[n : n + size] for group in groups for n in range(0, len(group), size)] or [[]]
     if len(others) > MOST_ROWS or not any(run.record.curve for r in report.rows for run in r.runs):
         return None
@@ -104,12 +124,24 @@ def curves(report: Report) -> Figure | None:
                 axes.set_visible(False)
                 continue
             drawn = [(baseline, "black")] if baseline else []
-            for row, colour in (*drawn, *zip(group, _CURVES, strict=False)):
+            for row, colour in (*drawn, *zip(group, CURVE_COLOURS, strict=False)):
                 for curve in (np.array(run.record.curve) for run in row.runs if run.record.curve):
-                    axes.plot(curve[:, 0], curve[:, 2], color=colour, linewidth=1.1)
+                    axes.plot(
+                        curve[:, 0],
+                        curve[:, 2],
+                        ".-" if len(curve) < 5 else "-",
+                        color=colour,
+                        linewidth=1.1,
+                    )
                 drawn.append((row, colour))
             keys = {row.name: Line2D([], [], color=colour) for row, colour in drawn}
-            axes.legend(keys.values(), keys, fontsize=7.5, handlelength=1.2, labelspacing=0.25)
+            axes.legend(
+                keys.values(),
+                map(short_name, keys),
+                fontsize=7.5,
+                handlelength=1.2,
+                labelspacing=0.25,
+            )
         figure.supxlabel("update", fontsize=9)
         figure.supylabel("dev loss (nats a token)", fontsize=9)
     return figure

@@ -1,34 +1,69 @@
 """A sweep's records, summed up row by row."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from attn_research.report.folder import Outline, Run
-from attn_research.report.measures import MEASURES, Measure
-from attn_research.report.statistics import Difference, Noise, compare
+from attn_research.errors import UserError, unknown
+from attn_research.report import basis
+from attn_research.report.folder import Outline, Run, read_runs
+from attn_research.report.measures import BITS, BLEU, MEASURES, PPL, Measure, bleu_without_brevity
+from attn_research.report.rates import RateSearch, peak_rate
+from attn_research.report.statistics import Difference, Score, compare, without_interval
+from attn_research.runs.cost import training_flops
 from attn_research.runs.record import Record
 
 
-@dataclass
+@dataclass(eq=False)
 class RowSummary:
     name: str
     runs: list[Run]
     published: dict[str, float]
     differences: dict[str, Difference] = field(default_factory=dict)  # by measure
+    scores: dict[str, dict[int, Score]] = field(default_factory=dict)  # by measure and seed
+    undeclared: list[str] = field(default_factory=list)  # why it is no part of this experiment
+    repeats_baseline: bool = False  # to the last bit, so its change does nothing
 
     @property
     def done(self) -> list[Record]:
         return [run.record for run in self.runs if run.record.status == "done"]
 
     @property
+    def diverged(self) -> list[Run]:
+        return [run for run in self.runs if run.record.status == "diverged"]
+
+    @property
     def record(self) -> Record:
         """Any of its runs, for what they share."""
         return (self.done or [self.runs[0].record])[0]
 
+    @property
+    def flops(self) -> float:
+        return training_flops(self.record.config, self.record.data.get("vocab_size"))
+
+    @property
+    def peak_rate(self) -> float:
+        return peak_rate(self.record.config)
+
     def values(self, metric: str) -> list[float]:
         return [record.metrics[metric] for record in self.done if metric in record.metrics]
+
+    def spread(self, measure: Measure) -> float | None:
+        """The standard deviation over its own seeds that did not diverge."""
+        values = [x.value for x in self.scores.get(measure.key, {}).values() if not x.diverged]
+        return float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A variance between seeds, and its degrees of freedom."""
+
+    variance: float
+    freedom: int
 
 
 @dataclass
@@ -38,12 +73,38 @@ class Report:
     outline: Outline
     rows: list[RowSummary]
     measures: list[Measure]
-    noise: dict[str, Noise | None] = field(default_factory=dict)
-    comparisons: int = 0
+    split: str = "dev"
+    declared_baseline: str = ""  # where `outline` has the one that was asked for
+    searches: dict[str, RateSearch] = field(default_factory=dict)  # by row
+    ladder: dict[float, "Report"] = field(default_factory=dict)  # the other sizes
 
     @property
     def baseline(self) -> RowSummary | None:
-        return next((row for row in self.rows if row.name == self.outline.baseline), None)
+        return self.row(self.outline.baseline)
+
+    def row(self, name: str) -> RowSummary | None:
+        return next((row for row in self.rows if row.name == name), None)
+
+    @property
+    def comparisons(self) -> int:
+        return sum(len(row.differences) for row in self.rows)
+
+    @property
+    def noise(self) -> dict[str, Noise | None]:
+        """For each measure, pooled over the rows. No interval rests on it."""
+        pooled = {}
+        for measure in self.measures:
+            own = [(len(row.done) - 1, row.spread(measure)) for row in self.rows]
+            known = [(freedom, spread) for freedom, spread in own if spread is not None]
+            total = sum(freedom for freedom, _ in known)
+            squares = sum(freedom * spread**2 for freedom, spread in known)
+            pooled[measure.key] = Noise(squares / total, total) if total else None
+        return pooled
+
+    def changes(self, row: RowSummary) -> dict[str, Any]:
+        """From the first row, by config path."""
+        configs = self.rows[0].record.config, row.record.config
+        return basis.changed_fields(*configs, tuned=bool(self.outline.tuned_from))
 
     def __str__(self) -> str:
         from attn_research.report import formats
@@ -56,42 +117,97 @@ class Report:
         return page.in_notebook(self)
 
 
-def comparable(row: RowSummary, baseline: RowSummary, measure: Measure) -> bool:
-    """Perplexities need the same tokens, and any score the same sentences and scorer."""
-
-    def basis(record: Record) -> list[Any]:
-        signature = record.signatures.get(measure.key, "").partition("|version")[0]
-        tokens = record.data["tokenizer_hash"] if measure.key == "ppl" else None
-        return [record.data["dev_hash"], len(record.sentences[measure.key]), signature, tokens]
-
-    both = (row, baseline)
-    scored = all(each.done and measure.key in each.record.sentences for each in both)
-    return scored and basis(row.record) == basis(baseline.record)
-
-
-def summarise(outline: Outline, runs: dict[str, list[Run]]) -> Report:
+def read_report(
+    folders: Sequence[Path], *, baseline: str | None = None, split: str = "dev"
+) -> Report:
+    outline, runs = read_runs(folders)
     rows = [RowSummary(name, found, outline.rows[name]) for name, found in runs.items()]
-    measures = [m for m in MEASURES if any(m.key in row.record.sentences for row in rows)]
-    report = Report(outline, rows, measures)
-    if (baseline := report.baseline) is None or not baseline.done:
-        return report
-    alike = {m: [row for row in rows if comparable(row, baseline, m)] for m in measures}
-    report.comparisons = sum(len(group) - 1 for group in alike.values() if group)
-    for measure, group in alike.items():
-        if not group:
-            continue
-        counts = {
-            row.name: np.array([record.sentences[measure.key] for record in row.done], float)
-            for row in group
-        }
-        differences, report.noise[measure.key] = compare(
-            counts,
-            baseline.name,
-            measure.statistic,
-            higher_is_better=not measure.is_log,
-            comparisons=report.comparisons,
-        )
-        for row in group:
-            if row is not baseline:
-                row.differences[measure.key] = differences[row.name]
+    for row in rows:
+        row.scores = {m.key: found for m in MEASURES if (found := _scores(row, m, split))}
+        if outline.baseline in runs:
+            row.undeclared = basis.undeclared(outline, row.name, row.record, rows[0].record)
+    if baseline is not None and baseline not in outline.rows:
+        raise unknown("baseline row", baseline, runs)
+    measures = [m for m in MEASURES if any(m.key in row.scores for row in rows)]
+    asked = dataclasses.replace(outline, baseline=baseline or outline.baseline)
+    report = Report(asked, rows, measures, split, outline.baseline)
+    rates = {row.name: row.peak_rate for row in rows}
+    report.searches = {
+        name: search
+        for name in outline.rows
+        if name in outline.tuned_from
+        and (search := RateSearch.read(folders, name, rates.get(name))).records
+    }
+    if (base := report.baseline) is not None and base.done:
+        if base.undeclared:
+            raise UserError(f"{base.name} cannot be the baseline: {'; '.join(base.undeclared)}")
+        _judge(report, base)
     return report
+
+
+def _scores(row: RowSummary, measure: Measure, split: str) -> dict[int, Score]:
+    done = (run for run in row.runs if run.record.status == "done")
+    scores = {run.seed: measure.score(run.record, split) for run in done}
+    return {seed: score for seed, score in scores.items() if score is not None}
+
+
+def _judge(report: Report, base: RowSummary) -> None:
+    others = [row for row in report.rows if row is not base and not row.undeclared]
+    for row in others:
+        row.repeats_baseline = _same_runs(row, base)
+    in_rounds = set(report.outline.in_rounds)
+    for measure in (m for m in report.measures if m.key in base.scores):
+        alike = [row for row in others if _comparable(row, base, measure, report.split)]
+        worst = base.scores[measure.key]
+        scores = {row.name: _with_divergences(row, measure, worst) for row in alike}
+        found = compare(
+            scores,
+            _with_divergences(base, measure, {}),
+            higher_is_better=measure.higher_is_better,
+            tie=measure.tie,
+            in_rounds=scores.keys() if base.name in in_rounds else in_rounds,
+        )
+        for row in alike:
+            row.differences[measure.key] = found[row.name]
+
+
+def _comparable(row: RowSummary, base: RowSummary, measure: Measure, split: str) -> bool:
+    if measure is BITS and PPL.key in row.differences:
+        return False  # on the same tokens it is the same comparison
+    if measure.key not in row.scores and (row.done or not row.diverged):
+        return False
+    records = [run.record for each in (row, base) for run in each.runs if run.record.finished]
+    return basis.scored_alike(records, measure, split)
+
+
+def _with_divergences(
+    row: RowSummary, measure: Measure, more: dict[int, Score]
+) -> dict[int, Score]:
+    """A diverged seed counts against its row, as leaving it out would reward instability."""
+    own = row.scores.get(measure.key, {})
+    others = dict(enumerate([*own.values(), *more.values()]))
+    return own | {run.seed: measure.of_divergence(run.record, others) for run in row.diverged}
+
+
+def brevity_share(report: Report, row: RowSummary) -> float | None:
+    """How much of the row's difference in BLEU goes if there is no brevity penalty."""
+    base = report.baseline
+    if base is None or BLEU.key not in row.differences or row.diverged or base.diverged:
+        return None
+    ours, theirs = (
+        {
+            run.seed: Score(float(bleu_without_brevity(np.sum(counts, axis=0))), None)
+            for run in each.runs
+            if (counts := run.record.counts(report.split, BLEU.key))
+        }
+        for each in (row, base)
+    )
+    if not ours or not theirs:
+        return None
+    return row.differences[BLEU.key].estimate - without_interval(ours, theirs).estimate
+
+
+def _same_runs(row: RowSummary, base: RowSummary) -> bool:
+    theirs = {run.seed: run.record.metrics for run in base.runs if run.record.metrics}
+    same = [run.record.metrics == theirs[run.seed] for run in row.runs if run.seed in theirs]
+    return bool(same) and all(same)

@@ -1,13 +1,15 @@
-"""The table as cells of plain text, which every format then sets in its own way."""
+"""The tables as cells of plain text, which every format then sets in its own way."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from attn_research.report.measures import Measure
-from attn_research.report.summary import Report, RowSummary
-from attn_research.specs.serialise import TYPE, differences, display
+from attn_research.report import wording
+from attn_research.report.measures import BLEU, PPL, Measure
+from attn_research.report.summary import Report, RowSummary, brevity_share
+from attn_research.specs.serialise import TYPE, display
 
 # The paper's columns: the config path, the heading, and the heading in LaTeX.
 PAPER_COLUMNS = {
@@ -21,21 +23,7 @@ PAPER_COLUMNS = {
     "train.label_smoothing": ("ε_ls", r"$\epsilon_{\mathrm{ls}}$"),
     "train.steps": ("steps", "steps"),
 }
-BORROWED = "†"
 _LONGEST_VARIANT = 30  # characters
-_HOW_IT_RAN = (
-    "seed",
-    "data.source",
-    "data.columns",
-    "data.header",
-    "decode.batch_size",
-    "train.microbatches",
-    "train.remat",
-    "train.profile",
-    "train.log_every",
-    "train.checkpoint_every",
-    "train.evaluate_every",
-)
 
 
 @dataclass(frozen=True)
@@ -46,14 +34,12 @@ class Column:
     kind: str = "number"  # or "text", "interval" or "verdict"
 
 
-def signed(value: float, digits: int = 1) -> str:
-    text = f"{value:+.{digits}f}" if abs(value) < 1e4 else f"{value:+.0e}"
-    return text.replace("-", "−")
-
-
-def _lookup(config: dict[str, Any], path: str) -> Any:
-    section, name = path.split(".")
-    return config[section][name]
+def setting(config: dict[str, Any], path: str) -> Any:
+    """None where the config has no such field."""
+    value: Any = config
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
 
 
 def _brief(value: Any, column: list[Any]) -> str:
@@ -66,21 +52,16 @@ def _brief(value: Any, column: list[Any]) -> str:
 
 def _config_columns(report: Report) -> list[Column]:
     """As in the paper, a blank cell has the first row's value."""
-    first = report.rows[0].record
-    changes = [
-        {path: new for path, _, new in differences(first.config, row.record.config)}
-        for row in report.rows
-    ]
+    first, changes = report.rows[0].record, [report.changes(row) for row in report.rows]
     columns = []
     for path, (heading, _) in PAPER_COLUMNS.items():
         rest = [str(changed.pop(path, "")) for changed in changes[1:]]
-        columns.append(Column(heading, "config", [str(_lookup(first.config, path)), *rest]))
+        columns.append(Column(heading, "config", [str(setting(first.config, path)), *rest]))
     others = []
     for row, changed in zip(report.rows, changes, strict=True):
         shown = [
             f"{path.removeprefix('model.')}={_brief(value, [x.get(path) for x in changes])}"
             for path, value in changed.items()
-            if path not in _HOW_IT_RAN
         ]
         if row.record.data["train_hash"] != first.data["train_hash"]:
             shown.append(f"data={row.record.data['name']}")
@@ -91,57 +72,117 @@ def _config_columns(report: Report) -> list[Column]:
 def _seeds(row: RowSummary) -> str:
     statuses = [run.record.status for run in row.runs if run.record.status != "done"]
     others = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
-    borrowed = any(difference.borrowed for difference in row.differences.values())
-    return ", ".join([f"{len(row.done)}{BORROWED * borrowed}", *others])
+    return ", ".join([str(len(row.done)), *others])
 
 
 def _measure_columns(report: Report, measure: Measure) -> list[Column]:
-    levels, changes, intervals = [], [], []
-    verdicts: list[str] = []
-    unit, digits = ("%", 1) if measure.is_log else ("", 1)
-    for row in report.rows:
-        values, found = row.values(f"dev_{measure.key}"), row.differences.get(measure.key)
-        bounds = found and measure.bounds(found)
-        levels.append(f"{measure.level(values):.{2 if measure.is_log else 1}f}" if values else "")
-        changes.append(signed(measure.shown(found.estimate), digits) + unit if found else "")
-        intervals.append(f"[{signed(bounds[0])}, {signed(bounds[1])}]" if bounds else "")
-        verdicts.append((found and found.verdict) or "")
+    digits, key = measure.digits + measure.is_log, measure.key
+    means = (row.values(f"{report.split}_{key}") for row in report.rows)
+    found = [row.differences.get(key) for row in report.rows]
     return [
-        Column(f"dev {measure.label}", measure.key, levels),
-        Column("Δ", measure.key, changes),
-        Column("95% interval", measure.key, intervals, "interval"),
-        Column("verdict", measure.key, verdicts, "verdict"),
+        Column(
+            f"{report.split} {measure.label}",
+            key,
+            [f"{measure.level(values):.{digits}f}" if values else "" for values in means],
+        ),
+        Column("Δ", key, [wording.change(measure, x) if x else "" for x in found]),
+        Column(
+            "interval", key, [wording.interval(measure, x) if x else "" for x in found], "interval"
+        ),
+        Column("verdict", key, [wording.verdict(x) if x else "" for x in found], "verdict"),
     ]
 
 
-def _mean_column(report: Report, heading: str, metric: str, digits: int) -> Column:
+def _noise_columns(report: Report, measure: Measure) -> list[Column]:
+    spreads = (row.spread(measure) for row in report.rows)
+    found = [row.differences.get(measure.key) for row in report.rows]
+    unseen = (x.detectable if x and not x.decided else None for x in found)
+    columns = {
+        "seed SD": ["" if x is None else wording.size(measure, x, 1) for x in spreads],
+        "confidence": [wording.confidence(x.level) if x and x.level else "" for x in found],
+        "could see": ["" if x is None else wording.size(measure, x) for x in unseen],
+    }
+    if measure is BLEU:
+        shares = (brevity_share(report, row) for row in report.rows)
+        columns["Δ from brevity"] = ["" if x is None else wording.signed(x) for x in shares]
+    return [Column(f"{measure.label} {name}", measure.key, x) for name, x in columns.items()]
+
+
+def _mean_column(report: Report, heading: str, metric: str) -> Column:
     means = (row.values(metric) for row in report.rows)
-    return Column(heading, "run", [f"{np.mean(x):.{digits}f}" if x else "" for x in means])
+    return Column(heading, "run", [f"{np.mean(x):.2f}" if x else "" for x in means])
 
 
-def columns(report: Report) -> list[Column]:
-    """Those that have anything to show."""
+def _names(report: Report) -> Column:
+    return Column("", "row", [row.name for row in report.rows], "text")
+
+
+def _not_empty(columns: list[Column]) -> list[Column]:
+    return [column for column in columns if any(column.cells)]
+
+
+def results(report: Report) -> list[Column]:
     rows = report.rows
     published = dict.fromkeys(name for row in rows for name in row.published)
-    found = [
-        Column("", "row", [row.name for row in rows], "text"),
-        *_config_columns(report),
-        Column("params (M)", "run", [_millions(row.record.params) for row in rows]),
-        Column("seeds", "run", [_seeds(row) for row in rows]),
-        *(column for measure in report.measures for column in _measure_columns(report, measure)),
-        _mean_column(report, "length ratio", "dev_length_ratio", 2),
-        _mean_column(report, "test BLEU", "test_bleu", 2),
-        _mean_column(report, "test BLEU, paper-style", "test_bleu_paper_style", 2),
-        _mean_column(report, "test F1", "test_f1", 2),
-        *(
-            Column(f"paper's {name}", "published", _figures([r.published.get(name) for r in rows]))
-            for name in published
-        ),
-    ]
-    return [column for column in found if any(column.cells)]
+    tests = {"test BLEU": "test_bleu", "test F1": "test_f1"} if report.split == "dev" else {}
+    tests["test BLEU, paper-style"] = "test_bleu_paper_style"
+    return _not_empty(
+        [
+            _names(report),
+            Column("params (M)", "run", [millions(row.record.params) for row in rows]),
+            Column("seeds", "run", [_seeds(row) for row in rows]),
+            *(column for each in report.measures for column in _measure_columns(report, each)),
+            *(_mean_column(report, heading, metric) for heading, metric in tests.items()),
+            *(
+                Column(f"paper's {x}", "published", _figures([r.published.get(x) for r in rows]))
+                for x in published
+            ),
+        ]
+    )
 
 
-def _millions(count: int) -> str:
+def settings(report: Report) -> list[Column]:
+    """What each row was: its config, size, cost and learning rate."""
+    rows = report.rows
+    searches = [report.searches.get(row.name) for row in rows]
+    return _not_empty(
+        [
+            _names(report),
+            *_config_columns(report),
+            Column("parameters", "run", [f"{row.record.params:,}" for row in rows]),
+            Column("training FLOPs", "run", [f"{row.flops:.2e}" for row in rows]),
+            Column("peak rate", "run", [f"{row.peak_rate:.3g}" for row in rows]),
+            Column("rates tried", "run", [str(len(x.losses)) if x else "" for x in searches]),
+        ]
+    )
+
+
+def noise(report: Report) -> list[Column]:
+    """What lies behind the intervals. Empty if nothing does."""
+    judged = [m for m in report.measures if any(m.key in row.differences for row in report.rows)]
+    found = [c for each in judged or report.measures for c in _noise_columns(report, each)]
+    found = _not_empty(
+        [*found, _mean_column(report, "length ratio", f"{report.split}_length_ratio")]
+    )
+    return [_names(report), *found] if found else []
+
+
+def tuning(report: Report) -> list[Column]:
+    """How much perplexity each row loses at each rate, against its own best."""
+    searches = {name: search.losses for name, search in report.searches.items() if search.losses}
+
+    def cell(losses: dict[float, float], rate: float) -> str:
+        if rate not in losses or losses[rate] == math.inf:
+            return "diverged" * (rate in losses)
+        lost = losses[rate] - min(losses.values())
+        return f"+{wording.size(PPL, lost)}" if lost else "best"
+
+    rates = sorted({rate for losses in searches.values() for rate in losses})
+    found = [Column(f"{r:g}", "run", [cell(x, r) for x in searches.values()]) for r in rates]
+    return [Column("", "row", list(searches), "text"), *found] if found else []
+
+
+def millions(count: int) -> str:
     return f"{count / 1e6:.{1 if count >= 1e7 else 2 if count >= 1e6 else 3}f}"
 
 

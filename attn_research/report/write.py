@@ -1,35 +1,95 @@
 """Writing a report's files."""
 
 import os
+from collections.abc import Iterable
+from pathlib import Path
 
 from attn_research import figures
+from attn_research.errors import log, require, unknown
 from attn_research.files import local_path, write_atomically
-from attn_research.report import formats, page, plots
-from attn_research.report.folder import read_runs
-from attn_research.report.summary import Report, summarise
+from attn_research.report import formats, page, spreadsheets
+from attn_research.report.folder import FILE, read_runs, size_folder
+from attn_research.report.summary import Report, read_report
 
 Folder = str | os.PathLike[str]
 _TEXTS = {
-    "results.csv": formats.results_csv,
-    "differences.csv": formats.differences_csv,
+    "results.csv": spreadsheets.results,
+    "differences.csv": spreadsheets.differences,
+    "tuning.csv": spreadsheets.tuning,
+    "sizes.csv": spreadsheets.sizes,
     "report.md": formats.markdown,
     "table.tex": formats.latex,
 }
-REPORT_FILES = (*_TEXTS, "report.html", "differences.svg", "differences.pdf")
+_KINDS = ("svg", "pdf")
+REPORT_FILES = (*_TEXTS, "report.html", *(f"{x}.{kind}" for x in page.PLOTS for kind in _KINDS))
 
 
-def write_report(folder: Folder, *more: Folder, out: Folder | None = None) -> Report:
-    """From the records of one sweep, perhaps in several folders, into `out` or the first."""
-    report = summarise(*read_runs([local_path(each) for each in (folder, *more)]))
+def write_report(
+    folder: Folder,
+    *more: Folder,
+    out: Folder | None = None,
+    baseline: str | None = None,
+    split: str = "dev",
+    variants: Iterable[type] = (),
+) -> Report:
+    """From the records of one sweep, perhaps in several folders, into `out` or the first.
+
+    `baseline` names the row to judge against. `split="test"` first scores the finished runs that
+    still have their weights, for which `variants` are your own classes that they use.
+    """
+    if split not in ("dev", "test"):
+        raise unknown("split", split, ("dev", "test"))
+    folders, variants = [local_path(each) for each in (folder, *more)], list(variants)
     target = local_path(folder if out is None else out)
-    target.mkdir(parents=True, exist_ok=True)
-    for name, render in _TEXTS.items():
-        write_atomically(target / name, render(report))
-    plot = plots.differences(report)
-    for kind in ("svg", "pdf"):
-        if plot is None:
-            (target / f"differences.{kind}").unlink(missing_ok=True)
-        else:
-            write_atomically(target / f"differences.{kind}", figures.encode(plot, kind))
-    write_atomically(target / "report.html", page.render(report, plot))
+
+    def read(places: list[Path]) -> Report:
+        report = read_report(places, baseline=baseline, split=split)
+        if split == "test" and _score_test_set(places, variants):
+            return read_report(places, baseline=baseline, split=split)
+        return report
+
+    report = read(folders)
+    require(bool(report.rows), f"{folders[0]} has no runs to judge by yet")
+    require(baseline is None or bool(report.baseline), f"the row {baseline} has no runs")
+    require(
+        split == "dev" or bool(report.measures),
+        f"no run in {folders[0]} has test scores, or both its weights and a test set to get them",
+    )
+    for size in report.outline.sizes:
+        places = [size_folder(each, size) for each in folders]
+        if (places := [x for x in places if (x / FILE).exists()]) and (rung := read(places)).rows:
+            report.ladder[size] = rung
+            _write(rung, size_folder(target, size))
+    _write(report, target)
     return report
+
+
+def _score_test_set(folders: list[Path], variants: list[type]) -> int:
+    from attn_research.runs.scoring import score_test_set
+
+    waiting = [
+        (row, run)
+        for row, runs in read_runs(folders)[1].items()
+        for run in runs
+        if run.record.status == "done"
+        and run.record.counts("test", "ppl") is None
+        and all((run.folder / name).exists() for name in ("weights", "test.json"))
+    ]
+    for number, (row, run) in enumerate(waiting, 1):
+        log.info("[%d/%d] scoring %s seed %d on the test set", number, len(waiting), row, run.seed)
+        score_test_set(run.folder, variants)
+    return len(waiting)
+
+
+def _write(report: Report, target: Path) -> None:
+    files: dict[str, str | bytes | None] = {name: text(report) for name, text in _TEXTS.items()}
+    plots = {name: draw(report) for name, draw in page.PLOTS.items()}
+    for name, plot in plots.items():
+        files |= {f"{name}.{kind}": figures.encode(plot, kind) if plot else None for kind in _KINDS}
+    files["report.html"] = page.render(report, plots)
+    target.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        if content is not None:
+            write_atomically(target / name, content)
+        elif name.startswith("differences."):  # of an earlier report, which no longer holds
+            (target / name).unlink(missing_ok=True)

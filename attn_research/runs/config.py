@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from attn_research.data.config import DataConfig
 from attn_research.inference.config import DecodeConfig
 from attn_research.models.config import ModelConfig
-from attn_research.tasks import Task, Translation
+from attn_research.tasks import LanguageModelling, Task, Translation
 from attn_research.training.config import OptimizerConfig, TrainConfig
 
 
@@ -40,4 +40,14 @@ SCALES = {
         train=TrainConfig(steps=3200, batch_tokens=2000, checkpoint_every=400),
     ),
     "paper": RunConfig(data=DataConfig(source="wmt14", max_length=256)),
+    # Made for verdicts: no text is seen twice, and nothing is decoded.
+    "mini": RunConfig(
+        task=LanguageModelling(context=64),
+        model=ModelConfig(
+            decoder_only=True, layers=3, d_model=64, d_ff=256, heads=2, d_k=32, d_v=32, dropout=0.0
+        ),
+        data=DataConfig(source="kyoto", pair="ja-en", vocab_size=2000),
+        optimizer=OptimizerConfig(warmup_steps=100, peak_rate=6e-3, decay="cosine"),
+        train=TrainConfig(steps=1500, batch_tokens=1024, label_smoothing=0.0, evaluate_every=500),
+    ),
 }

@@ -3,10 +3,13 @@
 import dataclasses
 import math
 
+import numpy as np
+
 from attn_research.data.tables import Pair
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.devices.layout import Layout
 from attn_research.inference.text_model import TextModel
+from attn_research.metrics.blocks import loss_by_bytes
 from attn_research.models.params import Params
 from attn_research.models.transformer import Transformer
 from attn_research.runs.config import RunConfig
@@ -47,11 +50,29 @@ class Evaluator:
         sentences = [[round(nll, 4), int(tokens)] for nll, tokens in sums.tolist()]
         return Evaluation({"ppl": math.exp(loss), "loss": loss}, sentences={"ppl": sentences})
 
-    def evaluate(self, params: Params, examples: list[Pair], split: str) -> Evaluation:
-        """Every metric of the task, named as in `dev_ppl`."""
-        first = self.perplexity(params, self.scored(examples))
-        rest = self.config.task.evaluate(self.text_model(params), examples, self.config.data)
-        metrics = {f"{split}_{name}": x for name, x in (first.metrics | rest.metrics).items()}
+    def evaluate(
+        self, params: Params, examples: list[Pair], split: str, known: Evaluation | None = None
+    ) -> Evaluation:
+        """Every metric of the task, named as in `dev_ppl`. `known` is the perplexity, if it is."""
+        task, first = self.config.task, known or self.perplexity(params, self.scored(examples))
+        rest = task.evaluate(self.text_model(params), examples, self.config.data)
+        parts = [first, rest] if task.has_source else [first, self._by_bytes(first, examples), rest]
         return dataclasses.replace(
-            rest, metrics=metrics, sentences=first.sentences | rest.sentences
+            rest,
+            metrics={f"{split}_{name}": x for part in parts for name, x in part.metrics.items()},
+            sentences={name: x for part in parts for name, x in part.sentences.items()},
+        )
+
+    def _by_bytes(self, perplexity: Evaluation, examples: list[Pair]) -> Evaluation:
+        """Of running text in UTF-8, where the end of a line is one byte and one token."""
+        lines = [line for _, line in examples]
+        sizes = [
+            (len(line.encode()) + 1, len(ids) + 1)
+            for line, ids in zip(lines, self.tokenizer.encode(lines), strict=True)
+        ]
+        blocks = loss_by_bytes(np.array(perplexity.sentences["ppl"]), np.array(sizes))
+        nats, size = blocks.sum(axis=0).tolist()
+        return Evaluation(
+            {"bits_per_byte": nats / size / math.log(2)},
+            sentences={"bits_per_byte": blocks.round(4).tolist()},
         )

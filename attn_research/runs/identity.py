@@ -25,16 +25,29 @@ from attn_research.specs.serialise import CODE, display, operational_paths
 from attn_research.training.compile import CompiledStep, compute_type
 
 _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"
+_ADD_NO_PARAMETERS = (
+    "dropout attention_dropout activation_dropout temperature activation norm_epsilon "
+    "scale_embeddings logit_scale"
+)
 
 
-@functools.lru_cache(256)
 def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
-    """The layers of a stack are alike, so one is traced and counted for all."""
-    one_layer = dataclasses.replace(for_any_device(model), layers=1)
-    params = abstract_params(Transformer(config=one_layer, vocab_size=vocab_size))
+    """Tracing is slow, so models that differ only in depth, d_ff or rates share one trace."""
+    plain = {name: getattr(ModelConfig, name) for name in _ADD_NO_PARAMETERS.split()}
+    narrow = dataclasses.replace(for_any_device(model), layers=1, d_ff=1, **plain)
+    count, in_a_layer, positions = _traced_counts(narrow, vocab_size)
+    inputs = 2 if model.gated else 1
+    for_each_unit = (inputs + 1) * model.d_model + inputs * model.biases
+    wider = (1 if model.decoder_only else 2) * (model.d_ff - 1) * for_each_unit
+    return count - in_a_layer + model.layers * (in_a_layer + wider), positions
+
+
+@functools.lru_cache(4096)
+def _traced_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int, int]:
+    params = abstract_params(Transformer(config=model, vocab_size=vocab_size))
     blocks = [params[stack]["blocks_0"] for stack in ("encoder", "decoder") if stack in params]
     count, positions = count_params(params)
-    return count + (model.layers - 1) * sum(x.size for x in jax.tree.leaves(blocks)), positions
+    return count, sum(x.size for x in jax.tree.leaves(blocks)), positions
 
 
 def check_kernels(config: RunConfig, device: Any) -> None:
@@ -50,10 +63,14 @@ def row_fingerprint(config: RunConfig) -> str:
 
 def prepared(config: RunConfig) -> Store:
     store = prepare(config.task.corpus(config.data), config.data)
+    check_data(config, store)
+    return store
+
+
+def check_data(config: RunConfig, store: Store) -> None:
     config.task.check_lengths(store, config.model, config.data)
     has_test = "test" in store.facts["examples"]
     require(has_test or not config.score_test, "score_test is set, but the data has no test set")
-    return store
 
 
 def new_record(config: RunConfig, store: Store) -> Record:

@@ -9,7 +9,7 @@ from attn_research.data.store import read_examples
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log, require, unknown
-from attn_research.files import local_path
+from attn_research.files import digest, local_path
 from attn_research.inference.text_model import TextModel
 from attn_research.models.params import Params, abstract_params
 from attn_research.runs.config import RunConfig
@@ -25,7 +25,7 @@ def load_run(
     folder: Folder, *, variants: Iterable[type] = (), mesh: str | None = None
 ) -> TextModel:
     """`variants` are your own classes that the run's config uses."""
-    evaluator, params = _open(local_path(folder), variants, mesh)
+    evaluator, params = open_run(local_path(folder), variants, mesh)
     return evaluator.text_model(params)
 
 
@@ -36,14 +36,16 @@ def evaluate_run(
     if split not in ("dev", "test"):
         raise unknown("split", split, ("dev", "test"))
     path = local_path(folder)
-    evaluator, params = _open(path, variants, mesh)
+    evaluator, params = open_run(path, variants, mesh)
     require((path / f"{split}.json").is_file(), f"the data of {path} had no {split} set")
-    result = evaluator.evaluate(params, read_examples(path / f"{split}.json"), split)
-    data = Record.read(path).data["name"]
-    return {**result.metrics, "signatures": result.signatures, "data": data}
+    examples = read_examples(path / f"{split}.json")
+    result = evaluator.evaluate(params, examples, split)
+    data = Record.read(path).data
+    text = {"text": data["dev_hash"] if split == "dev" else digest(examples)}
+    return {**result.metrics, "signatures": result.signatures | text, "data": data["name"]}
 
 
-def _open(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[Evaluator, Params]:
+def open_run(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[Evaluator, Params]:
     record = Record.read(folder)
     config = from_json(RunConfig, record.config, variants=variants)
     saved = _saved_weights(folder, record)

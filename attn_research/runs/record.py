@@ -38,6 +38,10 @@ class Record:
         """A diverged run is finished too: the same config and seed would diverge again."""
         return self.status in ("done", "diverged")
 
+    def counts(self, split: str, metric: str) -> list[Any] | None:
+        """What a metric is summed from, for each sentence or block of the held-out text."""
+        return self.sentences.get(metric if split == "dev" else f"{split}_{metric}")
+
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / FILE

@@ -17,17 +17,20 @@ from attn_research.devices.layout import Layout
 from attn_research.devices.peaks import peak_flops
 from attn_research.errors import UserError, describe, log
 from attn_research.files import local_path, write_atomically
-from attn_research.models.params import Params, flops_per_token
-from attn_research.runs import identity
+from attn_research.models.flops import flops_per_token
+from attn_research.models.params import Params
+from attn_research.runs import identity, scoring
 from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.record import Record
+from attn_research.tasks.task import Evaluation, Scored
 from attn_research.testing import check_config
 from attn_research.training import checkpoint
 from attn_research.training.compile import abstract_state, compile_step, make_recipe, memory_limit
 from attn_research.training.loop import Diverged, Loop, Progress
 from attn_research.training.metrics_log import Line, read_metrics
+from attn_research.training.optimizer import Rates
 from attn_research.training.stopping import Interrupted, stop_requests
 
 
@@ -46,6 +49,7 @@ def train(config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = 
     store = identity.prepared(config)
     for notice in notices(config, store):
         log.warning("%s", notice)
+    hosts.on_leader(lambda: scoring.renew_test_set(folder, config, store))
     with ProgressDisplay() as display:
         return train_prepared(config, store, folder, layout, display.watcher(folder.name))
 
@@ -102,6 +106,7 @@ class _Run:
             config, store
         )
         self.loop: Loop | None = None
+        self._last_perplexity: Evaluation | None = None
 
     def carry_out(self, on_progress: Callable[[Progress], None]) -> Record:
         self._update(status="running", error=None)
@@ -158,9 +163,10 @@ class _Run:
         with stop_requests() as stop:
             self.loop = loop = Loop(
                 recipe=self.recipe,
+                rates=Rates.of(config.optimizer, config.model.d_model),
                 compiled=compiled,
                 folder=self.folder,
-                dev_loss=lambda params: self.evaluator.perplexity(params, dev).metrics["loss"],
+                dev_loss=lambda params: self._dev_loss(params, dev),
                 utilisation=self._utilisation(dev.row_length),
                 on_progress=on_progress,
                 stop=stop,
@@ -170,6 +176,10 @@ class _Run:
             if hosts.on_any(stop.is_set()):
                 raise Interrupted("stopped after the last step, and saved", stop.signal)
         return params
+
+    def _dev_loss(self, params: Params, dev: Scored) -> float:
+        self._last_perplexity = self.evaluator.perplexity(params, dev)
+        return self._last_perplexity.metrics["loss"]
 
     def _utilisation(self, context: int) -> Callable[[float], Line]:
         model = self.recipe.model
@@ -184,16 +194,21 @@ class _Run:
         return measure
 
     def _finish(self, params: Params) -> None:
-        result = self.evaluator.evaluate(params, self.store.held_out("dev"), "dev")
+        # The loop ends by evaluating its last weights, which are final unless they are averaged.
+        known = self._last_perplexity if self.config.train.average_last == 1 else None
+        result = self.evaluator.evaluate(params, self.store.held_out("dev"), "dev", known)
         if result.outputs and hosts.is_leader():
             write_atomically(self.folder / "dev.output.txt", "\n".join([*result.outputs, ""]))
-        metrics = result.metrics
-        if self.config.score_test:
-            metrics |= self.evaluator.evaluate(params, self.store.held_out("test"), "test").metrics
-        self._update(
-            status="done",
-            metrics=metrics,
+        record = dataclasses.replace(
+            self.record,
+            metrics=result.metrics,
             signatures=result.signatures,
             sentences=result.sentences,
         )
+        if self.config.score_test:
+            record = scoring.with_test_scores(
+                record, self.evaluator, params, self.store.held_out("test")
+            )
+        self.record = record
+        self._update(status="done")
         hosts.on_leader(lambda: shutil.rmtree(self.folder / "checkpoints", ignore_errors=True))

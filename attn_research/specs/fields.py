@@ -7,6 +7,7 @@ import math
 import numbers
 import types
 import typing
+from collections.abc import Iterator
 from typing import Any, Literal, TypeVar
 
 from attn_research.errors import UserError, unknown
@@ -25,6 +26,15 @@ def is_spec(value: Any) -> bool:
 
 def is_built_in(kind: type) -> bool:
     return kind.__module__.startswith("attn_research.")
+
+
+def own_classes(spec: Any) -> Iterator[type]:
+    """The user's classes in a config."""
+    if not is_built_in(type(spec)):
+        yield type(spec)
+    for field in dataclasses.fields(spec):
+        if is_spec(inner := getattr(spec, field.name)):
+            yield from own_classes(inner)
 
 
 def built_in_kinds(base: type) -> dict[str, type]:

@@ -1,19 +1,21 @@
 """A sweep is a list of named changes to one config."""
 
-import itertools
+import dataclasses
+import math
+import numbers
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from difflib import SequenceMatcher
 
-from attn_research.errors import UserError, require, unknown
+from attn_research.errors import UserError, log, require, unknown
+from attn_research.inference.config import DecodeConfig
 from attn_research.runs.config import SCALES, RunConfig
-from attn_research.specs import fingerprint, override, to_json
-from attn_research.specs.fields import is_spec
-from attn_research.specs.serialise import display
+from attn_research.specs import fingerprint, override
+from attn_research.sweeps.grids import CellName, Changes
 
-MAX_RUNS = 10_000
-MAX_NAME_BYTES = 80  # so that a name, escaped, is still a legal file name
-Changes = Mapping[str, Any]
+MAX_NAME_BYTES = 1000
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,17 @@ class Row:
     changes: Changes
     published: Mapping[str, float] = field(default_factory=dict, kw_only=True)
     at_scale: Mapping[str, Changes] = field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name, figure in self.published.items():
+            require(
+                isinstance(figure, numbers.Real) and math.isfinite(figure),
+                f"the published {name} must be a number, not {figure!r}; leave it out if unknown",
+            )
+
+
+class BuiltInRow(Row):
+    """It may be given another base, which need not have the scales of its `at_scale`."""
 
 
 @dataclass(frozen=True)
@@ -44,21 +57,22 @@ class Claim:
                     raise unknown("expectation", word, ("better", "worse", "same"))
 
 
-def grid(axes: Mapping[str, Iterable[Any]]) -> dict[str, Changes]:
-    """A row for every combination of the values, named after them."""
+def _as_row(row: Changes | Row) -> Row:
+    return row if isinstance(row, Row) else Row(row)
 
-    def name(path: str, value: Any) -> str:
-        shown = (
-            display({"@type": type(value).__name__} | to_json(value)) if is_spec(value) else value
-        )
-        return f"{path.rpartition('.')[2]}={shown}"
 
-    combinations = list(itertools.islice(itertools.product(*axes.values()), MAX_RUNS + 1))
-    require(len(combinations) <= MAX_RUNS, f"a grid is limited to {MAX_RUNS:,} rows")
-    changes = [dict(zip(axes, values, strict=True)) for values in combinations]
-    rows: dict[str, Changes] = {" ".join(map(name, axes, each.values())): each for each in changes}
-    require(len(rows) == len(changes), "two rows of the grid would have the same name")
-    return rows
+def what_it_computes(config: RunConfig) -> tuple[str, str]:
+    """The same for configs that differ only in fields which play no part in the dev scores."""
+    decode = config.decode if config.task.has_source else DecodeConfig()
+    plain = dataclasses.replace(config, decode=decode, score_test=False)
+    return fingerprint(plain), config.data.source
+
+
+def _looks_like(name: str, other: str) -> bool:
+    """A slip of the keys, rather than a sibling such as `n2` beside `n4`."""
+    near = abs(len(name) - len(other)) <= 1 and SequenceMatcher(None, name, other).ratio() > 0.8
+    same_digits = re.findall("[0-9]", name) == re.findall("[0-9]", other)
+    return same_digits and (near or sorted(name) == sorted(other))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,12 +84,18 @@ class Sweep:
     base: RunConfig | Mapping[str, RunConfig] = field(default_factory=SCALES.copy)
     baseline: str = "base"
     seeds: int = 1
-    baseline_seeds: int = 3  # at least; they measure the seed noise that other rows borrow
+    baseline_seeds: int = 3  # at least
     claims: Sequence[Claim] = ()
     published_on: str = ""  # what the rows' published figures were measured on
 
     def __post_init__(self) -> None:
         require(isinstance(self.rows, Mapping), "rows must map each row's name to its changes")
+        cells = [str(name) for name in self.rows if isinstance(name, CellName)]
+        for name, count in Counter(cells).items():
+            require(
+                count == 1, f"two grids give different rows the name {name!r}; join or rename them"
+            )
+        scales = [] if isinstance(self.base, RunConfig) else list(self.base)
         for name, row in self.named_rows.items():
             require(
                 isinstance(name, str)
@@ -92,6 +112,13 @@ class Sweep:
                 f'row {name} must be a dict such as {{"model.heads": 4}}, not {row.changes!r}',
             )
             require("seed" not in row.changes, f"row {name} sets the seed; use seeds instead")
+            for scale in () if isinstance(row, BuiltInRow) else row.at_scale:
+                require(bool(scales), f"row {name} has at_scale, but the sweep has one base config")
+                if scale not in scales:
+                    raise UserError(f"row {name}, at_scale: {unknown('scale', scale, scales)}")
+        if self.baseline != "base" and self.baseline not in self.rows:
+            for name in (name for name in self.rows if _looks_like(self.baseline, name)):
+                raise unknown("baseline", self.baseline, [name])
         names = [name.casefold() for name in self.named_rows]
         require(len(set(names)) == len(names), "two rows' names differ only in case")
         require(min(self.seeds, self.baseline_seeds) >= 1, "seeds must be at least 1")
@@ -102,7 +129,7 @@ class Sweep:
     def named_rows(self) -> dict[str, Row]:
         """With the baseline first."""
         rows = {self.baseline: {}, **self.rows}
-        return {name: row if isinstance(row, Row) else Row(row) for name, row in rows.items()}
+        return {str(x) if isinstance(x, CellName) else x: _as_row(row) for x, row in rows.items()}
 
     def select(self, names: Iterable[str] | None) -> list[str]:
         known = self.named_rows
@@ -125,7 +152,9 @@ class Sweep:
         self, row: str, *, scale: str | None = None, settings: Changes | None = None
     ) -> RunConfig:
         """`settings` change the base, and the row's changes are made on top of them."""
-        name, chosen = self.scale_name(scale), self.named_rows[self.select([row])[0]]
+        if row != self.baseline and row not in self.rows:
+            raise unknown("row", row, self.named_rows)
+        name, chosen = self.scale_name(scale), _as_row(self.rows.get(row, {}))
         base = self.base if isinstance(self.base, RunConfig) else self.base[name]
         base = override(base, settings or {})
         try:
@@ -142,12 +171,18 @@ class Sweep:
             name: self.config(name, scale=scale, settings=settings)
             for name in self.select([self.baseline, *chosen])
         }
+        cells = {str(name) for name in self.rows if isinstance(name, CellName)}
         seen: dict[tuple[str, str], str] = {}
+        wanted = set(chosen)
         for name, config in configs.items():
-            first = seen.setdefault((fingerprint(config), config.data.source), name)
+            first = seen.setdefault(what_it_computes(config), name)
+            if first == self.baseline != name and name in cells:
+                log.info("%s is the same as %s, and runs under that name", name, first)
+                wanted = wanted - {name} | {first}
+                continue
             require(
                 first == name,
-                f"row {name} changes nothing: it is the same as row {first}. "
+                f"row {name} changes nothing that its model uses: it is the same as row {first}. "
                 "Remove it, or choose other rows with --rows",
             )
-        return {name: configs[name] for name in chosen}
+        return {name: config for name, config in configs.items() if name in wanted}

@@ -17,13 +17,18 @@ from attn_research.runs.config import RunConfig
 from attn_research.runs.identity import check_kernels
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.train import Busy
-from attn_research.sweeps.jobs import Job
-from attn_research.sweeps.pool import BUSY_WAIT, Pool, Slot, announce
+from attn_research.sweeps.agenda import Agenda
+from attn_research.sweeps.pool import BUSY_WAIT, Pool, Slot
+from attn_research.sweeps.portability import check_portable
 
 
 class Executor(Protocol):
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None: ...
-    def run(self, jobs: list[Job], out: Path, *, total: int) -> None: ...
+    def run(self, agenda: Agenda, out: Path) -> None: ...
+
+    @property
+    def cores(self) -> int | None:
+        """Those that will do the work, if that is this machine's CPU."""
 
 
 @dataclass
@@ -38,6 +43,7 @@ class Local:
         if self.gpus:
             count = len(self.gpus)
             require((self.workers or 0) <= count, f"--workers {self.workers} needs as many GPUs")
+            check_portable(configs)
             return
         hosts.check_joined()
         device = Layout.of(mesh).device
@@ -49,19 +55,25 @@ class Local:
                 f"--workers {self.workers} cannot share devices that this process holds",
             )
             self.workers = 0
+        if self.workers != 0:
+            check_portable(configs)
 
-    def run(self, jobs: list[Job], out: Path, *, total: int) -> None:
+    @property
+    def cores(self) -> int | None:
+        return None if self.gpus or jax.default_backend() != "cpu" else len(usable_cores())
+
+    def run(self, agenda: Agenda, out: Path) -> None:
         if self.workers == 0:
-            _run_here(jobs)
+            _run_here(agenda)
             return
         cores = usable_cores()
-        # By `total`, finished runs included: a run resumed on more cores may round otherwise.
-        count = min(total, self.workers or len(self.gpus) or len(cores))
+        # Finished runs count too: a run resumed on more cores may round otherwise.
+        count = min(agenda.most_runs, self.workers or len(self.gpus) or len(cores))
         slots = [
             Slot(tuple(cores[n::count] or cores), self.gpus[n] if self.gpus else None)
             for n in range(count)
         ]
-        Pool(jobs, slots[: len(jobs)]).run()
+        Pool(agenda, slots).run()
 
 
 def local_executor(workers: int | None, mesh: str | None) -> Local:
@@ -79,11 +91,11 @@ def keep_off_accelerators() -> None:
         jax.config.update("jax_platforms", "cpu")
 
 
-def _run_here(jobs: list[Job]) -> None:
-    waiting = collections.deque(jobs)
+def _run_here(agenda: Agenda) -> None:
+    waiting = collections.deque(agenda.new_jobs())
     with ProgressDisplay() as display:
         while waiting:
-            job = waiting.popleft()
+            job, started = waiting.popleft(), time.monotonic()
             try:
                 job.run(display.watcher(job.name))
             except Busy:
@@ -97,4 +109,5 @@ def _run_here(jobs: list[Job]) -> None:
                 job.record_failure(describe(error))
             finally:
                 display.forget(job.name)
-            announce(job, len(jobs) - len(waiting), len(jobs))
+            agenda.ended(job, time.monotonic() - started)
+            waiting += agenda.new_jobs()

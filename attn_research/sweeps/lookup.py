@@ -1,17 +1,19 @@
 """Loading the Python files that the user names, and the built-in sweeps."""
 
+import dataclasses
 import importlib.util
 import os
 import sys
 import traceback
 import types
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 
 from attn_research.errors import UserError, describe, require, unknown
 from attn_research.files import digest
-from attn_research.sweeps.declaration import Sweep
+from attn_research.sweeps.declaration import BuiltInRow, Row, Sweep
 
 
 def _built_in() -> dict[str, Path]:
@@ -43,12 +45,33 @@ def load_file(path: Path) -> types.ModuleType:
     return module
 
 
+def load_value(reference: str) -> Any:
+    """What FILE.py:NAME names. A class is made with its defaults."""
+    file, colon, name = reference.rpartition(":")
+    require(bool(colon and file and name), f"expected FILE.py:NAME, not {reference!r}")
+    names = vars(load_file(Path(file)))
+    if name not in names:
+        raise unknown(f"name in {file}", name, [each for each in names if each[0] != "_"])
+    try:
+        return names[name]() if isinstance(names[name], type) else names[name]
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"cannot make {name}(): {describe(error)}. Name an instance of it"
+        ) from None
+
+
 def load_sweep(name: str | os.PathLike[str]) -> Sweep:
     """A built-in sweep by its name, or the one in a file."""
     built_in, name = _built_in(), str(name)
     if name not in built_in and not name.endswith(".py"):
         raise unknown("sweep", name, [*built_in, "FILE.py"])
     names = vars(load_file(built_in.get(name, Path(name))))
+    if name in built_in:
+        rows = {
+            row: BuiltInRow(**vars(value)) if isinstance(value, Row) else value
+            for row, value in names["sweep"].rows.items()
+        }
+        return dataclasses.replace(names["sweep"], rows=rows)
     if isinstance(names.get("sweep"), Sweep):
         return names["sweep"]
     found = [value for value in names.values() if isinstance(value, Sweep)]

@@ -3,13 +3,23 @@
 from pathlib import Path
 from typing import Any
 
-from attn_research.report.folder import run_folder
+from attn_research.errors import require
+from attn_research.report.folder import FILE as SWEEP_FILE
+from attn_research.report.folder import Outline, run_folder
 from attn_research.runs import identity
+from attn_research.runs.cost import training_flops
 from attn_research.runs.record import FILE
-from attn_research.sweeps.jobs import Selection, training_flops
+from attn_research.specs import to_json
+from attn_research.sweeps.selection import Selection
 
 
 def plan(selection: Selection, out: Path) -> list[dict[str, Any]]:
+    if (out / SWEEP_FILE).exists():
+        outline = Outline.read(out)
+        require(
+            not outline.tuned_from and not outline.matched_from,
+            f"{out} holds tuned or matched runs; the command that trains them says what is left",
+        )
     rows = []
     for row, configs in selection.runs.items():
         first = configs[0]
@@ -26,7 +36,7 @@ def plan(selection: Selection, out: Path) -> list[dict[str, Any]]:
                 "params": params,
                 "position_params": position_params,
                 "steps": first.train.steps,
-                "flops": training_flops(first),
+                "flops": training_flops(to_json(first)),
                 "runs": len(configs),
                 "runs_left": left,
             }

@@ -4,7 +4,6 @@ multiprocessing's pools cannot say which job a killed worker held, and fork or r
 module; a worker here is a plain process that reads pickled jobs and writes JSON lines.
 """
 
-import collections
 import contextlib
 import json
 import os
@@ -22,6 +21,7 @@ import cloudpickle
 from attn_research.devices.process import python_path
 from attn_research.errors import log
 from attn_research.runs.progress import ProgressDisplay
+from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.jobs import Job
 from attn_research.training.loop import Progress
 from attn_research.training.stopping import Interrupted, stop_requests
@@ -41,20 +41,12 @@ class Slot:
         return os.environ | own | {"CUDA_VISIBLE_DEVICES": self.gpu}
 
 
-def announce(job: Job, number: int, total: int) -> None:
-    if (record := job.record) is not None:
-        names = {"dev_ppl": "perplexity", "dev_bleu": "BLEU", "dev_f1": "F1"}
-        figures = (f"{names[k]} {record.metrics[k]:.2f}" for k in names if k in record.metrics)
-        outcome = (
-            ", ".join(figures) if record.status == "done" else f"{record.status}: {record.error}"
-        )
-        log.info("[%d/%d] %s: %s", number, total, job.name, outcome)
-
-
 class _Worker:
     def __init__(self, slot: Slot, events: queue.Queue[tuple["_Worker", Any]]) -> None:
         self.slot = slot
         self.job: Job | None = None
+        self.rows: set[str] = set()  # whose programs it has compiled
+        self.started = 0.0
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "attn_research.sweeps.worker", *map(str, slot.cores)],
             stdin=subprocess.PIPE,
@@ -74,6 +66,8 @@ class _Worker:
     def start(self, job: Job) -> None:
         assert self.process.stdin is not None
         self.job, message = job, cloudpickle.dumps(job)
+        self.rows.add(job.row)
+        self.started = time.monotonic()
         with contextlib.suppress(BrokenPipeError):  # its exit is on the way as an event
             self.process.stdin.write(len(message).to_bytes(8) + message)
             self.process.stdin.flush()
@@ -87,9 +81,9 @@ class _Worker:
 
 
 class Pool:
-    def __init__(self, jobs: list[Job], slots: list[Slot]) -> None:
-        self.waiting, self.total, self.ended = collections.deque(jobs), len(jobs), 0
-        self.slots, self.display = slots, ProgressDisplay()
+    def __init__(self, agenda: Agenda, slots: list[Slot]) -> None:
+        self.agenda, self.slots, self.display = agenda, slots, ProgressDisplay()
+        self.waiting: list[Job] = []
         self.events: queue.Queue[tuple[_Worker, Any]] = queue.Queue()
         self.workers: list[_Worker] = []
         self.watchers: dict[str, Any] = {}
@@ -120,16 +114,23 @@ class Pool:
             worker.process.terminate()
 
     def _hand_out(self) -> None:
-        for slot in self.slots[len(self.workers) :]:
+        self.waiting += self.agenda.new_jobs()
+        idle = sum(worker.job is None for worker in self.workers)
+        for slot in self.slots[len(self.workers) :][: max(0, len(self.waiting) - idle)]:
             self.workers.append(_Worker(slot, self.events))
         for index, worker in enumerate(self.workers):
             if worker.job is None and self.waiting:
                 if worker.process.poll() is not None:
                     worker.dismiss()
                     worker = self.workers[index] = _Worker(worker.slot, self.events)
-                job = self.waiting.popleft()
+                job = self.waiting.pop(self._choice(worker))
                 self.watchers[job.name] = self.display.watcher(job.name)
                 worker.start(job)
+
+    def _choice(self, worker: _Worker) -> int:
+        """The first job whose programs no other worker has and this one lacks, if there is one."""
+        theirs = set().union(*(other.rows for other in self.workers)) - worker.rows
+        return next((n for n, job in enumerate(self.waiting) if job.row not in theirs), 0)
 
     def _handle(self, worker: _Worker, event: dict[str, Any], asked_to_stop: bool) -> None:
         if (job := worker.job) is None:
@@ -151,8 +152,7 @@ class Pool:
         else:
             if "done" not in event:
                 job.record_failure(event.get("failed") or _cause_of_death(event["exit"]))
-            self.ended += 1
-            announce(job, self.ended, self.total)
+            self.agenda.ended(job, time.monotonic() - worker.started, len(self.workers))
 
 
 def _cause_of_death(code: int) -> str:

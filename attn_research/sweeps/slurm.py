@@ -20,8 +20,9 @@ from attn_research.errors import UserError, log, require
 from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.train import Busy
+from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.jobs import Job
-from attn_research.sweeps.pool import announce
+from attn_research.sweeps.portability import check_portable
 from attn_research.training.stopping import Interrupted
 
 _MOST_TIMEOUTS = 1000  # a long run may need many time limits' worth of queue
@@ -33,7 +34,6 @@ class _Task:
     job: Job
 
     def __call__(self) -> None:
-
         process.keep_freed_memory()
         process.quieten_libraries()
         log.addHandler(logging.StreamHandler())
@@ -71,6 +71,7 @@ def minutes(limit: str) -> int:
 class Slurm:
     options: Mapping[str, str]  # sbatch's, without their dashes
     workers: int | None = None
+    cores = None
 
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None:
         require(bool(shutil.which("sbatch")), "--executor slurm needs sbatch, which is not on PATH")
@@ -78,8 +79,14 @@ class Slurm:
         minutes(self.options["time"])
         for name in {"nodes", "ntasks", "ntasks-per-node", "array"} & self.options.keys():
             raise UserError(f"--slurm {name} is not for a sweep, whose runs are one task each")
+        check_portable(configs)
 
-    def run(self, jobs: list[Job], out: Path, *, total: int) -> None:
+    def run(self, agenda: Agenda, out: Path) -> None:
+        """One array at a time, so that `workers` limits them all."""
+        while jobs := agenda.new_jobs():
+            _wait(self._submit(jobs, out), agenda)
+
+    def _submit(self, jobs: list[Job], out: Path) -> list[tuple[submitit.Job, Job]]:
         executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_MOST_TIMEOUTS)
         options = dict(self.options)
         executor.update_parameters(
@@ -99,7 +106,7 @@ class Slurm:
             ", ".join(sorted({handle.job_id.split("_")[0] for handle, _ in submitted})),
             out / "slurm",
         )
-        _wait(submitted)
+        return submitted
 
 
 def _queued(ids: set[str]) -> set[str] | None:
@@ -112,7 +119,7 @@ def _queued(ids: set[str]) -> set[str] | None:
     return ids & set(listing.stdout.split()) if listing.returncode == 0 else None
 
 
-def _wait(submitted: list[tuple[submitit.Job, Job]]) -> None:
+def _wait(submitted: list[tuple[submitit.Job, Job]], agenda: Agenda) -> None:
     waiting = {handle.job_id: (handle, job) for handle, job in submitted}
     started = time.monotonic()
     while waiting:
@@ -124,4 +131,4 @@ def _wait(submitted: list[tuple[submitit.Job, Job]]) -> None:
             record = job.record
             if record is None or record.status in ("running", "interrupted"):
                 job.record_failure(f"Slurm job {id_} ended early; see {handle.paths.stderr.name}")
-            announce(job, len(submitted) - len(waiting), len(submitted))
+            agenda.ended(job)

@@ -22,7 +22,8 @@ from attn_research.devices.process import python_path
 from attn_research.errors import UserError, log, require, unknown
 from attn_research.layers.kernels.accelerated import assume_platform
 from attn_research.runs.config import RunConfig
-from attn_research.sweeps.jobs import training_flops
+from attn_research.runs.cost import training_flops
+from attn_research.specs import to_json
 from attn_research.training.compile import USABLE_MEMORY, DoesNotFit, compile_step, make_recipe
 
 _MEMORY_GIB = {"v4": 30.75, "v5e": 15.75, "v5p": 95.0, "v6e": 31.25}
@@ -84,12 +85,13 @@ def _fit(config: RunConfig, layout: Layout, limit: float) -> dict[str, Any]:
             step = compile_step(recipe, feed, layout, limit)
     except DoesNotFit as error:
         return {"fits": False, "reason": str(error)}
+    flops = training_flops(to_json(config))
     peak = (peak_flops(layout.device.device_kind) or 0) * layout.mesh.size
     return {
         "fits": True,
         "memory_per_chip": step.memory,
         "microbatches": step.batches.microbatches,
-        "hours": training_flops(config) / (_ASSUMED_UTILISATION * peak) / 3600 if peak else None,
+        "hours": flops / (_ASSUMED_UTILISATION * peak) / 3600 if peak else None,
         "assumes": (
             f"Compiled for {layout.mesh.size} × {layout.device.device_kind} as {layout}, in "
             f"{np.dtype(recipe.model.dtype).name}. Hours assume {_ASSUMED_UTILISATION:.0%} of the "

@@ -61,7 +61,7 @@ class Scored:
 class Evaluation:
     metrics: dict[str, float] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
-    sentences: dict[str, list[Any]] = field(default_factory=dict)  # counts for the bootstrap
+    sentences: dict[str, list[Any]] = field(default_factory=dict)  # counts, for intervals
     outputs: list[str] = field(default_factory=list)
 
 

@@ -22,7 +22,7 @@ class Translation(PairTask):
         return Corpus("translation", splits, translation=True)
 
     def evaluate(self, model: TextModel, examples: list[Pair], data: DataConfig) -> Evaluation:
-        from attn_research.metrics import bleu
+        from attn_research.metrics import bleu, chrf
 
         inputs, references = zip(*examples, strict=True)
         outputs, language = model.translate(inputs), data.languages[1]
@@ -36,4 +36,5 @@ class Translation(PairTask):
             outputs, references, language=language, tokenised=self.tokenised
         )
         signatures = {"bleu": scores["signature"], "chrf": scores["chrf_signature"]}
-        return Evaluation(metrics, signatures, {"bleu": counts}, outputs)
+        sums = {"bleu": counts, "chrf": chrf.block_counts(outputs, references)}
+        return Evaluation(metrics, signatures, sums, outputs)

@@ -1,5 +1,6 @@
 """The step compiled for a layout, with as much accumulation as memory demands."""
 
+import dataclasses
 import functools
 import math
 import os
@@ -13,7 +14,7 @@ import numpy as np
 import psutil
 from jax.typing import DTypeLike
 
-from attn_research.devices.layout import Layout
+from attn_research.devices.layout import KEPT_PROGRAMS, Layout
 from attn_research.devices.process import usable_cores
 from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory
 from attn_research.models.config import ModelConfig
@@ -21,6 +22,7 @@ from attn_research.models.tokens import Batch
 from attn_research.models.transformer import Transformer
 from attn_research.tasks.task import Feed
 from attn_research.training.config import OptimizerConfig, TrainConfig
+from attn_research.training.optimizer import Rates
 from attn_research.training.step import Recipe, Sums, TrainState
 
 USABLE_MEMORY = 0.9  # of an accelerator's; evaluation and queued batches need the rest
@@ -41,6 +43,8 @@ def compute_type(precision: str, device: Any) -> DTypeLike:
 def make_recipe(
     model: ModelConfig, vocab_size: int, train: TrainConfig, optimizer: OptimizerConfig, device: Any
 ) -> Recipe:
+    """Runs that differ only in rate or seed have equal recipes, and so share their programs."""
+    optimizer = dataclasses.replace(optimizer, peak_rate=None, rate_scale=1.0, final_rate=0.0)
     dtype = compute_type(train.precision, device)
     transformer = Transformer(config=model, vocab_size=vocab_size, dtype=dtype, remat=train.remat)
     return Recipe(transformer, train, optimizer, device.platform == "cpu" and dtype == jnp.float32)
@@ -89,12 +93,12 @@ class Batches:
 
 @dataclass(frozen=True)
 class CompiledStep:
-    update: Callable[[TrainState, Batch], tuple[TrainState, Sums]]
+    update: Callable[[TrainState, Batch, Rates], tuple[TrainState, Sums]]
     batches: Batches
     memory: int  # bytes on each device
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(KEPT_PROGRAMS)
 def abstract_state(recipe: Recipe, layout: Layout) -> TrainState:
     return layout.abstract(jax.eval_shape(recipe.initial_state, 0))
 
@@ -106,35 +110,36 @@ def initial_state(recipe: Recipe, layout: Layout, seed: int) -> TrainState:
     return layout.jit(recipe.initial_state, out_shardings=shardings)(seed)
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(KEPT_PROGRAMS)
 def spread(recipe: Recipe, layout: Layout, method: str = "update") -> Any:
-    """A method of the recipe under jit or pmap, taking the state and a batch from `Batches`."""
+    """A method of the recipe under jit or pmap, with its own arguments."""
     function = getattr(recipe, method)
     if layout.pmap:
         return jax.pmap(
             functools.partial(function, axis="devices"),
             "devices",
-            in_axes=(None, 0),
+            in_axes=(None, 0, None) if method == "update" else (None, 0),
             out_axes=None,
             devices=list(layout.mesh.devices.flat),
         )
 
-    def step(state: TrainState, batches: Batch) -> Any:
+    def step(state: TrainState, batches: Batch, *rates: Rates) -> Any:
         with layout.tracing():
-            result, sums = function(state, batches)
+            result, sums = function(state, batches, *rates)
         shardings = (layout.shardings(result), layout.replicated)
         return jax.lax.with_sharding_constraint((result, sums), shardings)
 
     return layout.jit(step, donate_argnums=(0,) if method == "update" else ())
 
 
-def abstract_inputs(recipe: Recipe, batches: Batches) -> tuple[TrainState, Batch]:
+def abstract_inputs(recipe: Recipe, batches: Batches) -> tuple[TrainState, Batch, Rates]:
     sharding = None if batches.layout.pmap else batches.layout.by_rows(1)
     batch = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
         batches.on_host(0, own_only=False),
     )
-    return abstract_state(recipe, batches.layout), batch
+    rate: Any = jax.ShapeDtypeStruct((), jnp.float32, sharding=batches.layout.replicated)
+    return abstract_state(recipe, batches.layout), batch, Rates(rate, rate)
 
 
 def compile_step(recipe: Recipe, feed: Feed, layout: Layout, limit: float) -> CompiledStep:

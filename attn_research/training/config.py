@@ -44,6 +44,10 @@ class OptimizerConfig:
         if self.final_rate and self.decay != "cosine":
             raise ValueError("final_rate has no effect unless decay is cosine")
 
+    def peak(self, d_model: int) -> float:
+        """The rate at the end of warm-up."""
+        return self.rate_scale * (self.peak_rate or (d_model * self.warmup_steps) ** -0.5)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:

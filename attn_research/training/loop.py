@@ -18,7 +18,7 @@ from attn_research.models.params import Params
 from attn_research.training import checkpoint
 from attn_research.training.compile import CompiledStep, abstract_state, initial_state
 from attn_research.training.metrics_log import Line, MetricsLog
-from attn_research.training.optimizer import learning_rate
+from attn_research.training.optimizer import Rates, learning_rate
 from attn_research.training.step import Recipe, Sums, TrainState
 from attn_research.training.stopping import Interrupted, StopRequest
 
@@ -45,6 +45,7 @@ class Progress:
 @dataclass(kw_only=True)
 class Loop:
     recipe: Recipe
+    rates: Rates
     compiled: CompiledStep
     folder: Path
     dev_loss: Callable[[Params], float]
@@ -70,9 +71,8 @@ class Loop:
             for step in range(first + 1, train.steps + 1):
                 if train.profile and step - first == _PROFILED.start:
                     profile.enter_context(jax.profiler.trace(self.folder / "tensorboard"))
-                state, sums = self.compiled.update(
-                    state, self.compiled.batches.on_devices(step - 1)
-                )
+                batch = self.compiled.batches.on_devices(step - 1)
+                state, sums = self.compiled.update(state, batch, self.rates)
                 self._queued.append(sums)
                 last = step == train.steps
                 evaluates = last or step % evaluate_every == 0
@@ -123,12 +123,13 @@ class Loop:
 
     def _line(self, params: Params | None) -> Line:
         (loss, nll, tokens, seconds), self._window = self._window, [0.0] * 4
-        sizes = {"d_model": self.recipe.model.config.d_model, "steps": self.recipe.train.steps}
+        steps = self.recipe.train.steps
+        rate = learning_rate(self.recipe.optimizer, self.rates, self.step, steps=steps)
         line = {
             "step": self.step,
             "loss": loss / tokens,
             "nll": nll / tokens,
-            "learning_rate": float(learning_rate(self.recipe.optimizer, self.step, **sizes)),
+            "learning_rate": float(rate),
             "tokens": tokens,
             "tokens_per_second": tokens / seconds,
             **self.utilisation(tokens / seconds),

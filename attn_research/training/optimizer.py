@@ -1,7 +1,10 @@
 """Adam and the learning rate, section 5.3."""
 
+from typing import NamedTuple, Self
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
@@ -10,15 +13,26 @@ from jaxtyping import Float
 from attn_research.training.config import OptimizerConfig
 
 
+class Rates(NamedTuple):
+    """An argument of the compiled step, so that a new rate compiles nothing."""
+
+    peak: ArrayLike
+    final: ArrayLike
+
+    @classmethod
+    def of(cls, config: OptimizerConfig, d_model: int) -> Self:
+        return cls(np.float32(config.peak(d_model)), np.float32(config.final_rate))
+
+
 def learning_rate(
-    config: OptimizerConfig, step: ArrayLike, *, d_model: int, steps: int
+    config: OptimizerConfig, rates: Rates, step: ArrayLike, *, steps: int
 ) -> Float[Array, ""]:
     """Equation 3: d_model^-0.5 · min(step^-0.5, step · warmup^-1.5). The first step is 1."""
     step, warmup = jnp.asarray(step, jnp.float32), config.warmup_steps
-    peak = config.rate_scale * (config.peak_rate or (d_model * warmup) ** -0.5)
+    peak, final = map(jnp.asarray, rates)
     if config.decay == "cosine":
         remaining = (1 + jnp.cos(jnp.pi * (step - warmup) / max(1, steps - warmup))) / 2
-        decayed = config.final_rate + (peak - config.final_rate) * remaining
+        decayed = final + (peak - final) * remaining
     else:
         decayed = peak * (warmup / step) ** 0.5
     rate = jnp.where(step <= warmup, peak * step / warmup, decayed)
@@ -28,10 +42,10 @@ def learning_rate(
 
 
 def make_optimizer(
-    config: OptimizerConfig, *, d_model: int, steps: int
+    config: OptimizerConfig, rates: Rates, *, steps: int
 ) -> optax.GradientTransformation:
     def rate(updates_so_far: ArrayLike) -> Array:
-        return learning_rate(config, updates_so_far + 1, d_model=d_model, steps=steps)
+        return learning_rate(config, rates, updates_so_far + 1, steps=steps)
 
     stages = [optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)]
     if config.clip_norm is not None:

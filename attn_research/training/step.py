@@ -17,7 +17,7 @@ from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
 from attn_research.training import cpu
 from attn_research.training.config import OptimizerConfig, TrainConfig
-from attn_research.training.optimizer import make_optimizer
+from attn_research.training.optimizer import Rates, make_optimizer
 
 
 class TrainState(struct.PyTreeNode):
@@ -38,27 +38,25 @@ class Sums(NamedTuple):
 class Recipe:
     model: Transformer
     train: TrainConfig
-    optimizer: OptimizerConfig
+    optimizer: OptimizerConfig  # but for its rates, which `update` is given
     tuned_for_cpu: bool = False
 
-    @property
-    def _adam(self) -> optax.GradientTransformation:
-        d_model = self.model.config.d_model
-        return make_optimizer(self.optimizer, d_model=d_model, steps=self.train.steps)
+    def _adam(self, rates: Rates) -> optax.GradientTransformation:
+        return make_optimizer(self.optimizer, rates, steps=self.train.steps)
 
     def initial_state(self, seed: Int[Array, ""] | int) -> TrainState:
         init_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
         params = init_params(self.model, init_key)
         average = jax.tree.map(jnp.zeros_like, params) if self.train.average_last > 1 else None
-        optimizer = self._adam.init(params)
+        optimizer = self._adam(Rates(0.0, 0.0)).init(params)
         return TrainState(jnp.int32(0), params, optimizer, average, jax.random.key_data(key))
 
     def update(
-        self, state: TrainState, batches: Batch, *, axis: str | None = None
+        self, state: TrainState, batches: Batch, rates: Rates, *, axis: str | None = None
     ) -> tuple[TrainState, Sums]:
         """`batches` has microbatches along a first axis. `axis` names pmap's axis."""
         gradient, sums = self.gradient(state, batches, axis=axis)
-        changes, optimizer = self._adam.update(gradient, state.optimizer, state.params)
+        changes, optimizer = self._adam(rates).update(gradient, state.optimizer, state.params)
         step, params = state.step + 1, optax.apply_updates(state.params, changes)
         average = state.average
         if average is not None:

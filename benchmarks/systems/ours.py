@@ -10,6 +10,7 @@ from attn_research.devices.layout import Layout
 from attn_research.inference.engine import Request
 from attn_research.runs import identity
 from attn_research.training.compile import compile_step, initial_state, make_recipe, memory_limit
+from attn_research.training.optimizer import Rates
 from benchmarks.arena import Turn
 from benchmarks.work import BATCH, SEARCH, Decoding, Training
 
@@ -21,12 +22,13 @@ def training(config: RunConfig, steps: int) -> Turn:
     feed = config.task.feed(store, config.model, config.data, 0)
     step = compile_step(recipe, feed, layout, memory_limit(layout))
     state, numbers = initial_state(recipe, layout, 0), itertools.count()
+    rates = Rates.of(config.optimizer, config.model.d_model)
 
     def turn() -> float:
         nonlocal state
         counts = []
         for number in itertools.islice(numbers, steps):
-            state, sums = step.update(state, step.batches.on_devices(number))
+            state, sums = step.update(state, step.batches.on_devices(number), rates)
             counts.append(sums.tokens)
         jax.block_until_ready(state)
         return sum(map(float, counts))

@@ -1,6 +1,7 @@
 """Reports from records that were written here, with figures that are known."""
 
 import csv
+import dataclasses
 import math
 import shutil
 import subprocess
@@ -10,9 +11,12 @@ import pytest
 
 from attn_research import SCALES, RunConfig, UserError, override, write_report
 from attn_research.data.store import write_examples
-from attn_research.report import claims
+from attn_research.report import claims, wording
+from attn_research.report.basis import HOW_IT_RAN
 from attn_research.report.folder import Outline, run_folder
-from attn_research.report.table import _HOW_IT_RAN
+from attn_research.report.measures import BLEU
+from attn_research.report.statistics import Difference
+from attn_research.report.summary import read_report
 from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.record import Record
 from attn_research.specs import to_json
@@ -21,12 +25,12 @@ from attn_research.specs.serialise import operational_paths
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b 100% $x$ & #1", "../..", "_[x]|*y*"]
 
 
-def write_sweep(folder, rows, claimed=(), tokenizers=None, published=None):
+def write_sweep(folder, rows, claimed=(), tokenizers=None, published=None, name="Texts"):
     """`rows` maps a name to each seed's loss a token; None is a run that diverged."""
     for number, (row, losses) in enumerate(rows.items()):
         for seed, loss in enumerate(losses):
             config = override(SCALES["demo"], {"model.d_ff": 128 + number, "seed": seed})
-            data = {"name": "the synthetic corpus", "examples": {"dev": 30}, "train_hash": "a"}
+            data = {"name": name, "examples": {"dev": 30}, "train_hash": "a"}
             data |= {"dev_hash": "b", "tokenizer_hash": (tokenizers or {}).get(row, "c")}
             results = {"status": "diverged", "error": "the loss is not finite"}
             if loss is not None:
@@ -59,7 +63,8 @@ def table(path):
 
 
 def test_figures_verdicts_and_claims(tmp_path):
-    rows = {"base": [2.0, 2.01, 1.99] * 2, "up": [1.0], "down": [3.0, 3.0], "tie": [2.0] * 6}
+    base = [2.0, 2.3, 1.7, 2.1]  # whose noise the pairing of seeds takes out
+    rows = {"base": base, "up": [1.0, 1.3, 0.7], "down": [3.0, 3.3], "tie": base, "one": [0.5]}
     claimed = [
         {"up": "better", "down": "worse"},
         {"up": {"ppl": "worse"}},
@@ -67,22 +72,37 @@ def test_figures_verdicts_and_claims(tmp_path):
         {"tie": "better"},
         {"down": "same"},
         {"broken": "worse"},
+        {"one": "better"},
     ]
     report = write_report(write_sweep(tmp_path, rows | {"broken": [None]}, claimed))
     outcomes = [outcome for _, outcome in claims.judge(report)]
-    assert outcomes == ["agrees", "disagrees", "agrees", "unclear", "disagrees", "unclear"]
+    assert outcomes == [
+        "agrees",
+        "disagrees",
+        "agrees",
+        "unclear",
+        "disagrees",
+        "unclear",
+        "unclear",
+    ]
     found = {(line["row"], line["metric"]): line for line in table(tmp_path / "differences.csv")}
     assert float(found["up", "ppl"]["difference"]) == pytest.approx(100 * np.expm1(-1))
     assert float(found["down", "bleu"]["difference"]) == pytest.approx(-10)
     verdicts = [found[row, m]["verdict"] for row in ("up", "down", "tie") for m in ("ppl", "bleu")]
     assert verdicts == ["better"] * 2 + ["worse"] * 2 + ["no clear difference"] * 2
-    assert len(table(tmp_path / "results.csv")) == 16
+    assert [found["one", "ppl"][key] for key in ("low", "verdict", "within_margin")] == [""] * 3
+    assert found["tie", "ppl"]["within_margin"] == "True"
+    results = table(tmp_path / "results.csv")
+    assert [line["model.d_ff"] for line in results[3:5]] == ["128", "129"]
+    assert float(results[0]["peak_rate"]) == pytest.approx((32 * 280) ** -0.5)
+    assert len(results) == 15
     texts = [(tmp_path / n).read_text("utf-8") for n in ("report.html", "report.md", "table.tex")]
     for text in (" ".join(each.split()) for each in (*texts, str(report))):
-        for phrase in ("synthetic", "not levels", "cooldown is not in the paper", "1 diverged"):
+        for phrase in ("Texts", "not levels", "cooldown is not in the paper", "1 diverged"):
             assert phrase in text
-        assert "1†" in text or r"1$^\dagger$" in text
-    assert "synthetic" in (tmp_path / "differences.svg").read_text("utf-8")
+        assert "tie scores exactly as base" in text
+    assert "--rows base,one,broken --max-seeds 8" in str(report)
+    assert "Texts" in (tmp_path / "differences.svg").read_text("utf-8")
     assert "http" not in texts[0]
 
 
@@ -99,9 +119,87 @@ def test_rank_correlation_is_over_the_rows_that_can_be_compared(tmp_path):
     assert "Spearman" not in str(write_report(folder))
 
 
+def test_made_up_text_says_nothing_about_the_papers_claims(tmp_path):
+    rows = {name: [2.0 + n, 2.1 + n] for n, name in enumerate(["base", *"abcde"])}
+    published = {name: {"PPL": n} for n, name in enumerate(rows)}
+    for name, judged in {"Texts": True, "the synthetic corpus": False}.items():
+        folder = write_sweep(tmp_path / name, rows, [{"a": "worse"}], None, published, name)
+        text = str(write_report(folder))
+        assert ("agrees" in text, "Spearman" in text, "worse" in text) == (judged, judged, True)
+
+
+def test_a_row_with_most_seeds_diverged_is_never_better(tmp_path):
+    for seeds in range(2, 7):
+        for diverged in range(seeds // 2 + 1, seeds + 1):
+            rows = {"base": [2.0] * seeds, "wild": [None] * diverged + [0.1] * (seeds - diverged)}
+            report = read_report([write_sweep(tmp_path / f"{seeds}-{diverged}", rows)])
+            verdicts = {found.verdict for found in report.rows[1].differences.values()}
+            assert verdicts <= {"worse", "no clear difference"}
+            assert verdicts == {"worse"} or diverged < seeds
+
+
+def test_any_row_can_be_the_baseline(tmp_path):
+    rows = {"base": [2.0, 2.5], "a": [3.0, 3.5], "b": [2.5, 3.0]}
+    report = write_report(write_sweep(tmp_path, rows, [{"a": "worse"}]), baseline="a")
+    lines = [x for x in table(tmp_path / "differences.csv") if x["metric"] == "bleu"]
+    found = [(x["row"], round(float(x["difference"])), x["verdict"], x["baseline"]) for x in lines]
+    assert found == [("base", 10, "better", "a"), ("b", 5, "better", "a")]
+    assert claims.judge(report) == []
+    with pytest.raises(UserError, match="did you mean 'base'"):
+        write_report(tmp_path, baseline="bse")
+    with pytest.raises(UserError, match="both its weights and a test set"):
+        write_report(tmp_path, split="test")
+
+
+def test_the_brevity_penaltys_share_of_a_difference(tmp_path):
+    write_sweep(tmp_path, {"base": [2.0, 2.0], "short": [1.0, 1.0]})
+    for folder in tmp_path.glob("runs/short/*"):
+        record = Record.read(folder)
+        record.sentences["bleu"][:] = [[800, 1000, *[900] * 4, *[1000] * 4]] * 30
+        record.write(folder)
+    write_report(tmp_path)
+    line = table(tmp_path / "differences.csv")[1]
+    assert float(line["from_brevity"]) == pytest.approx(90 * math.exp(1 - 1000 / 800) - 90)
+    assert float(line["difference"]) - float(line["from_brevity"]) == pytest.approx(10)
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "value", "reason"),
+    [
+        ("train", "steps", 9, "train.steps is 9 where base has 500"),
+        ("model", "d_ff", 128, "model.d_ff does not differ from base's"),
+        (None, "train_hash", "z", "its training text is not base's"),
+    ],
+)
+def test_a_row_copied_from_another_experiment_gets_no_verdict(tmp_path, part, key, value, reason):
+    write_sweep(tmp_path, {"base": [2.0, 2.0], "copied": [1.0, 1.0]})
+    changes = {"base": {}, "copied": {"model.d_ff": 129}}
+    dataclasses.replace(Outline.read(tmp_path), changes=changes).write(tmp_path)
+    assert read_report([tmp_path]).rows[1].differences["ppl"].verdict == "better"
+    for folder in tmp_path.glob("runs/copied/*"):
+        record = Record.read(folder)
+        (record.config[part] if part else record.data)[key] = value
+        record.write(folder)
+    assert reason in " ".join(str(write_report(tmp_path)).split())
+    assert table(tmp_path / "differences.csv") == []
+
+
+def test_an_emptied_file_of_translations_costs_only_its_samples(tmp_path):
+    write_sweep(tmp_path, {"base": [2.0]})
+    write_examples(tmp_path / "runs/base/seed-0/dev.json", [("a", "b"), ("c", "d")])
+    (tmp_path / "runs/base/seed-0/dev.output.txt").touch()
+    write_report(tmp_path)
+    assert "first dev sentences" not in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_an_interval_is_not_rounded_until_it_seems_to_disagree_with_its_verdict():
+    assert wording.interval(BLEU, Difference(1.004, 3, 1.0)) == "[+0.004, +2.004]"
+    assert wording.interval(BLEU, Difference(1.3, 3, 1.0)) == "[+0.3, +2.3]"
+
+
 def test_without_a_second_seed_there_is_no_verdict(tmp_path):
     text = str(write_report(write_sweep(tmp_path, {"base": [2.0], "far": [5.0]})))
-    assert "Seed noise is unknown" in text
+    assert "No interval or verdict for far" in text
     assert "worse" not in text
 
 
@@ -154,10 +252,10 @@ def test_names_and_sentences_stay_text(tmp_path):
 
 
 def test_the_table_hides_just_the_seed_and_the_fields_that_change_no_result():
-    assert set(_HOW_IT_RAN) == {"seed", *operational_paths(RunConfig())}
+    assert set(HOW_IT_RAN) == {"seed", *operational_paths(RunConfig())}
 
 
 def test_a_row_with_no_score_does_not_pass_for_a_second_data_set(tmp_path):
     write_report(write_sweep(tmp_path, {"base": [2.0], "unstable": [None]}))
-    named = "Measured on the synthetic corpus en-de (dev set of 30 lines), at demo scale."
+    named = "Measured on Texts en-de (dev set of 30 lines), at demo scale."
     assert named in (tmp_path / "report.md").read_text("utf-8")

@@ -1,77 +1,128 @@
 """Simulated sweeps, in which the truth is known."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from attn_research.report import statistics
-from attn_research.report.statistics import compare
+from attn_research.report.statistics import ALPHA, Errors, Score, compare, round_of, rounds
 
 
-def mean(sums):
-    return sums[..., 0] / sums[..., 1]
+def scores(values):
+    """Of a mean over blocks, from an array of seeds × blocks."""
+    return {
+        seed: Score(x.mean(), (x.sum() - x) / (len(x) - 1) - x.mean() if len(x) > 1 else None)
+        for seed, x in enumerate(np.asarray(values, float))
+    }
 
 
-def simulated(random, seeds, *, seed_noise=1.0, sentence_noise=5.0, effect=0.0, sentences=40):
-    """Each row suits some sentences by chance, and each seed has an offset of its own."""
-    difficulty, rows = random.normal(30, 10, sentences), {}
+def flat(*values):
+    return scores(np.array(values)[:, None].repeat(2, 1))
+
+
+def simulated(random, seeds, *, seed_noise=1.0, block_noise=5.0, effect=0.0, blocks=40):
+    """Each row suits some blocks by chance, and each seed has an offset of its own."""
+    difficulty, rows = random.normal(30, 10, blocks), {}
     for row, count in enumerate(seeds):
-        scores = difficulty + random.normal(0, sentence_noise, sentences) + effect * (row == 1)
-        scores = scores + random.normal(0, np.broadcast_to(seed_noise, len(seeds))[row], (count, 1))
-        rows[row] = np.stack([scores, np.ones_like(scores)], axis=-1)
+        values = difficulty + random.normal(0, block_noise, blocks) + effect * (row == 1)
+        values = values + random.normal(0, np.broadcast_to(seed_noise, len(seeds))[row], (count, 1))
+        rows[row] = scores(values)
     return rows
 
 
-def differences(rows, metrics=1):
-    options = {"higher_is_better": True, "comparisons": metrics * (len(rows) - 1)}
-    return compare(rows, 0, mean, **options)[0]
+def differences(rows, tie=0.0, **options):
+    others = {name: row for name, row in rows.items() if name != 0}
+    return compare(others, rows[0], higher_is_better=True, tie=tie, **options)
 
 
 @pytest.mark.parametrize(
     ("seeds", "noise"),
     [
-        ([2] * 20, {}),
-        ([3] * 20, {"sentence_noise": 0}),
-        ([5] * 20, {"seed_noise": 0.05}),
-        ([2] * 2, {"sentence_noise": 0}),
-        ([3] + [1] * 19, {"sentence_noise": 0}),
-        ([3] * 20, {"sentence_noise": 0, "seed_noise": [1] * 19 + [3]}),
+        ([2] * 8, {}),
+        ([3] * 8, {"block_noise": 0}),
+        ([5] * 8, {"seed_noise": 0.05}),
+        ([2] * 2, {"block_noise": 0}),
+        ([3] * 8, {"block_noise": 0, "seed_noise": [1] * 7 + [6]}),
     ],
-    ids=["2 seeds", "3 seeds", "5 seeds", "two rows", "borrowed noise", "one noisy row"],
+    ids=["2 seeds", "3 seeds", "5 seeds", "two rows", "one noisy row"],
 )
-def test_without_an_effect_few_reports_declare_a_winner(seeds, noise, monkeypatch):
-    monkeypatch.setattr(statistics, "RESAMPLES", 200)
+def test_without_an_effect_few_reports_declare_a_winner(seeds, noise):
     random = np.random.default_rng(0)
-    reports = [differences(simulated(random, seeds, **noise)).values() for _ in range(400)]
+    reports = [differences(simulated(random, seeds, **noise)).values() for _ in range(500)]
     alarms = np.mean([any(d.verdict != "no clear difference" for d in found) for found in reports])
-    covered = np.mean([abs(d.estimate) <= d.margin for found in reports for d in found])
-    print(f"false alarms {alarms:.3f}, coverage {covered:.3f}")
     assert alarms < 0.07
-    assert 0.93 < covered < 0.995
 
 
-@pytest.mark.parametrize("seeds", [2, 3, 5])
-@pytest.mark.parametrize(("effect", "verdict"), [(10, "better"), (-10, "worse")])
-def test_a_large_effect_is_found(seeds, effect, verdict):
+@pytest.mark.parametrize(("effect", "verdict"), [(15, "better"), (-15, "worse")])
+def test_a_large_effect_is_found(effect, verdict):
     random = np.random.default_rng(1)
     for _ in range(5):
-        assert differences(simulated(random, [seeds] * 20, effect=effect), 2)[1].verdict == verdict
+        assert differences(simulated(random, [5] * 20, effect=effect))[1].verdict == verdict
 
 
-def test_with_no_sampling_error_the_interval_is_students():
-    first, second = np.array([1.0, 2.0, 4.0]), np.array([7.0, 9.0, 10.0])
-    rows = {
-        n: np.stack([x, np.ones(3)], -1)[:, None].repeat(2, 1)
-        for n, x in enumerate((first, second))
-    }
-    found, (low, high) = differences(rows)[1], stats.ttest_ind(second, first).confidence_interval()
-    assert (found.estimate - found.margin, found.estimate + found.margin) == pytest.approx(
-        (low, high)
+def test_with_no_sampling_error_the_interval_is_the_paired_t_tests():
+    first, second = [1.0, 2.0, 4.0, 100.0], [7.0, 9.0, 10.0]
+    found, test = (
+        differences({0: flat(*first), 1: flat(*second)})[1],
+        stats.ttest_rel(second, first[:3]),
+    )
+    bounds = found.estimate - found.margin, found.estimate + found.margin
+    assert bounds == pytest.approx(tuple(test.confidence_interval()))
+    assert (found.seeds, found.level) == (3, 0.95)
+    assert Errors.of(flat(*second), flat(*first)).p_value() == pytest.approx(test.pvalue)
+
+
+def test_with_no_seed_noise_the_interval_is_the_paired_t_test_over_blocks():
+    first, second = np.random.default_rng(0).normal(size=(2, 30))
+    found = differences({0: scores([first] * 2), 1: scores([second] * 2)})[1]
+    bounds = found.estimate - found.margin, found.estimate + found.margin
+    assert bounds == pytest.approx(tuple(stats.ttest_rel(second, first).confidence_interval()))
+
+
+def test_verdicts_are_holms_and_agree_with_their_intervals():
+    random, counts = np.random.default_rng(2), set()
+    for _ in range(100):
+        values = random.normal(np.arange(6)[:, None] * random.uniform(0, 2), 1, (6, 5))
+        found = differences({n: flat(*x) for n, x in enumerate(values)})
+        p = {n: stats.ttest_rel(values[n], values[0]).pvalue for n in found}
+        ranked = enumerate(sorted(p, key=p.get))
+        passed = itertools.takewhile(lambda x, p=p: p[x[1]] < 0.05 / (5 - x[0]), ranked)
+        decided = {n for n, each in found.items() if each.verdict != "no clear difference"}
+        assert decided == {n for _, n in passed}
+        assert decided == {n for n, each in found.items() if abs(each.estimate) > each.margin}
+        counts.add(len(decided))
+    assert counts == set(range(6))
+
+
+def test_the_rounds_spend_the_error_rate_once():
+    seeds, shares = zip(*itertools.islice(rounds(), 60), strict=True)
+    assert seeds[:6] == (3, 5, 8, 12, 18, 27)
+    assert sum(shares) == pytest.approx(1)
+    found = differences({0: flat(1, 2, 3, 4), 1: flat(2, 4, 3, 9)}, in_rounds=[1])[1]
+    assert found.level == pytest.approx(1 - ALPHA * round_of(5)[1])
+
+
+def test_an_effect_of_the_detectable_size_is_seen_four_times_in_five():
+    random = np.random.default_rng(3)
+    size = Errors(0, 8, 1 / np.sqrt(8), 100, 0).detectable(0.05)
+    draws = ({0: flat(*[0] * 8), 1: flat(*random.normal(size, 1, 8))} for _ in range(600))
+    assert np.mean([differences(x)[1].verdict == "better" for x in draws]) == pytest.approx(
+        0.8, 0.06
     )
 
 
-@pytest.mark.parametrize(("seeds", "sentences"), [(1, 40), (3, 1)])
-def test_one_seed_everywhere_or_one_sentence_gives_no_verdict(seeds, sentences):
-    rows = simulated(np.random.default_rng(0), [seeds] * 2, effect=100, sentences=sentences)
-    found = differences(rows)[1]
-    assert (found.margin, found.verdict) == (None, None)
+@pytest.mark.parametrize(("seeds", "blocks"), [([9, 1, 9], 40), ([1, 9], 40), ([3, 3], 1)])
+def test_one_seed_or_one_block_gives_no_interval_whatever_the_other_rows_have(seeds, blocks):
+    found = differences(simulated(np.random.default_rng(0), seeds, effect=100, blocks=blocks))[1]
+    assert (found.margin, found.verdict, found.within_margin) == (None, None, None)
+    assert found.estimate == pytest.approx(100, abs=15)
+
+
+def test_a_row_that_mostly_diverges_is_not_better_than_a_baseline_that_diverges_more():
+    def row(diverged):
+        return {n: Score(30.0 * (n >= diverged), np.zeros(2), n < diverged) for n in range(40)}
+
+    assert differences({0: row(39), 1: row(20)})[1].verdict == "better"
+    assert differences({0: row(39), 1: row(21)})[1].verdict is None
+    assert not differences({0: row(21), 1: row(21)}, tie=1)[1].within_margin

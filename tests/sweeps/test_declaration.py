@@ -1,11 +1,13 @@
+import dataclasses
 import json
 
 import pytest
 
-from attn_research import SCALES, Claim, Sweep, UserError, grid, load_sweep, run_sweep
+from attn_research import SCALES, Claim, Row, Sweep, UserError, grid, load_sweep, run_sweep
 from attn_research.layers import Learned, Window
+from attn_research.report.folder import run_folder
 from attn_research.specs import fingerprint
-from attn_research.sweeps.jobs import Selection
+from attn_research.sweeps.selection import Selection
 from tests.support import ROOT, attn
 
 
@@ -43,6 +45,8 @@ def test_plan_gives_the_papers_parameter_counts_without_data(tmp_path):
 def test_every_declared_row_is_valid_and_distinct_at_every_scale(name):
     sweep = load_sweep(name)
     for scale in sweep.base if isinstance(sweep.base, dict) else [None]:
+        if scale == "mini" and name in ("table3", "beyond"):  # they need an encoder, or 8 heads
+            continue
         configs = sweep.configs(None, scale=scale, settings=None)
         assert len(set(map(fingerprint, configs.values()))) == len(sweep.named_rows)
         assert len(configs) > 1 or name == "tiny"  # which repeats one published run
@@ -80,6 +84,68 @@ def test_every_row_is_checked_before_any_is_trained(rows, options, message, tmp_
     with pytest.raises(UserError, match=message):
         run_sweep(Sweep(rows=rows), out=tmp_path, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_cell_that_equals_the_base_is_the_baseline():
+    sweep = Sweep(rows=grid({"model.heads": [4, 8]}))
+    assert list(Selection(sweep).runs) == ["base", "heads=4"]
+    assert list(Selection(sweep, rows=["heads=8"]).runs) == ["base"]
+
+
+def test_long_names_are_shortened_and_stay_apart(tmp_path):
+    paths = [
+        "attention_dropout",
+        "activation_dropout",
+        "norm_epsilon",
+        "logit_scale",
+        "temperature",
+    ]
+    rows = grid({f"model.{path}": [0.125, 0.25] for path in paths})
+    assert next(iter(rows)) == "ad=0.125 ad=0.125 ne=0.125 ls=0.125 t=0.125"
+    rows |= grid({"data.source": ["猫" * 50 + end for end in "ab"]})
+    assert max(len(name.encode()) for name in Sweep(rows=rows).named_rows) <= 80
+    assert len(rows) == 34
+    for end in "ab":
+        run_folder(tmp_path, "猫" * 300 + end, 0).mkdir(parents=True)
+
+
+HEADS = {"model.heads": 2}
+
+
+@pytest.mark.parametrize(
+    ("declare", "message"),
+    [
+        (lambda: Sweep(rows={"a": Row(HEADS, at_scale={"papr": {}})}), "did you mean 'paper'"),
+        (
+            lambda: Sweep(base=SCALES["demo"], rows={"a": Row(HEADS, at_scale={"paper": {}})}),
+            "has one base config",
+        ),
+        (lambda: Sweep(rows={"pre-norm": HEADS}, baseline="pre-nrom"), "did you mean 'pre-norm'"),
+        (lambda: Sweep(rows={"rotary": HEADS}, baseline="rotry"), "did you mean 'rotary'"),
+        (lambda: grid({"model.heads": [1], "model.d_k": []}), "model.d_k has no values"),
+        (lambda: grid({"model.norm": "rms"}), "must be a list of values"),
+        (
+            lambda: Sweep(
+                rows=grid({"model.encoder_mask.size": [2]}) | grid({"model.decoder_mask.size": [2]})
+            ),
+            "two grids give different rows the name 'size=2'",
+        ),
+        (lambda: Row({}, published={"BLEU": "25.8"}), "published BLEU must be a number"),
+        (lambda: Row({}, published={"BLEU": None}), "published BLEU must be a number"),
+    ],
+)
+def test_nothing_declared_is_ignored(declare, message):
+    with pytest.raises(UserError, match=message):
+        declare()
+
+
+def test_declarations_that_only_look_like_mistakes():
+    assert "heads=8" in Sweep(rows={"heads=2": HEADS}, baseline="heads=8").named_rows
+    twice = grid({"model.heads": [2]}) | grid({"model.heads": [2, 4]})
+    assert list(Sweep(rows=twice).named_rows) == ["base", "heads=2", "heads=4"]
+    reused = dataclasses.replace(load_sweep("table3"), base=SCALES["small"])
+    reused.rows["mine"] = HEADS
+    assert [reused.config(row).model.heads for row in ("big", "mine")] == [16, 2]
 
 
 def test_a_mistake_in_a_declaration_names_its_line(tmp_path):

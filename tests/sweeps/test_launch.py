@@ -4,17 +4,22 @@ import csv
 import json
 import shutil
 import signal
+import subprocess
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from attn_research import Sweep, run_sweep
+from attn_research import SCALES, Sweep, UserError, override, run_sweep
 from attn_research.devices import process
 from attn_research.sweeps import executors
+from attn_research.sweeps.lookup import load_value
 from tests.support import (
+    ATTN,
     TINY,
     assert_close,
     attn,
+    environment,
     flags,
     logged,
     record_of,
@@ -46,7 +51,7 @@ def test_two_launchers_share_a_folder_and_later_seeds_train_only_what_is_new(cor
     for launcher in launchers:
         output, notices = launcher.communicate()
         assert launcher.returncode == 0, notices
-        assert "Seed noise is unknown" in output
+        assert "No interval or verdict for D-ls0" in output
     records = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/*/record.json")}
     for path in records:
         assert (path.parent / "log.txt").read_text().count("parameters on") == 1
@@ -123,11 +128,47 @@ def test_a_failed_or_diverged_run_is_recorded_and_the_sweep_goes_on(config, tmp_
     assert "GiB" in str(report)
 
 
+@pytest.mark.slow
+def test_a_sweep_goes_on_when_nobody_reads_it_and_its_status_still_tells(corpus, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from attn_research import Sweep\nsweep = Sweep(rows={'huge': {'model.d_ff': 2**30}})"
+    )
+    arguments = ["sweep", "mine.py", *command(corpus, "out", "--seeds", 1, "--workers", 0)[2:]]
+    launcher = start(*arguments, cwd=tmp_path)
+    launcher.stderr.readline()
+    launcher.stderr.close()
+    launcher.stdout.close()
+    assert launcher.wait() == 1
+    assert [line["status"] for line in results(tmp_path / "out").values()] == ["done", "failed"]
+    closed = ["bash", "-c", 'exec "$@" >&-', "-", *ATTN, "report", "out"]
+    done = subprocess.run(closed, cwd=tmp_path, env=environment(), capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_global_that_cannot_reach_a_worker_is_named(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import dataclasses, threading, types\n"
+        "from attn_research.layers import Window\n"
+        "SETTINGS = types.SimpleNamespace(lock=threading.Lock(), size=3)\n"
+        "@dataclasses.dataclass(frozen=True)\n"
+        "class Mine(Window):\n"
+        "    size: int = 3\n"
+        "    def widest(self):\n"
+        "        return SETTINGS.size\n"
+        "rows = {'mine': {'model.decoder_mask': Mine()}}\n"
+    )
+    config = override(
+        SCALES["demo"], {"model.decoder_mask": load_value(f"{tmp_path}/mine.py:Mine")}
+    )
+    with pytest.raises(UserError, match="Mine reads the global SETTINGS, which cannot be sent"):
+        executors.Local().check(None, [config])
+
+
 def test_each_gpu_gets_one_worker(monkeypatch):
     used = []
     monkeypatch.setattr(executors, "local_gpus", lambda: ("2", "5", "7"))
     monkeypatch.setattr(executors.Pool, "run", lambda pool: used.extend(pool.slots))
-    executors.local_executor(None, None).run(["job"] * 9, None, total=9)
+    executors.local_executor(None, None).run(SimpleNamespace(most_runs=9), None)
     assert [slot.environment()["CUDA_VISIBLE_DEVICES"] for slot in used] == ["2", "5", "7"]
     assert executors.local_executor(None, "data=3").gpus == ()
     assert {core for slot in used for core in slot.cores} == set(process.usable_cores())

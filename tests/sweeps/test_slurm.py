@@ -45,7 +45,7 @@ def test_jobs_are_requeued_and_resume(corpus, tmp_path):
     output, notices = launcher.communicate(timeout=400)
     logs = [path.read_text() for path in sorted((tmp_path / "slurm").glob("*_log.err"))]
     assert launcher.returncode == 0, (notices, logs)
-    assert "Seed noise, as a standard deviation" in output
+    assert "dev set of 7 lines" in output
     for run, log in zip(runs, logs, strict=True):
         assert record_of(run)["status"] == "done"
         assert "resuming" in log

@@ -10,12 +10,13 @@ from attn_research.data.tokenizer import BOS
 from attn_research.devices.layout import Layout
 from attn_research.tasks.task import Feed
 from attn_research.training import compile as compiling
-from attn_research.training.optimizer import learning_rate, make_optimizer
+from attn_research.training.optimizer import Rates, learning_rate, make_optimizer
 from attn_research.training.step import Recipe, TrainState, mix_in_samples
 from tests.support import assert_close, batch_of, random_model, random_sides
 
 SIDES = random_sides([3, 9, 9, 8, 9, 4], [2, 15, 15, 15, 15, 3])
 ROWS = np.array([[0, -1], [1, 2], [3, 4], [5, -1], [-1, -1]])
+RATES = Rates.of(OptimizerConfig(), 12)
 FEED = Feed(lambda numbers: batch_of(SIDES, ROWS[numbers], (18, 30)), tokens_per_row=1)
 
 
@@ -73,7 +74,7 @@ def test_fsdp_holds_an_eighth_of_the_state_before_and_after_a_step():
         for device in range(8):
             held = sum(x.addressable_shards[device].data.nbytes for x in leaves)
             assert held / sum(x.nbytes for x in leaves) == pytest.approx(1 / 8, rel=0.01)
-        state, _ = compiling.spread(recipe, layout)(state, batch)
+        state, _ = compiling.spread(recipe, layout)(state, batch, RATES)
 
 
 def test_the_step_lowers_for_cuda_and_tpu_in_bfloat16():
@@ -96,25 +97,28 @@ def test_accumulation_grows_until_the_step_fits():
     assert split.memory <= whole.memory / 3
 
 
+def rate_at(config, step, *, d_model, steps):
+    return learning_rate(config, Rates.of(config, d_model), step, steps=steps)
+
+
 def test_the_schedule_is_equation_three():
     for step in (1, 100, 4000, 4001, 100_000):
         expected = 512**-0.5 * min(step**-0.5, step * 4000**-1.5)
-        found = learning_rate(OptimizerConfig(), step, d_model=512, steps=100_000)
+        found = rate_at(OptimizerConfig(), step, d_model=512, steps=100_000)
         assert found == pytest.approx(expected, rel=1e-5)
     plain, cooled = (
-        learning_rate(
-            OptimizerConfig(cooldown=share), np.array([70, 86, 100]), d_model=8, steps=100
-        )
+        rate_at(OptimizerConfig(cooldown=share), np.array([70, 86, 100]), d_model=8, steps=100)
         for share in (0.0, 0.3)
     )
     assert_close(cooled / plain, np.array([1, 0.5, 1 / 30]))
     cosine = OptimizerConfig(warmup_steps=10, peak_rate=1.0, decay="cosine", final_rate=0.1)
-    rates = learning_rate(cosine, np.array([5, 10, 55, 100]), d_model=8, steps=100)
+    rates = rate_at(cosine, np.array([5, 10, 55, 100]), d_model=8, steps=100)
     assert_close(rates, np.array([0.5, 1, 0.55, 0.1]))
 
 
 def test_updates_are_adams_with_the_papers_constants():
-    adam = make_optimizer(OptimizerConfig(warmup_steps=2), d_model=16, steps=9)
+    config = OptimizerConfig(warmup_steps=2)
+    adam = make_optimizer(config, Rates.of(config, 16), steps=9)
     gradients = np.float32(np.random.default_rng(0).normal(size=(4, 3)) * [1, 1e-3, 1e-9])
     state, first, second = adam.init(gradients[0]), 0, 0
     for step, gradient in enumerate(np.float64(gradients), 1):
@@ -128,7 +132,7 @@ def test_averaging_is_the_mean_of_the_last_checkpoints():
     recipe, _ = recipe_and_state(TrainConfig(steps=8, average_last=3, average_every=2))
     state, update, history = recipe.initial_state(0), jax.jit(recipe.update), []
     for _ in range(8):
-        state, _ = update(state, jax.tree.map(lambda x: x[None], FEED.rows(np.arange(2))))
+        state, _ = update(state, jax.tree.map(lambda x: x[None], FEED.rows(np.arange(2))), RATES)
         history.append(jax.device_get(state.params))
     assert_close(state.average, jax.tree.map(lambda *x: np.mean(x, 0), *history[3::2]), 1e-6)
 

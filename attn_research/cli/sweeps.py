@@ -1,0 +1,112 @@
+"""compare, sweep and plan."""
+
+import contextlib
+import json
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from attn_research.cli.options import join_hosts, settings
+from attn_research.devices import hosts
+from attn_research.errors import UserError, log, require
+from attn_research.files import local_path
+from attn_research.specs import parse_settings
+from attn_research.sweeps import executors
+from attn_research.sweeps.lookup import load_sweep
+from attn_research.sweeps.selection import Selection, Trial
+
+
+def _trial(arguments: Namespace) -> Trial:
+    try:
+        sizes = () if arguments.sizes is None else tuple(map(float, arguments.sizes.split(",")))
+    except ValueError:
+        raise UserError(f"--sizes takes numbers such as 0.5,1,2, not {arguments.sizes!r}") from None
+    match = None if arguments.match == "none" else arguments.match
+    return Trial(tune=arguments.tune, match=match, max_seeds=arguments.max_seeds, sizes=sizes)
+
+
+def _command(arguments: Namespace, *start: str) -> str:
+    """As typed, less the choice of rows and seeds, and of where to run them."""
+    words = ["attn", arguments.command, *start]
+    for flag in ("scale", "data", "pair", "columns", "match", "sizes", "out"):
+        if (value := getattr(arguments, flag)) is not None:
+            words += [f"--{flag}", value]
+    if arguments.header is not None:
+        words.append("--header" if arguments.header else "--no-header")
+    return shlex.join([*words, *(["--set", *arguments.set] if arguments.set else [])])
+
+
+def _selection(arguments: Namespace, trial: Trial, command: str) -> tuple[Selection, Path]:
+    declared, rows = load_sweep(arguments.sweep), arguments.rows
+    if rows is not None:
+        rows = [rows] if rows in declared.named_rows else [n.strip() for n in rows.split(",")]
+    scale = declared.scale_name(arguments.scale)
+    name = "-".join(filter(None, [Path(arguments.sweep).stem, scale]))
+    selection = Selection(
+        declared, arguments.scale, settings(arguments), rows, arguments.seeds, trial, command
+    )
+    return selection, local_path(arguments.out or Path("runs", name))
+
+
+def _executor(arguments: Namespace) -> executors.Executor:
+    if arguments.executor == "slurm":
+        from attn_research.sweeps.slurm import Slurm
+
+        executors.keep_off_accelerators()
+        return Slurm(parse_settings(arguments.slurm, flag="--slurm"), arguments.workers)
+    require(not arguments.slurm, "--slurm needs --executor slurm")
+    join_hosts(arguments)
+    return executors.local_executor(arguments.workers, arguments.mesh)
+
+
+def _run(
+    arguments: Namespace, executor: executors.Executor, selection: Selection, out: Path
+) -> int:
+    from attn_research.report.write import write_report
+    from attn_research.sweeps.launch import launch
+
+    jobs = launch(selection, out, executor, mesh=arguments.mesh, shard=arguments.shard)
+    if not hosts.is_leader():
+        return 0
+    if unfinished := [job.name for job in jobs if not job.finished]:
+        log.warning("%s failed; the same command tries again", ", ".join(unfinished))
+    if unfinished and not any(out.glob("runs/*/*/record.json")):
+        return 1
+    report = write_report(out)
+    with contextlib.suppress(BrokenPipeError):  # the status must not depend on who is reading
+        print(f"\n{report}\n\nThe report is {out / 'report.html'}", flush=True)
+    return int(bool(unfinished))
+
+
+def sweep(arguments: Namespace) -> int:
+    executor, trial = _executor(arguments), _trial(arguments)
+    command = _command(arguments, arguments.sweep, *["--tune"] * trial.tune)
+    return _run(arguments, executor, *_selection(arguments, trial, command))
+
+
+def compare(arguments: Namespace) -> int:
+    from attn_research.sweeps.comparison import default_folder, selection_of
+
+    executor, command = _executor(arguments), _command(arguments)
+    arguments.match, scale = arguments.match or "params", arguments.scale or "mini"
+    trial = _trial(arguments)
+    selection = selection_of(arguments.changes, scale, settings(arguments), trial, command)
+    out = local_path(arguments.out) if arguments.out else default_folder(scale)
+    return _run(arguments, executor, selection, out)
+
+
+def plan(arguments: Namespace) -> None:
+    from attn_research.cli.plan_table import plan_table
+    from attn_research.sweeps import plan as plans
+
+    require(arguments.topology or not arguments.mesh, "--mesh needs --topology here")
+    executors.keep_off_accelerators()
+    selection, out = _selection(arguments, Trial(), "")
+    rows = plans.plan(selection, out)
+    if arguments.topology:
+        from attn_research.sweeps.topology import fit_on
+
+        configs = {row: configs[0] for row, configs in selection.runs.items()}
+        fits = fit_on(arguments.topology, arguments.mesh, configs)
+        rows = [row | fit for row, fit in zip(rows, fits, strict=True)]
+    print(json.dumps(rows, indent=1) if arguments.json else plan_table(rows, out))

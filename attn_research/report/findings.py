@@ -1,0 +1,143 @@
+"""A plain sentence for each row, and answers to a reviewer's first questions."""
+
+from attn_research.report import ladder, wording
+from attn_research.report.measures import Measure
+from attn_research.report.statistics import Difference
+from attn_research.report.summary import Report, RowSummary
+from attn_research.report.table import millions
+from attn_research.runs.cost import training_tokens
+
+SAME_SIZE = 0.01  # the share by which matched rows may differ
+
+
+def sentences(report: Report) -> list[str]:
+    """For a sweep that was tuned, matched or seeded in rounds; others have their table."""
+    outline, base = report.outline, report.baseline
+    if base is None or not (
+        outline.tuned_from or outline.match or outline.in_rounds or report.ladder
+    ):
+        return []
+    gains = [gain for gain in ladder.gains(report) if gain.saved is not None]
+    found = []
+    for row in (row for row in report.rows if row.differences):
+        effects = [
+            _effect(row, base, measure, row.differences[measure.key])
+            for measure in report.measures
+            if measure.key in row.differences
+        ]
+        own = [
+            f"{ladder.saved_text(g)} at size {g.size:g}" for g in gains if g.row.name == row.name
+        ]
+        saved = [f"Compute saved: {'; '.join(own)}."] if own else []
+        found.append(" ".join([*effects, _setting(report, row, base), *saved]))
+    return found
+
+
+def _effect(row: RowSummary, base: RowSummary, measure: Measure, found: Difference) -> str:
+    effect = f"{wording.change(measure, found)} in {measure.name}"
+    seeds = wording.counted(found.seeds, "seed")
+    if found.level is None or found.detectable is None:
+        return f"{row.name} has no verdict against {base.name}: {effect} ({seeds}, no interval)."
+    interval = f"{wording.confidence(found.level)} interval {wording.interval(measure, found)}"
+    effect, margin = f"{effect} ({interval}, {seeds})", f"±{wording.size(measure, measure.tie)}"
+    if found.verdict in ("better", "worse"):
+        small = f", though by less than the margin of {margin}" if found.within_margin else ""
+        return f"{row.name} is {found.verdict} than {base.name}{small}: {effect}."
+    if found.within_margin:
+        return f"{row.name} equals {base.name} within {margin}: {effect}."
+    return (
+        f"{row.name} shows no clear difference from {base.name}: {effect}; an effect under "
+        f"{wording.size(measure, found.detectable)} could have been missed."
+    )
+
+
+def _setting(report: Report, row: RowSummary, base: RowSummary) -> str:
+    record, rates = row.record, "tuned" if report.outline.tuned_from else "untuned"
+    diverged = [
+        f" {each.name} diverged on {len(each.diverged)} of {len(each.runs)} seeds."
+        for each in (row, base)
+        if each.diverged
+    ]
+    return (
+        f"That is at {millions(record.params)}M parameters "
+        f"({wording.signed(100 * (record.params / base.record.params - 1))}%) and "
+        f"{millions(training_tokens(record.config))}M tokens of {record.data['name']}, with "
+        f"{rates} peak rates of {row.peak_rate:.3g} against {base.peak_rate:.3g}."
+    ) + "".join(diverged)
+
+
+def answers(report: Report) -> list[tuple[str, str]]:
+    base = report.baseline
+    if base is None or not report.comparisons:
+        return []
+    rows = [row for row in report.rows if row.differences]
+    return [
+        ("Was the baseline tuned?", _tuning(report, base)),
+        ("Is it just more parameters?", _matching(report, rows, base)),
+        ("Is it seed luck?", _luck(report, rows)),
+    ]
+
+
+def _tuning(report: Report, base: RowSummary) -> str:
+    if not report.outline.tuned_from:
+        return (
+            "No. Each row trained at the one rate in its config, and another rate can reverse a "
+            "verdict. --tune searches for each row's best."
+        )
+    text = (
+        "Yes. Every row had the same search for its peak rate, in full-length runs on a seed that "
+        "does not judge. Nothing else was tuned."
+    )
+    if (search := report.searches.get(base.name)) is not None and search.losses:
+        rates = list(search.losses)
+        text += (
+            f" {base.name} tried {wording.counted(len(rates), 'rate')} from {rates[0]:.3g} to "
+            f"{rates[-1]:.3g}, and chose {base.peak_rate:.3g}."
+        )
+    if open_ended := unbracketed(report):
+        return f"{text} The best rate may lie beyond those tried for {wording.listed(open_ended)}."
+    return f"{text} Each chosen rate has a worse one on both sides."
+
+
+def unbracketed(report: Report) -> list[str]:
+    """The rows whose chosen rate is not shown to have a worse one on each side."""
+    tuned = (row.name for row in report.rows if report.outline.tuned_from)
+    return [x for x in tuned if x not in report.searches or not report.searches[x].bracketed]
+
+
+def _matching(report: Report, rows: list[RowSummary], base: RowSummary) -> str:
+    outline = report.outline
+    ratios = {row.name: row.record.params / base.record.params - 1 for row in rows}
+    apart = [
+        f"{x} ({wording.signed(100 * r, 0)}%)" for x, r in ratios.items() if abs(r) > SAME_SIZE
+    ]
+    text = (
+        f"It may be for {wording.listed(apart)}, whose parameters differ from {base.name}'s."
+        if apart
+        else f"No. Every row is within {SAME_SIZE:.0%} of {base.name}'s {base.record.params:,}."
+    )
+    scaled = [
+        f"{row.name} from {outline.matched_from[row.name]} to {row.record.config['model']['d_ff']}"
+        for row in report.rows
+        if row.name in outline.matched_from
+    ]
+    if scaled:
+        what = {"params": "parameters", "flops": "FLOPs"}[outline.match]
+        text += f" To match {what}, d_ff was scaled: {wording.listed(scaled)}."
+    if any(row.record.position_params for row in (*rows, base)):
+        text += " Position tables are not counted."
+    return text
+
+
+def _luck(report: Report, rows: list[RowSummary]) -> str:
+    judged = [row for row in rows if any(x.verdict for x in row.differences.values())]
+    if not judged:
+        return "It may be: no row has an interval, so there are no verdicts."
+    seeds = sorted({x.seeds for row in judged for x in row.differences.values() if x.verdict})
+    count = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
+    looks = " and every round of seeds" if report.outline.in_rounds else ""
+    return (
+        f"Not where a row is better or worse. Each interval comes from the row's own {count} "
+        f"seeds, paired with the baseline's, and also covers the choice of {report.split} text. "
+        f"Over all rows{looks}, the chance of any false verdict in a metric is held to 5%."
+    )

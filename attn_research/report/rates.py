@@ -1,0 +1,47 @@
+"""What a row's tuning runs found."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from attn_research.report.folder import tuning_folders
+from attn_research.runs.record import Record
+from attn_research.training.config import OptimizerConfig
+
+
+def peak_rate(config: dict[str, Any]) -> float:
+    """Of a config as a record holds it."""
+    fields = {key: config["optimizer"][key] for key in ("peak_rate", "rate_scale", "warmup_steps")}
+    return OptimizerConfig(**fields).peak(config["model"]["d_model"])
+
+
+def tuning_loss(record: Record) -> float:
+    """Of a finished run."""
+    return record.metrics["dev_loss"] if record.status == "done" else math.inf
+
+
+@dataclass(frozen=True)
+class RateSearch:
+    records: dict[float, Record]  # by rising rate
+    chosen: float | None  # the rate of the runs that judge
+
+    @classmethod
+    def read(cls, folders: Sequence[Path], row: str, chosen: float | None) -> Self:
+        records = [Record.read(path) for each in folders for path in tuning_folders(each, row)]
+        records.sort(key=lambda record: (peak_rate(record.config), record.finished))
+        return cls({peak_rate(record.config): record for record in records}, chosen)
+
+    @property
+    def losses(self) -> dict[float, float]:
+        return {rate: tuning_loss(each) for rate, each in self.records.items() if each.finished}
+
+    @property
+    def bracketed(self) -> bool:
+        """Whether a lower and a higher rate both did worse than the chosen one."""
+        losses, chosen = self.losses, self.chosen
+        if chosen is None or chosen not in losses:
+            return False
+        worse = [rate for rate, loss in losses.items() if loss > losses[chosen]]
+        return bool(worse) and min(worse) < chosen < max(worse)

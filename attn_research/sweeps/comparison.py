@@ -1,0 +1,112 @@
+"""A fair trial of some changes, with no sweep file."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from attn_research.errors import UserError, require, unknown
+from attn_research.files import local_path
+from attn_research.models.config import slots_for
+from attn_research.report.summary import Report
+from attn_research.report.write import write_report
+from attn_research.runs.config import RunConfig
+from attn_research.specs import parse_settings
+from attn_research.sweeps.declaration import Row, Sweep
+from attn_research.sweeps.executors import Local
+from attn_research.sweeps.grids import Changes
+from attn_research.sweeps.launch import launch
+from attn_research.sweeps.lookup import load_sweep, load_value
+from attn_research.sweeps.selection import Selection, Trial
+
+TITLE = "Does this change matter?"
+_JOIN = re.compile(r"(?<![0-9.][eE])\+|\+(?![0-9])")  # any plus but that of 1e+3
+
+
+def compare(
+    *changes: str | Mapping[str, Any],
+    out: str | os.PathLike[str] | None = None,
+    scale: str = "mini",
+    data: str | os.PathLike[str] | None = None,
+    settings: Changes | None = None,
+    match: str | None = "params",
+    max_seeds: int = 8,
+    sizes: Sequence[float] = (),
+    mesh: str | None = None,
+    workers: int | None = None,
+) -> Report:
+    """Matches, tunes and seeds each change and the base, and returns the report.
+
+    A change is text as `attn compare` takes it, such as "swiglu" or "model.pre_norm=true", or a
+    dict of named rows, each a variant or its changes: {"local": {"model.decoder_mask": Window(8)}}.
+    `settings` change the base. `out` is runs/compare-SCALE unless it is given.
+    """
+    settings = {**({} if data is None else {"data.source": str(data)}), **(settings or {})}
+    trial = Trial(tune=True, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
+    selection = selection_of(changes, scale, settings, trial, "compare()")
+    folder = default_folder(scale) if out is None else local_path(out)
+    launch(selection, folder, Local(workers), mesh=mesh)
+    return write_report(folder)
+
+
+def default_folder(scale: str) -> Path:
+    return local_path(Path("runs", f"compare-{scale}"))
+
+
+def selection_of(
+    changes: Sequence[str | Mapping[str, Any]],
+    scale: str,
+    settings: Changes,
+    trial: Trial,
+    command: str,
+) -> Selection:
+    base = Sweep(rows={}).config("base", scale=scale, settings=settings)
+    rows: dict[str, Changes] = {}
+    for change in changes:
+        require(
+            isinstance(change, str | Mapping),
+            f'a change is text, or a dict that names it, as in {{"mine": {change!r}}}',
+        )
+        for name, value in ({change: change} if isinstance(change, str) else change).items():
+            require(name != "base", "the base is always run; name the changes to compare with it")
+            require(name not in rows, f"{name} is given twice")
+            rows[name] = _changes_of(value, name, base, scale)
+    require(bool(rows), "name at least one change to compare")
+    sweep = Sweep(title=TITLE, rows=rows)
+    return Selection(sweep, scale, settings, trial=trial, command=command, keeps_other_rows=True)
+
+
+def _changes_of(value: Any, name: str, base: RunConfig, scale: str) -> Changes:
+    if isinstance(value, str):
+        joined: dict[str, Any] = {}
+        for part in _JOIN.split(value):
+            for path, setting in _changes_of(_look_up(part.strip()), name, base, scale).items():
+                require(joined.setdefault(path, setting) == setting, f"{name} sets {path} twice")
+        return joined
+    if isinstance(value, Row):
+        return {**value.changes, **value.at_scale.get(scale, {})}
+    if isinstance(value, Mapping):
+        return value
+    try:
+        return {f"model.{slot}": value for slot in slots_for(value, base.model)}
+    except UserError as error:
+        raise UserError(
+            f'{name}: {error}, nor a row of changes such as {{"model.heads": 4}}'
+        ) from None
+
+
+def _look_up(part: str) -> Any:
+    require(bool(part), "a change is empty: write A+B, with something on each side of the +")
+    if re.fullmatch(r".+\.py:\w+", part):
+        value = load_value(part)
+        require(not isinstance(value, str), f"{part} is text, not a variant or a row of changes")
+        return value
+    if "=" in part:
+        return parse_settings([part])
+    require(".py" not in part, f"name what to take from the file, as in {part.split(':')[0]}:NAME")
+    require("." not in part, f"{part} needs a value, as in {part}=VALUE")
+    modern = load_sweep("modern").rows
+    if part not in modern:
+        raise unknown("change", part, [*modern, "path=value", "FILE.py:NAME"])
+    return modern[part]

@@ -1,0 +1,215 @@
+"""A sweep at one size: its rows as they will be trained, held against what its folder has."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from attn_research.data import sources
+from attn_research.data.config import DataConfig
+from attn_research.data.store import Store
+from attn_research.errors import UserError, log, require
+from attn_research.report import folder as layout
+from attn_research.report.basis import changed_fields
+from attn_research.report.folder import Outline
+from attn_research.report.rates import peak_rate
+from attn_research.report.write import REPORT_FILES
+from attn_research.runs import identity
+from attn_research.runs.config import RunConfig
+from attn_research.runs.record import DATA_HASHES, Record
+from attn_research.specs import to_json
+from attn_research.sweeps import sizing, tuning
+from attn_research.sweeps.declaration import what_it_computes
+from attn_research.sweeps.selection import Selection
+from attn_research.tasks import Task
+from attn_research.testing import check_config
+
+Stores = dict[tuple[Task, DataConfig], Store]
+
+
+class Experiment:
+    """Making one refuses all that can be refused without data; `prepare` refuses the rest."""
+
+    def __init__(self, selection: Selection, out: Path, size: float, stores: Stores) -> None:
+        self.selection, self.trial, self.size, self._stores = (
+            selection,
+            selection.trial,
+            size,
+            stores,
+        )
+        self.folder, self.baseline = layout.size_folder(out, size), selection.sweep.baseline
+        require(not self.folder.is_file(), f"{self.folder} is a file, not a folder")
+        self.old = Outline.read(self.folder) if (self.folder / layout.FILE).exists() else None
+        self._check_folder()
+        # With the rows that were not asked for but would be reported.
+        self.declared = {
+            row: sizing.resized(selection.config(row), size)
+            for row in selection.sweep.named_rows
+            if row in selection.runs or row == self.baseline or self._has_runs(row)
+        }
+        self.configs = dict(self.declared)
+        for row in selection.runs:
+            sources.check_name(self.configs[row].data.source)
+        if self.trial.tune:
+            self._check_tuning()
+        if self.trial.match is None:
+            for folder, config in self.stored_runs():
+                identity.existing_record(folder, config, None)
+        for row in selection.runs:
+            try:
+                check_config(self.configs[row].model)
+            except UserError as error:
+                raise UserError(f"row {row}: {error}") from error
+
+    def prepare(self) -> None:
+        if self.trial.match is not None:
+            self.configs = {row: self._matched(row, self.trial.match) for row in self.declared}
+        self._check_distinct()
+        for folder, config in self.stored_runs():
+            identity.existing_record(folder, config, self.store(config))
+
+    def store(self, config: RunConfig) -> Store:
+        if (key := (config.task, config.data)) not in self._stores:
+            self._stores[key] = identity.prepared(config)
+        return self._stores[key]
+
+    def first_rate(self, row: str) -> float:
+        config = self.declared[row]
+        return config.optimizer.peak(config.model.d_model)
+
+    def stored_runs(self) -> Iterator[tuple[Path, RunConfig]]:
+        """Every run in the folder that the report would show, with the config it ought to have."""
+        for row, config in self.configs.items():
+            for folder in layout.tuning_folders(self.folder, row):
+                yield folder, tuning.tuning_run(config, peak_rate(Record.read(folder).config))
+            for seed, folder in layout.run_folders(self.folder, row).items():
+                run = dataclasses.replace(config, seed=seed)
+                if self.trial.tune:
+                    run = tuning.at_rate(run, peak_rate(Record.read(folder).config))
+                yield folder, run
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        selection, sweep, trial = self.selection, self.selection.sweep, self.trial
+        rows = {name: dict(row.published) for name, row in sweep.named_rows.items()}
+        in_rounds = [row for row in selection.runs if row != self.baseline and trial.max_seeds]
+        outline = Outline(
+            title=sweep.title,
+            scale=sweep.scale_name(selection.scale),
+            baseline=self.baseline,
+            rows=self.old.rows | rows if self.old and selection.keeps_other_rows else rows,
+            published_on=sweep.published_on,
+            claims=[dataclasses.asdict(claim) for claim in sweep.claims],
+            command=selection.command,
+            changes=self._changes(),
+            tuned_from={row: self.first_rate(row) for row in self.configs if trial.tune},
+            match=trial.match or "",
+            matched_from={
+                row: self.declared[row].model.d_ff
+                for row, config in self.configs.items()
+                if config != self.declared[row]
+            },
+            in_rounds=in_rounds,
+            size=self.size,
+            sizes=sorted(set(trial.sizes) - {1}) if self.size == 1 else [],
+        )
+        if self.old is None:
+            return outline
+        kept = {row for row in outline.rows if self._has_runs(row)}
+        others = kept - self.configs.keys()
+        old = self.old
+        return outline.over(
+            dataclasses.replace(
+                old,
+                in_rounds=[row for row in old.in_rounds if row in kept],
+                changes={row: x for row, x in old.changes.items() if row in others},
+                tuned_from={row: x for row, x in old.tuned_from.items() if row in others},
+                matched_from={row: x for row, x in old.matched_from.items() if row in others},
+            )
+        )
+
+    def _changes(self) -> dict[str, dict[str, Any]]:
+        base = to_json(self.configs[self.baseline])
+        changes = {}
+        for row, config in self.configs.items():
+            changes[row] = changed_fields(base, own := to_json(config), tuned=self.trial.tune)
+            reading = ("source", "columns", "header")  # which may change the text
+            changes[row] |= {
+                f"data.{x}": own["data"][x] for x in reading if own["data"][x] != base["data"][x]
+            }
+        return changes
+
+    def _has_runs(self, row: str) -> bool:
+        return self.old is not None and bool(
+            layout.run_folders(self.folder, row) or layout.tuning_folders(self.folder, row)
+        )
+
+    def _check_folder(self) -> None:
+        old, folder, rows = self.old, self.folder, self.selection.sweep.named_rows
+        if old is None:
+            ours = [name for name in (*REPORT_FILES, "record.json") if (folder / name).exists()]
+            require(
+                not ours,
+                f"{folder} is not a sweep's folder, and holds {', '.join(ours)}; use a new one",
+            )
+            return
+        require(
+            old.baseline in rows or not self._has_runs(old.baseline),
+            f"{folder} holds another sweep, whose baseline is {old.baseline}; choose another --out",
+        )
+        if not (begun := list(filter(self._has_runs, old.rows))):
+            return
+        require(
+            bool(old.tuned_from) == self.trial.tune,
+            f"{folder} holds runs whose rates were {'not ' * self.trial.tune}tuned; "
+            f"{'' if self.trial.tune else 'add --tune, or '}choose another --out",
+        )
+        others = [row for row in begun if row not in rows]
+        if self.selection.keeps_other_rows:
+            require(
+                not others or old.match == (self.trial.match or ""),
+                f"{folder} holds rows with --match {old.match or 'none'}; choose another --out",
+            )
+            return
+        for row in others:
+            log.warning("row %s is no longer declared; its runs stay, but are not reported", row)
+
+    def _check_tuning(self) -> None:
+        seen: dict[tuple[str, str], str] = {}
+        for row, config in self.declared.items():
+            first = seen.setdefault(what_it_computes(tuning.at_rate(config, 1.0)), row)
+            require(
+                first == row,
+                f"row {row} differs from row {first} only in its learning rate, which is tuned. "
+                "To start the search at another rate, give it with --set",
+            )
+            before = self.old.tuned_from.get(row) if self.old and self._has_runs(row) else None
+            require(
+                before in (None, self.first_rate(row)),
+                f"row {row} in {self.folder} was tuned from a rate of {before or 0:.3g}, and would "
+                f"now start from {self.first_rate(row):.3g}; choose another --out",
+            )
+
+    def _matched(self, row: str, match: str) -> RunConfig:
+        pair = self.declared[row], self.declared[self.baseline]
+        ours, theirs = (self.store(config).facts["vocab_size"] for config in pair)
+        if (config := sizing.matched(*pair, (ours, theirs), match)) is None:
+            log.warning("row %s is not matched: it is larger than the base with any d_ff", row)
+        return config or pair[0]
+
+    def _check_distinct(self) -> None:
+        """Settings that differ can still give the same model and the same tokens."""
+        seen: dict[tuple[str, ...], str] = {}
+        for row in self.selection.runs:
+            config = self.configs[row]
+            identity.check_data(config, store := self.store(config))
+            on_tokens = dataclasses.replace(
+                config, data=DataConfig(max_length=config.data.max_length)
+            )
+            key = (*what_it_computes(on_tokens), *(store.facts[name] for name in DATA_HASHES))
+            require(
+                (first := seen.setdefault(key, row)) == row,
+                f"row {row} changes nothing{f' at size {self.size:g}' * (self.size != 1)}: it has "
+                f"the model and the tokens of row {first}. Remove it, or choose other rows",
+            )

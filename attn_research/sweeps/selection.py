@@ -1,0 +1,88 @@
+"""What one command asks of a sweep."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from attn_research.errors import require, unknown
+from attn_research.runs.config import RunConfig
+from attn_research.sweeps.declaration import Sweep
+from attn_research.sweeps.grids import MAX_RUNS, Changes
+
+SIZES = (1 / 16, 1024)  # the least and the most
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """The steps of a fair trial. Each only decides which ordinary runs come next."""
+
+    tune: bool = False
+    match: str | None = None
+    max_seeds: int | None = None
+    sizes: Sequence[float] = ()
+
+    def __post_init__(self) -> None:
+        if self.match not in (None, "params", "flops"):
+            raise unknown("thing to match", str(self.match), ("params", "flops"))
+        require(
+            self.max_seeds is None or self.max_seeds >= 2,
+            f"--max-seeds must be at least 2, as one seed gives no verdict, not {self.max_seeds}",
+        )
+        for size in self.sizes:
+            require(SIZES[0] <= size <= SIZES[1], f"a size must be from 1/16 to 1024, not {size}")
+        require(
+            not self.sizes or set(self.sizes) != {1},
+            "--sizes needs a size besides 1, as in 0.5,1,2",
+        )
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether later runs depend on the results of earlier ones."""
+        return self.tune or self.max_seeds is not None
+
+
+@dataclass(frozen=True)
+class Selection:
+    sweep: Sweep
+    scale: str | None = None
+    settings: Changes | None = None
+    rows: Iterable[str] | None = None
+    seeds: int | None = None
+    trial: Trial = Trial()
+    command: str = ""  # for the report's advice on what to run next
+    keeps_other_rows: bool = False  # that the folder has and the sweep does not declare
+
+    @functools.cached_property
+    def runs(self) -> dict[str, list[RunConfig]]:
+        """As declared: before any resizing, matching, tuning or further seeds."""
+        sweep, most = self.sweep, self.trial.max_seeds
+        require(
+            self.seeds is None or self.seeds >= 1, f"--seeds must be at least 1, not {self.seeds}"
+        )
+        require(
+            most is None or (self.seeds or 0) <= most,
+            f"--seeds {self.seeds} is more than --max-seeds {most}",
+        )
+        rows = self.rows
+        if rows is not None and self.trial != Trial():
+            rows = [sweep.baseline, *rows]
+        configs = sweep.configs(rows, scale=self.scale, settings=self.settings)
+        counts = {
+            row: self.seeds or max(sweep.seeds, sweep.baseline_seeds * (row == sweep.baseline))
+            for row in configs
+        }
+        total = sum(max(count, most or 0) for count in counts.values())
+        require(
+            total * len({1, *self.trial.sizes}) <= MAX_RUNS,
+            f"a sweep is limited to {MAX_RUNS:,} runs",
+        )
+        return {
+            row: [dataclasses.replace(config, seed=config.seed + n) for n in range(counts[row])]
+            for row, config in configs.items()
+        }
+
+    def config(self, row: str) -> RunConfig:
+        if row in self.runs:
+            return self.runs[row][0]
+        return self.sweep.config(row, scale=self.scale, settings=self.settings)

@@ -1,0 +1,64 @@
+"""Changing a row's size: to match the baseline's, or for a ladder."""
+
+import math
+
+from attn_research.errors import UserError
+from attn_research.models.flops import flops_per_token
+from attn_research.report.findings import SAME_SIZE
+from attn_research.runs.config import RunConfig
+from attn_research.runs.cost import TYPICAL_CONTEXT
+from attn_research.runs.identity import parameter_counts
+from attn_research.specs import override
+
+_SIZE_FIELDS = ("layers", "d_model", "d_ff")
+
+
+def _amount(config: RunConfig, vocab_size: int, match: str) -> float:
+    if match == "params":
+        return parameter_counts(config.model, vocab_size)[0]
+    context = getattr(config.task, "context", TYPICAL_CONTEXT)
+    reads_source_too = config.model.decoder_only and config.task.has_source
+    return flops_per_token(config.model, vocab_size, context) * (1 + reads_source_too)
+
+
+def matched(
+    row: RunConfig, base: RunConfig, vocab_sizes: tuple[int, int], match: str
+) -> RunConfig | None:
+    """With the d_ff that gives it the base's parameters, or FLOPs a token; None if none does.
+
+    A row that is close enough already, or whose change is its size, is left as it is.
+    """
+    have, wanted = map(_amount, (row, base), vocab_sizes, (match, match))
+    resizes = any(getattr(row.model, name) != getattr(base.model, name) for name in _SIZE_FIELDS)
+    if resizes or abs(have / wanted - 1) <= SAME_SIZE / 2:
+        return row
+    wider = override(row, {"model.d_ff": row.model.d_ff + 1})
+    each_unit = _amount(wider, vocab_sizes[0], match) - have
+    exact = row.model.d_ff + (wanted - have) / each_unit
+    for multiple in (64, 8, 1):  # round widths are faster, and divide over a mesh
+        d_ff = multiple * round(exact / multiple)
+        if d_ff >= 1 and (multiple == 1 or abs(d_ff - exact) * each_unit <= wanted * SAME_SIZE / 2):
+            return override(row, {"model.d_ff": d_ff})
+    return None
+
+
+def resized(config: RunConfig, size: float) -> RunConfig:
+    """Widths grow by √size, to the nearest eighth, and the steps by size. Depth and heads stay."""
+    if size == 1:
+        return config
+    factor, model, train = round(8 * math.sqrt(size)) / 8, config.model, config.train
+    widths = {
+        f"model.{name}": 2 * max(1, round(getattr(model, name) * factor / 2))
+        for name in ("d_model", "d_ff", "d_k", "d_v")
+    }
+    steps = {
+        "train.steps": train.steps,
+        "train.evaluate_every": train.evaluate_every,
+        "train.average_every": train.average_every,
+        "optimizer.warmup_steps": config.optimizer.warmup_steps,
+    }
+    longer = {path: math.ceil(count * size) for path, count in steps.items() if count is not None}
+    try:
+        return override(config, widths | longer)
+    except UserError as error:
+        raise UserError(f"at size {size:g}: {error}") from None

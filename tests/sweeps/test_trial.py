@@ -1,0 +1,335 @@
+"""Tuning, matching, rounds and ladders, with runs whose loss follows a known formula."""
+
+import csv
+import dataclasses
+import logging
+import math
+import shutil
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attn_research import SCALES, Sweep, UserError, override, write_report
+from attn_research.layers import Rotary, Window
+from attn_research.models.params import abstract_params, count_params
+from attn_research.models.transformer import Transformer
+from attn_research.report import findings
+from attn_research.runs import identity
+from attn_research.sweeps import sizing, tuning
+from attn_research.sweeps.comparison import selection_of
+from attn_research.sweeps.launch import launch
+from attn_research.sweeps.selection import Selection, Trial
+
+FAIR = Trial(tune=True, match="params", max_seeds=8)
+POWER = 0.05  # the loss is FLOPs to the minus this
+
+
+def formula(job):
+    """Post-norm is best at 0.006 and diverges at 0.02; pre-norm is 0.1 better, at 0.024."""
+    model, rate = job.config.model, job.config.optimizer.peak_rate
+    if rate > (0.1 if model.pre_norm else 0.02):
+        return None
+    noise = np.random.default_rng(zlib.crc32(job.name.encode())).normal()
+    loss = 3 + 0.1 * math.log2(rate / (0.024 if model.pre_norm else 0.006)) ** 2
+    return loss - 0.1 * model.pre_norm + noise * (0.03 if model.norm == "rms" else 0.0005)
+
+
+class Killed(Exception):
+    pass
+
+
+@dataclasses.dataclass
+class Pretend:
+    """An executor that writes each record at once, the last job first."""
+
+    loss: object = formula
+    limit: float = math.inf
+    fails: str = "no job"
+    cores = 2
+
+    def check(self, mesh, configs):
+        self.ran = []
+
+    def run(self, agenda, out):
+        waiting = agenda.new_jobs()
+        while waiting:
+            if len(self.ran) == self.limit:
+                raise Killed
+            job = waiting.pop()
+            self.ran.append(job.name)
+            loss, results = self.loss(job), {"status": "diverged", "error": "not finite"}
+            if job.name == self.fails:
+                results = {"status": "failed", "error": "out of memory"}
+            elif loss is not None:
+                metrics = {"dev_loss": loss, "dev_ppl": math.exp(loss)}
+                results = {
+                    "status": "done",
+                    "metrics": metrics,
+                    "sentences": {"ppl": [[loss, 1]] * 4},
+                }
+            job.folder.mkdir(parents=True, exist_ok=True)
+            dataclasses.replace(identity.new_record(job.config, job.store), **results).write(
+                job.folder
+            )
+            agenda.ended(job, 60.0, 2)
+            waiting += agenda.new_jobs()
+
+
+@pytest.fixture
+def trial(corpus, tmp_path):
+    def run(*changes, out=tmp_path, executor=None, trial=FAIR, **settings):
+        data = {"data.source": str(corpus), "data.pair": "en-de", "data.vocab_size": 400}
+        selection = selection_of(changes, "mini", data | settings, trial, "attn compare --out x")
+        launch(selection, out, executor := executor or Pretend())
+        return executor.ran
+
+    return run
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
+
+
+def searched(loss, first):
+    losses = {}
+    while steps := tuning.next_steps(losses):
+        losses |= {step: loss(tuning.rate_at(first, step)) for step in steps}
+    return {tuning.rate_at(first, step): losses[step] for step in sorted(losses)}
+
+
+@given(st.floats(-6, 6), st.floats(0.3, 9))
+def test_the_search_ends_at_the_best_half_step_with_a_worse_one_on_each_side(octaves, cliff):
+    def loss(rate):
+        away = math.log2(rate / 0.01) - octaves
+        return math.inf if away > cliff else 3 + 0.05 * away**2
+
+    tried = searched(loss, 0.01)
+    best = tuning.best(tried)
+    assert tried[best] == min(loss(tuning.rate_at(0.01, step)) for step in range(-16, 17))
+    assert min(tried) < best < max(tried)
+
+
+def test_the_search_leaves_a_plateau_where_nothing_is_learnt_and_always_ends():
+    def loss(rate):
+        return 3 + abs(math.log(rate / 0.006)) if rate < 0.02 else 6 + 0.005 * (rate != 0.096)
+
+    assert tuning.best(searched(loss, 0.096)) == 0.006
+    assert min(searched(lambda rate: math.inf, 1)) == pytest.approx(1 / 256, 0.01)
+    assert tuning.best(searched(lambda rate: -rate, 1)) == 256
+
+
+def test_a_tuned_rate_scales_the_whole_schedule():
+    config = override(SCALES["mini"], {"optimizer.rate_scale": 2, "optimizer.final_rate": 0.0012})
+    optimizer = tuning.at_rate(config, 0.003).optimizer
+    assert (optimizer.peak(64), optimizer.final_rate) == (0.003, 0.0003)
+
+
+def test_each_row_is_matched_tuned_and_seeded_until_it_is_decided(trial, tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "attn_research"):
+        ran = trial("pre-norm", "swiglu", "rms-norm")
+    cost, first, *_ = (text for text in caplog.messages if "32 to 52" in text)
+    assert cost.endswith("min on 2 cores")
+    assert first.endswith("about 16 to 26 min left")  # 31 to 51 runs of a minute, two at a time
+    assert caplog.messages[-1].startswith(f"[{len(ran)}/{len(ran)}]")
+    report = write_report(tmp_path)
+    tuned, results = table(tmp_path / "tuning.csv"), table(tmp_path / "results.csv")
+    chosen = {line["row"]: line["peak_rate"] for line in tuned if line["chosen"] == "True"}
+    assert (chosen["base"], chosen["pre-norm"], chosen["swiglu"]) == ("0.006", "0.024", "0.006")
+    assert {(line["row"], line["peak_rate"]) for line in results} == set(chosen.items())
+    assert not {line["seed"] for line in tuned} & {line["seed"] for line in results}
+    assert len(ran) == len(set(ran)) == len(tuned) + len(results)
+    params = [int(line["params"]) for line in results]
+    assert max(params) < 1.01 * min(params)
+    assert {row.name: len(row.runs) for row in report.rows} == {
+        "base": 8,
+        "pre-norm": 3,
+        "swiglu": 3,
+        "rms-norm": 8,
+    }
+    lines = table(tmp_path / "differences.csv")
+    assert [(line["verdict"], line["within_margin"]) for line in lines] == [
+        ("better", "False"),
+        ("no clear difference", "True"),
+        ("no clear difference", "False"),
+    ]
+    assert float(lines[0]["low"]) < 100 * math.expm1(-0.1) < float(lines[0]["high"])
+    better, equal, undecided = findings.sentences(report)
+    assert better.startswith("pre-norm is better than base: −9.5% in perplexity")
+    assert "tuned peak rates of 0.024 against 0.006" in better
+    assert equal.startswith("swiglu equals base within ±1.0%")
+    assert f"an effect under {float(lines[2]['detectable']):.1f}%" in undecided
+    assert "attn compare rms-norm --out x --max-seeds 16" in str(report)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "swiglu from 256 to 170" in page
+    assert "a worse one on both sides" in page
+    assert (tmp_path / "rates.pdf").exists()
+
+
+def test_the_conclusion_does_not_depend_on_the_first_rate(trial, tmp_path):
+    for rate in (0.0015, 0.024):
+        trial("pre-norm", out=tmp_path / str(rate), **{"optimizer.peak_rate": rate})
+        write_report(tmp_path / str(rate))
+    low, high = (table(folder / "results.csv") for folder in tmp_path.iterdir())
+    assert low == high
+
+
+def test_a_trial_killed_after_any_run_goes_on_to_the_same_runs(trial, tmp_path):
+    whole, ran = trial("pre-norm", "rms-norm", out=tmp_path / "whole"), []
+    for _ in whole[1:]:
+        with pytest.raises(Killed):
+            trial(
+                "pre-norm", "rms-norm", out=tmp_path / "killed", executor=(one := Pretend(limit=1))
+            )
+        ran += one.ran
+    assert sorted(ran + trial("pre-norm", "rms-norm", out=tmp_path / "killed")) == sorted(whole)
+
+
+def test_a_second_idea_reuses_the_base_and_a_larger_budget_adds_only_seeds(trial, tmp_path):
+    trial("rms-norm")
+    assert all(name.startswith("pre-norm") for name in trial("pre-norm"))
+    assert trial("pre-norm", "rms-norm") == []
+    more = trial("rms-norm", trial=dataclasses.replace(FAIR, max_seeds=10))
+    assert sorted(more) == [f"{row} seed {n}" for row in ("base", "rms-norm") for n in (8, 9)]
+    assert [row.name for row in write_report(tmp_path).rows] == ["base", "rms-norm", "pre-norm"]
+
+
+def test_a_failed_run_holds_up_only_its_row_and_is_tried_again(trial):
+    ran = trial("pre-norm", "rms-norm", executor=Pretend(fails="pre-norm at rate 0.012"))
+    assert "rms-norm seed 7" in ran
+    assert "pre-norm seed 0" not in ran
+    assert trial("pre-norm", "rms-norm")[0] == "pre-norm at rate 0.012"
+
+
+def test_a_row_that_diverges_on_most_seeds_is_worse_however_good_the_rest(trial, tmp_path):
+    def loss(job):
+        return None if job.row != "base" and job.config.seed in range(1, 7) else formula(job)
+
+    trial("pre-norm", executor=Pretend(loss))
+    [sentence] = findings.sentences(write_report(tmp_path))
+    assert "pre-norm is worse" in sentence
+    assert "diverged on 6 of 8 seeds" in sentence
+
+
+def test_a_ladder_gives_a_known_saving_and_says_where_it_extrapolates(trial, tmp_path):
+    def loss(job):
+        noise = 1e-4 * np.random.default_rng(zlib.crc32(job.name.encode())).normal()
+        return 12 * (job.flops * (1.5 if job.config.model.pre_norm else 1)) ** -POWER + noise
+
+    ladder = Trial(max_seeds=3, sizes=(0.25, 1, 4))
+    trial("pre-norm", executor=Pretend(loss), trial=ladder)
+    assert "extrapolated" in str(write_report(tmp_path))
+    lines = table(tmp_path / "sizes.csv")
+    assert [int(x["tokens"]) for x in lines[:3]] == [384_000, 1_536_000, 6_144_000]
+    assert [x["extrapolated"] for x in lines[3:]] == ["False", "False", "True"]
+    for line in lines[3:]:
+        low, saved, high = (float(line[f"compute_saved{x}"]) for x in ("_low", "", "_high"))
+        assert 1.45 < low < 1.5 < high < 1.55
+        assert saved == pytest.approx(1.5, 0.01)
+    assert (tmp_path / "sizes.svg").exists()
+    assert "size 4" in (tmp_path / "sizes/4/report.md").read_text("utf-8")
+    shutil.rmtree(tmp_path / "runs")
+    with pytest.raises(UserError, match="sizes/0.25/runs/base/seed-0 holds another run"):
+        trial("pre-norm", trial=Trial(max_seeds=3), **{"model.heads": 4})
+
+
+def test_no_saving_is_given_where_the_base_does_not_improve_with_size(trial, tmp_path):
+    trial("rotary", executor=Pretend(lambda job: 3.0), trial=Trial(max_seeds=3, sizes=(2,)))
+    write_report(tmp_path)
+    assert {line["compute_saved"] for line in table(tmp_path / "sizes.csv")} == {""}
+
+
+@pytest.mark.parametrize("scale", ["mini", "small"])
+@pytest.mark.parametrize(
+    "changes",
+    [{"model.gated": True}, {"model.heads": 1}, {"model.gated": True, "model.biases": False}],
+)
+def test_matched_rows_have_the_bases_parameters_by_a_full_count(scale, changes):
+    base = SCALES[scale]
+    row = sizing.matched(override(base, changes), base, (2000, 2000), "params")
+    ours, theirs = (
+        count_params(abstract_params(Transformer(config=x.model, vocab_size=2000)))[0]
+        for x in (row, base)
+    )
+    assert ours == identity.parameter_counts(row.model, 2000)[0]
+    assert row.model.d_ff != base.model.d_ff
+    assert ours == pytest.approx(theirs, 0.005)
+
+
+def test_matching_flops_and_what_is_not_matched():
+    def d_ff(changes, match="params"):
+        row = sizing.matched(override(SCALES["mini"], changes), SCALES["mini"], (2000,) * 2, match)
+        return row and row.model.d_ff
+
+    assert d_ff({"model.gated": True}, "flops") == round(256 * 2 / 3)
+    assert d_ff({"model.tie_output": False}, "flops") == d_ff({"model.layers": 6}) == 256
+    assert d_ff({"model.tie_output": False}) is None
+
+
+def test_changes_are_read_as_typed(tmp_path):
+    (tmp_path / "a=b.py").write_text(
+        "from attn_research.layers import Rotary, Window\n"
+        "local, deep = Window(8), {'model.layers': 5}\n"
+    )
+    file = tmp_path / "a=b.py"
+    expected = {
+        "swiglu+model.temperature=1e+1": {"activation": "silu", "gated": True, "temperature": 10},
+        f"{file}:local + {file}:deep": {"decoder_mask": Window(8), "layers": 5},
+        f"{file}:Rotary+pre-norm": {"positions": Rotary(), "pre_norm": True},
+    }
+    runs = selection_of([*expected, {"mine": Window(3)}], "mini", {}, FAIR, "").runs
+    for name, fields in (expected | {"mine": {"decoder_mask": Window(3)}}).items():
+        assert runs[name][0].model == dataclasses.replace(SCALES["mini"].model, **fields)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (["swigul"], "did you mean 'swiglu'"),
+        (["model.pre_norm"], "needs a value"),
+        (["model.prenorm=true"], "did you mean 'model.pre_norm'"),
+        (["idea.py"], "idea.py:NAME"),
+        (["swiglu+"], "a change is empty"),
+        (["swiglu", "swiglu"], "given twice"),
+        (["swiglu+model.activation=gelu"], "sets model.activation twice"),
+        (["pre-norm", "model.pre_norm=true"], "same as row pre-norm"),
+        (["optimizer.peak_rate=0.01"], "only in its learning rate"),
+        (["decode.beam=2"], "changes nothing that its model uses"),
+        (["data.pair=fr-de"], "the model and the tokens of row base"),
+        ([Window(3)], "a dict that names it"),
+        ([{"mine": 3}], "mine: 3 is not an instance"),
+        ([], "at least one change"),
+    ],
+)
+def test_a_mistaken_change_is_refused_before_anything_is_written(trial, tmp_path, changes, message):
+    with pytest.raises(UserError, match=message):
+        trial(*changes)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"trial": Trial(match="params")}, "whose rates were tuned"),
+        ({"optimizer.peak_rate": 0.012}, "was tuned from a rate of 0.006"),
+        ({"train.steps": 9}, "train.steps was 1500 and is now 9"),
+        ({"trial": dataclasses.replace(FAIR, match=None)}, "holds rows with --match params"),
+    ],
+)
+def test_a_folder_holds_one_kind_of_trial(trial, options, message):
+    trial("swiglu")
+    with pytest.raises(UserError, match=message):
+        trial("rotary", **options)
+
+
+def test_any_sweep_can_be_tuned_and_its_baseline_comes_with_it(config, tmp_path):
+    rows = {"pre": {"model.pre_norm": True}, "other": {"model.heads": 1}}
+    sweep = Sweep(base=override(config, {"optimizer.peak_rate": 0.012}), rows=rows)
+    selection = Selection(sweep, rows=["pre"], seeds=2, trial=Trial(tune=True))
+    with pytest.raises(UserError, match="--shard cannot go with --tune"):
+        launch(selection, tmp_path, Pretend(), shard="0/2")
+    launch(selection, tmp_path, Pretend())
+    found = [(row.name, row.peak_rate, len(row.runs)) for row in write_report(tmp_path).rows]
+    assert found == [("base", 0.006, 2), ("pre", 0.024, 2)]
