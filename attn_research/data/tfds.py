@@ -13,11 +13,9 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from xml.sax import saxutils
 
 import tensorflow_datasets as tfds
-from tensorflow_datasets.core.utils import gcs_utils
 
 from attn_research.data.config import DataConfig
 from attn_research.errors import UserError, log, require
@@ -32,16 +30,14 @@ def export(folder: Path, data: DataConfig, *, parallel: bool) -> None:
     name = _name(data)
     unpacked = folder / "unpacked"
     try:
-        # A builder otherwise asks Google Cloud Storage for metadata that is of no use here.
-        with mock.patch.object(gcs_utils, "_is_gcs_disabled", True):
-            builder = _builder(name)
-            splits = _prepared_splits(builder) or _generated_splits(builder, unpacked)
-            require("train" in splits, f"{name} has no train split, only {', '.join(splits)}")
-            for ours, theirs in _SPLITS.items():
-                if found := next((each for each in theirs if each in splits), None):
-                    log.info("reading the %s split of %s", found, name)
-                    from_sgml = builder.name.startswith("wmt") and ours != "train"
-                    _write(folder / ours, splits[found], data, parallel, from_sgml)
+        builder = _builder(name)
+        splits = _prepared_splits(builder) or _generated_splits(builder, unpacked)
+        require("train" in splits, f"{name} has no train split, only {', '.join(splits)}")
+        for ours, theirs in _SPLITS.items():
+            if found := next((each for each in theirs if each in splits), None):
+                log.info("reading the %s split of %s", found, name)
+                from_sgml = builder.name.startswith("wmt") and ours != "train"
+                _write(folder / ours, splits[found], data, parallel, from_sgml)
     except ImportError as error:
         raise UserError(
             f"the TFDS builder of {name} needs {error.name or error}. Install that (tensorflow-cpu "
@@ -75,10 +71,18 @@ def _prepared_splits(builder: Any) -> dict[str, Examples]:
 
 
 def _generated_splits(builder: Any, unpacked: Path) -> dict[str, Examples]:
-    config = tfds.download.DownloadConfig(try_download_gcs=False)
-    downloads = _Downloads(builder._make_download_manager(None, config), unpacked)
+    """No public call gives a builder's examples without writing them, so the version is bound."""
+    downloads = Path(builder.data_dir_root) / "downloads"
+    manager = tfds.download.DownloadManager(
+        download_dir=downloads,
+        manual_dir=downloads / "manual",
+        manual_dir_instructions=builder.MANUAL_DOWNLOAD_INSTRUCTIONS,
+        url_infos=builder.url_infos,
+        dataset_name=builder.name,
+        max_simultaneous_downloads=builder.MAX_SIMULTANEOUS_DOWNLOADS,
+    )
     try:
-        splits = builder._split_generators(downloads)
+        splits = builder._split_generators(_Downloads(manager, unpacked))
     except (OSError, AssertionError, tfds.download.DownloadError, *_DAMAGE) as error:
         raise UserError(
             f"could not fetch {builder.name}: {str(error)[:400]}\nPut its archives in "

@@ -37,7 +37,8 @@ class _HubVocabulary:
     unspoken: Sequence[int]
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return [x.ids for x in self.tokenizer.encode_batch(list(lines), add_special_tokens=False)]
+        encodings = self.tokenizer.encode_batch(list(lines), add_special_tokens=False)
+        return [list(encoding.ids) for encoding in encodings]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids))
@@ -48,8 +49,8 @@ class _HubVocabulary:
 
     @functools.cached_property
     def blank(self) -> list[int]:
-        texts = self.tokenizer.decode_batch([[n] for n in range(self.tokenizer.get_vocab_size())])
-        return [id_ for id_, text in enumerate(texts) if not text.strip()]
+        ids = range(self.tokenizer.get_vocab_size())
+        return [id_ for id_ in ids if not self.decode([id_]).strip()]
 
 
 def load_pretrained(
@@ -123,11 +124,12 @@ def _vocabulary(path: Path, settings: weights.Settings) -> _HubVocabulary:
     import tokenizers
 
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        whole_texts = json.loads(path.read_bytes()) | {"truncation": None, "padding": None}
+        tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(whole_texts))
+        if hasattr(tokenizer, "compile"):  # from tokenizers 1.0, only a compiled one encodes
+            tokenizer = tokenizer.compile()
     except Exception as error:  # it raises nothing more specific
         raise UserError(f"{path} is damaged: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
     spare = list(range(tokenizer.get_vocab_size(), settings["vocab_size"]))
     if settings["model_type"] == "gpt2":
         return _HubVocabulary(tokenizer, settings["bos_token_id"], settings["eos_token_id"], spare)
