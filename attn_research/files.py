@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old content or the new, and reading them back."""
 
 import contextlib
+import difflib
 import hashlib
 import json
 import os
@@ -30,6 +31,14 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     if "://" in str(path):
         raise UserError(f"{path} is a URL; give a folder on a local or mounted file system")
     return Path(path).expanduser().resolve()
+
+
+def missing(path: Path, what: str = "") -> UserError:
+    """The error for a path that does not exist, with the nearest name beside it."""
+    beside = [each.name for each in path.parent.glob("*") if each.name != path.name]
+    nearest = difflib.get_close_matches(path.name, beside, n=1, cutoff=0.75)
+    hint = f"; did you mean {path.with_name(nearest[0])}?" if nearest else ""
+    return UserError(f"{what}{path} does not exist{hint}")
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from attn_research.cli.variants import classes_in
 from attn_research.data.text import read_lines, stream_lines
 from attn_research.errors import require
+from attn_research.files import missing
 from attn_research.inference.text_model import TextModel
 from attn_research.runs.load import evaluate_run, load_run
 
@@ -64,7 +65,8 @@ def translate(arguments: Namespace) -> None:
         # A reader of our own: Python cannot exit while a thread is blocked in sys.stdin's.
         lines = stream_lines(os.fdopen(os.dup(sys.stdin.fileno()), "rb"), "stdin")
     else:
-        require(Path(arguments.file).exists(), f"{arguments.file} does not exist")
+        if not Path(arguments.file).exists():
+            raise missing(Path(arguments.file))
         lines = read_lines(Path(arguments.file))
     chunks, model, done = _arriving(lines), open_model(arguments.run, arguments), 0
     for chunk in chunks:

@@ -4,15 +4,19 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from attn_research.data.text import read_aligned
+from attn_research.data.languages import language_of
+from attn_research.errors import log
+from attn_research.metrics.inputs import read_inputs
 
 
 def score(arguments: Namespace) -> None:
     from attn_research.metrics import bleu
 
     paths = [Path(name) for name in (arguments.hypotheses, *arguments.references)]
-    hypotheses, *references = zip(*read_aligned(paths), strict=True)
     language = arguments.language or ""
+    if language and language_of(language) is None:
+        log.warning("%r is no language's code, so the defaults for English apply", language)
+    hypotheses, *references = read_inputs(paths, language)
     scores = bleu.score(hypotheses, references, language=language, tokenised=arguments.tokenised)
     if language:
         scores["bleu_paper_style"] = bleu.paper_style_bleu(

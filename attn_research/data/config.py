@@ -19,7 +19,7 @@ class DataConfig:
     max_length: int | None = None
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w+-\w+", self.pair) or len(set(self.languages)) != 2:
+        if not re.fullmatch(r"\w+(-\w+){1,5}", self.pair) or len(set(self.languages)) != 2:
             raise ValueError(f"pair must name two languages, such as en-de, not {self.pair!r}")
         if not 300 <= self.vocab_size <= 1_000_000:
             raise ValueError(
@@ -33,5 +33,14 @@ class DataConfig:
 
     @property
     def languages(self) -> tuple[str, str]:
-        source, target = self.pair.split("-")
-        return source, target
+        source, target, *more = self.pair.split("-")
+        if not more:
+            return source, target
+        from attn_research.data.languages import split_pair
+
+        if len(readings := split_pair(self.pair)) != 1:
+            raise ValueError(
+                f"pair must name two languages, and {self.pair!r} is unclear; "
+                "join a script or region to its language with _, as in en-pt_BR"
+            )
+        return readings[0]

@@ -1,11 +1,14 @@
 """Every data source becomes a folder of text, so that one reader serves them all."""
 
+import functools
 from pathlib import Path
 
 from attn_research.data import synthetic
+from attn_research.data.cache import MANIFEST, cached, known_digest
 from attn_research.data.config import DataConfig
-from attn_research.errors import UserError, require, unknown
-from attn_research.files import building, cache_folder, digest, file_digest, local_path
+from attn_research.data.languages import closest
+from attn_research.errors import require, unknown
+from attn_research.files import cache_folder, digest, local_path, missing
 
 _LABELS = {
     "synthetic": "the synthetic corpus",
@@ -21,6 +24,10 @@ def is_named(source: str) -> bool:
     return source in _LABELS or source.startswith("tfds:")
 
 
+def is_from_tfds(source: str) -> bool:
+    return source == "wmt14" or source.startswith("tfds:")
+
+
 def label(source: str) -> str:
     """What a record calls the data. It holds no more of a path than the last two names."""
     if is_named(source):
@@ -31,7 +38,7 @@ def label(source: str) -> str:
 def check_name(source: str) -> None:
     if not is_named(source) and not local_path(source).exists():
         if "/" in source or "." in source:
-            raise UserError(f"the data folder {source} does not exist")
+            raise missing(Path(source).expanduser(), "the data folder ")
         raise unknown("data set or folder", source, [*_LABELS, "tfds:NAME"])
 
 
@@ -50,37 +57,30 @@ def locate(data: DataConfig, *, parallel: bool) -> Path:
         return local_path(source)
     if source == "synthetic":
         require(set(data.languages) == {"en", "de"}, "the synthetic corpus is en-de or de-en only")
-        folder = texts / f"synthetic-{file_digest(Path(synthetic.__file__))[:16]}"
-    elif source == "kyoto":
-        languages_needed = data.languages if parallel else [text_language(data)]
-        require(
-            {"ja", "en"}.issuperset(languages_needed),
-            f"kyoto has Japanese and English, not {data.pair}; give --pair ja-en or --pair en-ja",
-        )
-        folder = texts / source
-    elif source in _MULTI30K_EDITIONS:
-        folder = texts / source
-    else:
-        languages = sorted(data.languages) if parallel else None
-        folder = texts / f"tfds-{digest([source, languages, data.columns])}"
-    with building(folder) as scratch:
-        if scratch is not None:
-            _fill(scratch, data, parallel)
-    return folder
-
-
-def _fill(folder: Path, data: DataConfig, parallel: bool) -> None:
-    if data.source == "synthetic":
-        synthetic.write_corpus(folder)
-    elif data.source in _MULTI30K_EDITIONS:
-        from attn_research.data import multi30k
-
-        multi30k.download(folder, _MULTI30K_EDITIONS[data.source])
-    elif data.source == "kyoto":
+        folder = texts / f"synthetic-{digest(known_digest(Path(synthetic.__file__)))}"
+        return cached(folder, synthetic.write_corpus)
+    if source == "kyoto":
         from attn_research.data import kyoto
 
-        kyoto.download(folder)
-    else:
+        languages_needed = data.languages if parallel else [text_language(data)]
+        require(
+            all(closest(language, [["ja", "en"]]) for language in languages_needed),
+            f"kyoto has Japanese and English, not {data.pair}; give --pair ja-en or --pair en-ja",
+        )
+        return cached(texts / source, kyoto.download, kyoto.SHA256)
+    if edition := _MULTI30K_EDITIONS.get(source):
+        from attn_research.data import multi30k
+
+        download = functools.partial(multi30k.download, edition=edition)
+        return cached(texts / source, download, multi30k.SHA256[edition])
+
+    def export(folder: Path) -> None:
         from attn_research.data import tfds
 
         tfds.export(folder, data, parallel=parallel)
+
+    languages = sorted(data.languages) if parallel else None
+    folder = texts / f"tfds-{digest([source, languages, data.columns])}"
+    if folder.exists() and not (folder / MANIFEST).exists():
+        return folder  # from a release that kept no hashes; its archives may be out of reach
+    return cached(folder, export)

@@ -1,5 +1,6 @@
 """Prepared data: a tokenizer, memory-mapped training tokens, and the held-out text."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Sequence
@@ -42,6 +43,24 @@ def token_type(vocab_size: int) -> np.dtype:
     return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
 
 
+class TokenWriter:
+    """Adds to a store's files, which `stack` closes."""
+
+    def __init__(self, folder: Path, vocab_size: int, stack: contextlib.ExitStack) -> None:
+        self._dtype = token_type(vocab_size)
+        self._files = {
+            (side, part): stack.enter_context((folder / f"{side}.{part}").open("wb"))
+            for side in SIDES
+            for part in ("tokens", "lengths")
+        }
+
+    def write(
+        self, side: str, tokens: Int[np.ndarray, " tokens"], lengths: Int[np.ndarray, " sequences"]
+    ) -> None:
+        self._files[side, "tokens"].write(tokens.astype(self._dtype).tobytes())
+        self._files[side, "lengths"].write(lengths.astype(LENGTH).tobytes())
+
+
 def write_examples(path: Path, examples: list[Pair]) -> None:
     write_json(path, {"examples": examples}, version=FORMAT)
 
@@ -53,11 +72,14 @@ def read_examples(path: Path) -> list[Pair]:
 @dataclass(frozen=True)
 class Store:
     folder: Path
+    more_notices: tuple[str, ...] = ()
+    built: int = 0  # when, so that a rebuilt store is not taken for the one that was in its place
 
     @functools.cached_property
     def facts(self) -> dict[str, Any]:
         """Hashes, counts and the notices from reading."""
-        return read_json(self.folder / "store.json", version=FORMAT)
+        facts = read_json(self.folder / "store.json", version=FORMAT)
+        return facts | {"notices": [*self.more_notices, *facts["notices"]]}
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -72,6 +94,6 @@ class Store:
         require(
             len(lengths) == self.facts["examples"]["train"]
             and path.stat().st_size == lengths.sum(dtype=np.int64) * dtype.itemsize,
-            f"the prepared data in {self.folder} is damaged; delete that folder to rebuild it",
+            f"the prepared data in {self.folder} is damaged; run the command again to rebuild it",
         )
         return Sequences(np.asarray(np.memmap(path, dtype, mode="r")), lengths)

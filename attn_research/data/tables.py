@@ -1,107 +1,32 @@
-"""Sentence pairs from one TSV, CSV or JSON Lines file."""
+"""Text from the columns of one TSV or CSV file."""
 
 import collections
 import csv
 import functools
 import itertools
-import json
 import re
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from attn_research.data.config import DataConfig
+from attn_research.data.columns import Reading, find_columns
+from attn_research.data.languages import closest
 from attn_research.data.text import MAX_LINE_LENGTH, read_lines
-from attn_research.errors import UserError, log, require
+from attn_research.errors import UserError, log, require, unknown
 
 Pair = tuple[str, str]
 Row = tuple[int, list[str]]  # a line number and its cells
 
 _SAMPLE_ROWS = 200
-_ROLES = ({"source", "src", "input"}, {"target", "tgt", "trg", "output", "reference"})
-_LANGUAGES = {
-    "cs": {"czech", "ces"},
-    "de": {"german", "deutsch", "deu", "ger"},
-    "en": {"english", "englisch", "eng"},
-    "es": {"spanish", "español", "spa"},
-    "fr": {"french", "français", "fra", "fre"},
-    "it": {"italian", "ita"},
-    "ja": {"japanese", "jpn"},
-    "nl": {"dutch", "nld"},
-    "pt": {"portuguese", "por"},
-    "ru": {"russian", "rus"},
-    "zh": {"chinese", "zho"},
-}
 _ADVICE = "name the source and target with --columns, such as --columns 1,2"
+_TATOEBA_CREDIT = re.compile(r"CC-BY [\d.]+ .*Attribution: ")
 _say_once = functools.lru_cache(16)(log.info)  # a file is read in several passes
 
 
-def read_table(path: Path, kind: str, data: DataConfig) -> Iterator[Pair]:
-    """`kind` is "tsv", "csv" or "jsonl"."""
-    if kind == "jsonl":
-        pairs = _json_pairs(path, data)
-    else:
-        pairs = _column_pairs(path, _tsv_rows(path) if kind == "tsv" else _csv_rows(path), data)
-    first = next(pairs, None)
-    if first is None:
-        raise UserError(f"{path}, line 1: the file holds no sentence pairs")
-    yield first
-    yield from pairs
-
-
-def _find(names: list[str], data: DataConfig) -> list[int] | None:
-    """Where the source and the target are among a header's or a JSON object's names."""
-    if data.columns is not None:
-        choices = [[{name.strip().casefold()} for name in _two_columns(data.columns)]]
-    else:
-        codes = [code.casefold() for code in data.languages]
-        choices = [[{code} | _LANGUAGES.get(code, set()) for code in codes], list(_ROLES)]
-    names = [name.strip().strip('"').casefold() for name in names]
-    for sides in choices:
-        found = [[i for i, name in enumerate(names) if name in side] for side in sides]
-        if all(len(places) == 1 for places in found):
-            return [places[0] for places in found]
-    return None
-
-
-def _two_columns(columns: str) -> list[str]:
-    names = [name.strip() for name in columns.split(",")]
-    require(
-        len(names) == len(set(names)) == 2 and all(names),
-        f"--columns takes two different names or numbers, such as 1,2, not {columns!r}",
-    )
-    return names
-
-
-def _json_pairs(path: Path, data: DataConfig) -> Iterator[Pair]:
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
-            continue
-        where = f"{path}, line {number}"
-        try:
-            fields = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{where}: not a JSON object on one line ({error})") from None
-        if isinstance(fields, dict) and isinstance(fields.get("translation"), dict):
-            fields = fields["translation"]
-        require(isinstance(fields, dict), f"{where}: not a JSON object")
-        keys = list(fields)
-        found = _find(keys, data)
-        if found is None:
-            raise UserError(
-                f"{where}: the keys {keys[:10]} do not give one source and one target for "
-                f"{data.columns or data.pair}; name them with --pair or --columns"
-            )
-        yield _json_text(fields[keys[found[0]]], where), _json_text(fields[keys[found[1]]], where)
-
-
-def _json_text(value: Any, where: str) -> str:
-    if value is None:
-        return ""
-    require(isinstance(value, str), f"{where}: a sentence must be a JSON string")
-    require(not re.search("[\0\ud800-\udfff]", value), f"{where}: a NUL or half a surrogate pair")
-    return unicodedata.normalize("NFC", value)
+def read_table(path: Path, kind: str, reading: Reading) -> Iterator[tuple[str, ...]]:
+    """A text for each language. `kind` is "tsv" or "csv"."""
+    if kind == "csv":
+        return (texts for _, texts in _texts(path, _csv_rows(path), reading))
+    return _noting_quotes(path, _texts(path, _tsv_rows(path), reading), reading)
 
 
 def _tsv_rows(path: Path) -> Iterator[Row]:
@@ -148,44 +73,68 @@ def _delimiter(path: Path, sample: list[str]) -> str:
     return delimiter
 
 
-def _column_pairs(path: Path, rows: Iterator[Row], data: DataConfig) -> Iterator[Pair]:
+def _noting_quotes(
+    path: Path, rows: Iterator[tuple[int, tuple[str, ...]]], reading: Reading
+) -> Iterator[tuple[str, ...]]:
+    count = doubled = wrapped = first = first_doubled = 0
+    for number, texts in rows:
+        count, first = count + 1, first or number
+        quoted = [text for text in map(str.strip, texts) if text[:1] == '"' == text[-1:]]
+        wrapped += len(quoted) == len(texts)
+        if any('""' in text[1:-1] for text in quoted):
+            doubled, first_doubled = doubled + 1, first_doubled or number
+        yield texts
+    if doubled or wrapped == count > 0:
+        found, line = (count, first) if wrapped == count else (doubled, first_doubled)
+        advice = ". If a spreadsheet did add them, rename the file to .csv"
+        reading.notice(
+            f"{path.name}: {found:,} of {count:,} lines, first line {line}, have quotes such as a "
+            "spreadsheet adds. They may well be text, and are kept, as all quotes in TSV are"
+            + advice
+            * (found == count)
+        )
+
+
+def _texts(
+    path: Path, rows: Iterator[Row], reading: Reading
+) -> Iterator[tuple[int, tuple[str, ...]]]:
     rows = (row for row in rows if any(cell.strip() for cell in row[1]))
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
     if not sample:
         return
     width = collections.Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
-    skipped, named = _header(path, sample, width, data)
+    skipped, named = _header(path, sample, width, reading)
     if skipped:
         _say_once(f"{path}: the sentences start after line {sample[skipped - 1][0]}")
-    sample = sample[skipped:]
-    columns = named or _unnamed_columns(path, sample, width, data)
-    to_the_end = (data.columns or "").endswith("-")
-    for number, cells in itertools.chain(sample, rows):
+    columns = _columns(path, sample, skipped, named, width, reading)
+    last, to_the_end = columns[-1], (reading.data.columns or "").endswith("-")
+    for number, cells in itertools.chain(sample[skipped:], rows):
         if to_the_end:
-            cells = [*cells[: columns[1]], "\t".join(cells[columns[1] :])]
+            cells = [*cells[:last], "\t".join(cells[last:])]
         elif len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
             raise UserError(
                 f"{path}, line {number}: {len(cells)} columns, where most lines have {width}"
                 + ". If the target holds tabs, give --columns 1,2-" * (len(cells) > width)
             )
         require(len(cells) > max(columns), f"{path}, line {number}: too few columns")
-        yield cells[columns[0]], cells[columns[1]]
+        yield number, tuple(cells[column] for column in columns)
 
 
 def _header(
-    path: Path, sample: list[Row], width: int, data: DataConfig
+    path: Path, sample: list[Row], width: int, reading: Reading
 ) -> tuple[int, list[int] | None]:
     """How many rows come before the sentences, and the columns if a header names them."""
-    titles = 0
+    data, titles = reading.data, 0
     while titles < len(sample) - 1 and width > 1 and _is_title(sample[titles][1], width):
         titles += 1
     if data.header is False:
         return titles, None
+    chosen = None if reading.numbers else reading.chosen
     for index, (_, cells) in enumerate(sample[: titles + 5]):
         above_are_titles = all(sum(map(bool, above)) < 2 for _, above in sample[:index])
-        if above_are_titles and not _numbers(data) and (found := _find(cells, data)):
+        if above_are_titles and (found := find_columns(tuple(cells), reading.languages, chosen)):
             return index + 1, found
-    if data.header:
+    if data.header or chosen:
         return titles + 1, None
     number, cells = sample[titles]
     words = [max(len(cell.split()) for cell in row) for _, row in sample[titles + 1 :]]
@@ -195,8 +144,8 @@ def _header(
     require(
         not (looks_like_names and words and sum(n > 2 for n in words) > 0.8 * len(words)),
         f"{path}, line {number}: {cells[:10]} may be a header, but does not name "
-        f"{data.columns or data.pair}. Decide with --header or --no-header, or name two of its "
-        "columns with --columns",
+        f"{data.columns or '-'.join(reading.languages)}. Decide with --header or --no-header, "
+        "or name the text's columns with --columns",
     )
     return titles, None
 
@@ -205,25 +154,55 @@ def _is_title(cells: list[str], width: int) -> bool:
     return len(cells) == 1 < width
 
 
-def _numbers(data: DataConfig) -> list[int] | None:
-    match = re.fullmatch(r"\s*([1-9]\d{0,5})\s*,\s*([1-9]\d{0,5})-?", data.columns or "")
-    return [int(n) - 1 for n in match.groups()] if match else None
-
-
-def _unnamed_columns(path: Path, sample: list[Row], width: int, data: DataConfig) -> list[int]:
-    if data.columns is not None:
-        _two_columns(data.columns)
-        numbers = _numbers(data)
-        if numbers is None:
-            raise UserError(f"{path} has no header that names the columns {data.columns}")
+def _columns(
+    path: Path,
+    sample: list[Row],
+    skipped: int,
+    named: list[int] | None,
+    width: int,
+    reading: Reading,
+) -> list[int]:
+    if numbers := reading.numbers:
+        if named and named != numbers:
+            reading.notice(
+                f"{path.name} is read by --columns {reading.data.columns}, though its header "
+                f"suggests {','.join(str(column + 1) for column in named)}"
+            )
         return numbers
+    if named:
+        if named[0] > named[-1]:
+            reading.target_first = path
+            reading.check_one_direction()
+        return named
+    if reading.chosen:
+        names = [cell.strip() for cell in sample[skipped - 1][1]] if skipped else []
+        missing = [x for x in reading.chosen if x.casefold() not in map(str.casefold, names)]
+        hint = f": {unknown('column', missing[0], names)}" if names and missing else ""
+        raise UserError(f"{path} has no header that names the columns {reading.data.columns}{hint}")
+    return _unnamed_columns(path, sample[skipped:], width, reading)
 
-    def holds_text(column: int) -> bool:
-        cells = (cells[column] for _, cells in sample if len(cells) > column)
-        return any(re.search(r"[^\W\d]", cell) for cell in cells)
 
-    columns = [0, 1] if width == 2 else list(filter(holds_text, range(width)))
+def _unnamed_columns(path: Path, sample: list[Row], width: int, reading: Reading) -> list[int]:
+    def cells_of(column: int) -> list[str]:
+        return [cells[column] for _, cells in sample if len(cells) > column]
+
+    with_text = [n for n in range(width) if any(re.search(r"[^\W\d]", x) for x in cells_of(n))]
+    if len(reading.languages) == 1:
+        require(len(with_text) == 1, f"{path} has no column `text`; name one with --columns")
+        return with_text
     require(width > 1, f"{path}: each line must hold a source and a target, in two columns")
-    require(len(columns) == 2, f"{path} has {len(columns)} columns of text; {_ADVICE}")
-    _say_once(f"{path}: column {columns[0] + 1} is read as {data.languages[0]}")
+    if with_text == [0, 1, 2] and all(map(_TATOEBA_CREDIT.match, cells_of(2))):
+        english_is_target = closest("en", [[x] for x in reading.languages]) == [1]
+        columns = [1, 0] if english_is_target else [0, 1]  # these files put English first
+    else:
+        columns, reading.unnamed = [0, 1] if width == 2 else with_text, path
+        require(len(columns) == 2, f"{path} has {len(columns)} columns of text; {_ADVICE}")
+        reading.check_one_direction()
+        source, target = reading.languages
+        if re.search(rf"(?i)(?<![a-z]){target}[-_]{source}(?![a-z])", path.name):
+            reading.notice(
+                f"{path.name} has no header, and its first column is read as {source} in spite "
+                "of its name; --columns 2,1 reads it the other way"
+            )
+    _say_once(f"{path}: column {columns[0] + 1} is read as {reading.languages[0]}")
     return columns

@@ -2,16 +2,34 @@
 
 import functools
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import sentencepiece
 
+from attn_research.data.text import MAX_LINE_LENGTH
 from attn_research.errors import UserError
 from attn_research.files import digest
 
 PAD, UNK, BOS, EOS = range(4)
+RESERVED = 260  # ids, for those four and the bytes
+LONGEST_LEARNT = 1 << 14  # bytes; a longer line is tokenised, but not learnt from
 _SPACE_MARK = "▁"
+
+
+class TooManyCharacters(UserError):
+    """The text has more distinct characters than the vocabulary has room for."""
+
+
+def cut_before_spaces(text: str, size: int) -> Iterator[str]:
+    """Parts of at most `size` characters. No piece spans a cut, if the text has spaces."""
+    start = 0
+    while len(text) - start > size:
+        space = text.rfind(" ", start + 1, start + size + 1)
+        end = space if space > 0 else start + size
+        yield text[start:end]
+        start = end
+    yield text[start:]
 
 
 class Tokenizer:
@@ -44,7 +62,7 @@ class Tokenizer:
                 character_coverage=0.9999 if unit == "subword" else 1.0,
                 normalization_rule_name="identity",
                 remove_extra_whitespaces=False,
-                max_sentence_length=1 << 14,  # longer lines are tokenised, but not learnt from
+                max_sentence_length=LONGEST_LEARNT,
                 pad_id=PAD,
                 unk_id=UNK,
                 bos_id=BOS,
@@ -53,25 +71,35 @@ class Tokenizer:
             )
         except RuntimeError as error:
             reason = str(error).rpartition("] ")[2].split(" Increase")[0] or "no usable line"
-            raise UserError(f"cannot learn data.vocab_size={vocab_size} pieces: {reason}") from None
+            kind = TooManyCharacters if "required_chars" in reason else UserError
+            raise kind(f"cannot learn data.vocab_size={vocab_size} pieces: {reason}") from None
         return cls(model.getvalue())
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Without markers."""
-        encoded = self._pieces.encode(list(lines))
+        encoded = self._pieces.encode([x if len(x) <= MAX_LINE_LENGTH else "" for x in lines])
         for index, line in enumerate(lines):
-            if _SPACE_MARK in line:
+            if len(line) > MAX_LINE_LENGTH:  # SentencePiece would take gigabytes
+                first, *others = cut_before_spaces(line, LONGEST_LEARNT)
+                [encoded[index]] = self.encode([first])
+                for part in others:
+                    encoded[index] += self.encode_continuation(part)
+            elif _SPACE_MARK in line:
                 encoded[index] = self._encode_marked(line)
         return encoded
 
+    def encode_continuation(self, text: str) -> list[int]:
+        """For text from the middle of a line, which must not get a line's leading space."""
+        [after_nul] = self.encode([f"\0{text}"])  # the NUL takes that space
+        return after_nul[after_nul.index(self._pieces.piece_to_id("<0x00>")) + 1 :]
+
     def _encode_marked(self, line: str) -> list[int]:
         """SentencePiece would turn its own mark for a space into a space; spell it in bytes."""
-        nul, *mark = (self._pieces.piece_to_id(f"<0x{b:02X}>") for b in f"\0{_SPACE_MARK}".encode())
+        mark = [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in _SPACE_MARK.encode()]
         first, *others = line.split(_SPACE_MARK)
         ids = self._pieces.encode(first)
         for part in others:
-            after_nul = self._pieces.encode(f"\0{part}")  # the NUL takes the line's leading space
-            ids += mark + after_nul[after_nul.index(nul) + 1 :]
+            ids += mark + self.encode_continuation(part)
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -8,14 +8,17 @@ import numpy as np
 from jaxtyping import Float
 from sacrebleu.metrics import BLEU, CHRF
 
-from attn_research.errors import require
+from attn_research.data.languages import language_of
+from attn_research.errors import log, require
+from attn_research.metrics.conventions import (
+    notices,
+    present,
+    tokeniser,
+    usual_tokeniser,
+    whole_words,
+)
 
-_OWN_TOKENISER = {"zh": "zh", "ja": "char"}  # languages written without spaces
 _ASCII_QUOTES = str.maketrans("„“”«»‚‘’", '"""""\'\'\'')
-
-
-def _tokeniser(language: str, tokenised: bool) -> str:
-    return "none" if tokenised else _OWN_TOKENISER.get(language.split("_")[0], "13a")
 
 
 def score(
@@ -34,12 +37,15 @@ def score(
             len(lines) == len(hypotheses),
             f"there are {len(hypotheses)} hypotheses, but a reference has {len(lines)} lines",
         )
-    bleu, chrf = BLEU(tokenize=_tokeniser(language, tokenised), force=True), CHRF()
-    result = bleu.corpus_score(hypotheses, references)
+    bleu, chrf = BLEU(tokenize=tokeniser(language, tokenised), force=True), CHRF()
+    outputs, wanted = whole_words(hypotheses), present(list(map(whole_words, references)))
+    result = bleu.corpus_score(outputs, wanted)
     require(result.ref_len > 0, "the references are blank")
+    for notice in notices(hypotheses, references, language, tokenised):
+        log.warning("%s", notice)
     return {
         "bleu": result.score,
-        "chrf": chrf.corpus_score(hypotheses, references).score,
+        "chrf": chrf.corpus_score(outputs, wanted).score,
         "length_ratio": result.sys_len / result.ref_len,
         "signature": str(bleu.get_signature()),
         "chrf_signature": str(chrf.get_signature()),
@@ -49,25 +55,34 @@ def score(
 def paper_style_bleu(
     hypotheses: Sequence[str], references: Sequence[Sequence[str]], *, language: str
 ) -> float:
-    """Cased, on Moses tokens with ASCII quotes, and each hyphenated compound split in three."""
+    """Cased, on Moses tokens with ASCII quotes, and each hyphenated compound split in three.
+
+    Moses cannot split a script without spaces, which is scored by character.
+    """
     from sacremoses import MosesTokenizer
 
-    moses = MosesTokenizer(lang=language)
+    found = language_of(language)
+    moses = MosesTokenizer(lang=found.language if found else language)
+    by_character = {"zh": "zh", "ja-mecab": "char", "char": "char"}.get(usual_tokeniser(language))
 
     def split(lines: Sequence[str]) -> list[str]:
-        tokens = (moses.tokenize(line.translate(_ASCII_QUOTES), return_str=True) for line in lines)
+        plain = [line.translate(_ASCII_QUOTES) for line in whole_words(lines)]
+        if by_character:
+            return plain
+        tokens = (moses.tokenize(line, return_str=True) for line in plain)
         return [re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line) for line in tokens]
 
-    bleu = BLEU(tokenize="none", smooth_method="none", force=True)
-    return bleu.corpus_score(split(hypotheses), [split(lines) for lines in references]).score
+    bleu = BLEU(tokenize=by_character or "none", smooth_method="none", force=True)
+    return bleu.corpus_score(split(hypotheses), present(list(map(split, references)))).score
 
 
 def sentence_counts(
     hypotheses: Sequence[str], references: Sequence[str], *, language: str, tokenised: bool
 ) -> list[list[int]]:
     """For each sentence: the two lengths, then matches and totals for 1- to 4-grams."""
-    bleu = BLEU(tokenize=_tokeniser(language, tokenised), effective_order=True)
-    scores = (bleu.sentence_score(h, [r]) for h, r in zip(hypotheses, references, strict=True))
+    bleu = BLEU(tokenize=tokeniser(language, tokenised), effective_order=True)
+    pairs = zip(whole_words(hypotheses), whole_words(references), strict=True)
+    scores = (bleu.sentence_score(hypothesis, [reference]) for hypothesis, reference in pairs)
     return [[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]
 
 

@@ -1,15 +1,18 @@
 """What was read, for `attn prepare`."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from attn_research.data import sources
-from attn_research.data.store import SIDES
+from attn_research.data import folders, sources
+from attn_research.data.store import SIDES, Sequences
+from attn_research.files import local_path
 from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
 
-_SAMPLES = 3
+_SAMPLES, _SAMPLE_TOKENS, _SHOWN = 3, 10_000, 300
 
 
 def overview(config: RunConfig) -> dict[str, Any]:
@@ -18,9 +21,11 @@ def overview(config: RunConfig) -> dict[str, Any]:
     sides = {name: store.side(name) for name in (SIDES if config.task.has_source else SIDES[1:])}
     count, tokenizer = store.facts["examples"]["train"], store.tokenizer
     picks = np.unique(np.linspace(0, count - 1, _SAMPLES).astype(int))
+    samples = [[_start(side, n) for side in sides.values()] for n in picks]
     return {
         "data": sources.label(config.data.source),
         "folder": str(store.folder),
+        **_files(config),
         **store.facts,
         "notices": [*store.facts["notices"], *feed.notices],
         "dropped_long": feed.left_out,
@@ -33,14 +38,33 @@ def overview(config: RunConfig) -> dict[str, Any]:
             }
             for name, side in sides.items()
         },
-        "samples": [
-            [
-                tokenizer.decode(side.tokens[side.starts[n] :][: side.lengths[n]].tolist())
-                for side in sides.values()
-            ]
-            for n in picks
-        ],
+        "samples": [list(map(tokenizer.decode, sample)) for sample in samples],
+        "sample_pieces": [list(map(tokenizer.pieces, sample)) for sample in samples],
     }
+
+
+def _start(side: Sequences, number: int) -> list[int]:
+    length = min(side.lengths[number], _SAMPLE_TOKENS)
+    return side.tokens[side.starts[number] :][:length].tolist()
+
+
+def _files(config: RunConfig) -> dict[str, Any]:
+    splits = config.task.corpus(config.data).splits
+    named = sources.is_named(config.data.source)
+    place = splits["train"].paths[0].parent if named else local_path(config.data.source)
+    root = place if place.is_dir() else place.parent
+
+    def names(paths: Iterable[Path]) -> list[str]:
+        return [str(path.relative_to(root)) for path in paths]
+
+    return {
+        "files": {name: names(split.paths) for name, split in splits.items()},
+        "passed_over": names(folders.passed_over(place, splits.values())),
+    }
+
+
+def _shortened(text: str) -> str:
+    return text[:_SHOWN] + "…" * (len(text) > _SHOWN)
 
 
 def as_text(facts: dict[str, Any]) -> str:
@@ -54,9 +78,14 @@ def as_text(facts: dict[str, Any]) -> str:
         }
         details = "".join(f", {n:,} {what}" for what, n in parts.items() if n is not None)
         lines.append(f"{split:<7}{count - long:,} kept{details}")
+        files = ", ".join(facts["files"].get(split, ["the training set"]))
+        lines.append(f"{'':<7}from {_shortened(files)}")
+    if facts["passed_over"]:
+        lines.append(f"Passed over: {_shortened(', '.join(facts['passed_over']))}")
     lines += ["", f"A vocabulary of {facts['vocab_size']:,}. Training tokens, with EOS:"]
     for side, figures in facts["tokens"].items():
         lines.append(f"{side:<7}" + ", ".join(f"{k} {round(v, 1):,}" for k, v in figures.items()))
-    for sample in facts["samples"]:
-        lines += ["", *(f"  {text[:300]}{'…' * (len(text) > 300)}" for text in sample)]
+    for texts, pieces in zip(facts["samples"], facts["sample_pieces"], strict=True):
+        shown = [*texts, *map(" ".join, pieces)]
+        lines += ["", *(f"  {_shortened(text)}" for text in shown)]
     return "\n".join([*lines, "", *(f"notice: {notice}" for notice in facts["notices"])]).rstrip()

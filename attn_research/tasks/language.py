@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from attn_research.data.packing import shuffled
 from attn_research.data.prepare import Corpus
 from attn_research.data.store import Sequences, Store
 from attn_research.data.tables import Pair
-from attn_research.data.text import read_aligned
 from attn_research.data.tokenizer import EOS, Tokenizer
 from attn_research.errors import require
 from attn_research.models.config import ModelConfig
@@ -41,12 +39,8 @@ class LanguageModelling(Task):
             raise ValueError(f"task.context is {self.context}, but model.positions has {limit}")
 
     def corpus(self, data: DataConfig) -> Corpus:
-        def lines(path: Path) -> folders.Split:
-            return folders.Split((path,), lambda: (("", row[0]) for row in read_aligned([path])))
-
         place = sources.locate(data, parallel=False)
-        files = folders.single_files(place, sources.text_language(data))
-        splits = {name: lines(path) for name, path in files.items()}
+        splits = folders.text_splits(place, data, sources.text_language(data))
         return Corpus("running text", splits, running_text=True)
 
     def check_lengths(self, store: Store, model: ModelConfig, data: DataConfig) -> None:

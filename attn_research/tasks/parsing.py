@@ -28,10 +28,12 @@ class Parsing(PairTask):
 
     def corpus(self, data: DataConfig) -> Corpus:
         require(not sources.is_named(data.source), "parsing needs --data FOLDER, with Penn trees")
-        files = folders.single_files(sources.locate(data, parallel=False), data.languages[0])
+        folders.check_options(data, [])
+        found = folders.single_files(sources.locate(data, parallel=False), data, data.languages[0])
+        files = {name: tuple(path for (path,) in shards) for name, shards in found.items()}
         splits = {
-            name: folders.Split((path,), functools.partial(_examples, path))
-            for name, path in files.items()
+            name: folders.Split(paths, functools.partial(_examples, paths))
+            for name, paths in files.items()
         }
         return Corpus("parsing", splits, whole_words=_symbols)
 
@@ -56,10 +58,11 @@ def _tree(sentence: str, linearised: str) -> trees.Tree:
     return trees.delinearise(linearised, trees.escaped_words(sentence))
 
 
-def _examples(path: Path) -> Iterator[Pair]:
-    for tree in trees.parse_trees((row[0] for row in read_aligned([path])), str(path)):
-        kept = trees.normalised(tree)
-        yield ("", "") if kept is None else (" ".join(kept.words()), trees.linearise(kept))
+def _examples(paths: Iterable[Path]) -> Iterator[Pair]:
+    for path in paths:
+        for tree in trees.parse_trees((row[0] for row in read_aligned([path])), str(path)):
+            kept = trees.normalised(tree)
+            yield ("", "") if kept is None else (" ".join(kept.words()), trees.linearise(kept))
 
 
 def _symbols(examples: Iterable[Pair]) -> list[str]:

@@ -62,8 +62,10 @@ def test_a_cut_or_altered_download_is_never_cached(server, monkeypatch, tamper, 
         sources.locate(data, parallel=True)
     server.tamper = bytes
     assert (sources.locate(data, parallel=True) / "train.en.gz").read_bytes() == content
+    (cached := sources.locate(data, parallel=True) / "train.en.gz").write_bytes(content[:-1])
+    assert (sources.locate(data, parallel=True) / "train.en.gz").read_bytes() == content
     server.files.clear()
-    assert sources.locate(data, parallel=True).is_dir()
+    assert sources.locate(data, parallel=True) == cached.parent
 
 
 def test_the_pinned_hashes_are_those_of_the_published_files():
@@ -234,5 +236,8 @@ def test_a_tfds_text_set_is_downloaded_for_a_language_model(server):
 
     corpus = LanguageModelling().corpus(DataConfig(source="tfds:loopback_poems"))
     assert [line for _, line in corpus.splits["train"]] == ["roses", "are red"] * 2
+    corpus.splits["train"].paths[0].write_text("roses\n")
+    corpus = LanguageModelling().corpus(DataConfig(source="tfds:loopback_poems"))
+    assert len(list(corpus.splits["train"])) == 4
     with pytest.raises(UserError, match="no text named 'en'"):
         sources.locate(DataConfig(source="tfds:loopback_poems"), parallel=True)

@@ -1,6 +1,5 @@
 import csv
 import gzip
-import io
 import json
 import random
 
@@ -9,39 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attn_research import DataConfig, Translation, UserError
+from attn_research import UserError
 from attn_research.data import synthetic
-from attn_research.data.prepare import prepare
-from attn_research.data.tables import read_table
 from attn_research.data.tokenizer import Tokenizer
+from tests.data.support import as_csv, as_tsv, prepared, read, training_pairs
 from tests.support import PAIRS, write_pairs
 
 AWKWARD = [*PAIRS[:30], ('"Stop, he said; now', "„Halt“, sagte er; schön"), ("a\rb c", 'd "e" f')]
 TOKENIZER = Tokenizer.train([x for pair in PAIRS for x in pair], vocab_size=400, unit="subword")
-
-
-def prepared(folder, **settings):
-    data = DataConfig(source=str(folder), **{"vocab_size": 400} | settings)
-    return prepare(Translation().corpus(data), data)
-
-
-def training_pairs(store):
-    sides = (store.side(name) for name in ("source", "target"))
-    texts = (
-        [store.tokenizer.decode(ids.tolist()) for ids in np.split(side.tokens, side.starts[1:])]
-        for side in sides
-    )
-    return list(zip(*texts, strict=True))
-
-
-def as_csv(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
-    return text.getvalue()
-
-
-def as_tsv(rows):
-    return "".join("\t".join(row) + "\n" for row in rows)
 
 
 TABLES = {
@@ -87,13 +61,13 @@ def test_every_layout_and_encoding_gives_the_same_tokens(name, tmp_path):
 def test_an_unclear_table_names_the_flag_that_decides(rows, flag, settings, tmp_path):
     (path := tmp_path / "train.tsv").write_text(as_tsv(rows), encoding="utf-8")
     with pytest.raises(UserError, match=flag):
-        list(read_table(path, "tsv", DataConfig()))
-    assert list(read_table(path, "tsv", DataConfig(**settings))) == PAIRS[:9]
+        read(path)
+    assert read(path, **settings)["train"] == PAIRS[:9]
 
 
 def test_a_spreadsheets_quotes_in_a_tsv_get_a_notice_whose_advice_works(tmp_path):
     path = write_pairs(tmp_path, dev=PAIRS[40:45]) / "train.tsv"
-    path.write_bytes(as_csv(AWKWARD, delimiter="\t").encode())
+    path.write_bytes(as_csv(AWKWARD, delimiter="\t", quoting=csv.QUOTE_ALL).encode())
     assert "rename the file to .csv" in prepared(tmp_path).facts["notices"][0]
     path.rename(path.with_suffix(".csv"))
     assert training_pairs(prepared(tmp_path)) == AWKWARD
@@ -104,8 +78,8 @@ def test_a_tab_in_a_sentence_is_text(tmp_path):
     assert training_pairs(prepared(write_pairs(tmp_path, train=pairs, dev=PAIRS[40:45]))) == pairs
     (path := tmp_path / "table").write_text(as_tsv(pairs), encoding="utf-8")
     with pytest.raises(UserError, match="line 21: 3 columns.*--columns 1,2-"):
-        list(read_table(path, "tsv", DataConfig()))
-    assert list(read_table(path, "tsv", DataConfig(columns="1,2-"))) == pairs
+        read(path)
+    assert read(path, columns="1,2-")["train"] == pairs
 
 
 def test_a_blank_side_drops_its_pair_and_shifts_nothing(tmp_path):
@@ -140,7 +114,7 @@ def test_a_missing_dev_set_is_held_out_of_training(tmp_path):
     assert set(training_pairs(store)) == set(PAIRS[:50]) - set(store.held_out("dev"))
 
 
-def test_an_edit_makes_a_new_store_and_a_cut_store_is_refused(tmp_path):
+def test_an_edit_makes_a_new_store_and_a_store_cut_while_in_use_is_refused(tmp_path):
     first = prepared(write_pairs(tmp_path, train=PAIRS[100:130], dev=PAIRS[40:45]))
     second = prepared(write_pairs(tmp_path, train=PAIRS[101:131]))
     assert training_pairs(second) == PAIRS[101:131]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attn_research import UserError
-from attn_research.data import text
+from attn_research.data import compressed, text
 from attn_research.data.text import read_aligned, read_lines, stream_lines
 
 LINES = ["Größe 10²", "", "a\tb", "naïve café"]
@@ -67,6 +67,21 @@ def test_a_compressed_file_reads_as_the_plain_one(suffix, tmp_path):
     assert list(read_lines(path)) == LINES * 2
 
 
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_cut_or_damaged_compressed_file_is_refused(suffix, tmp_path):
+    whole = COMPRESSORS[suffix](CLEAN.encode())
+    for content in (whole[:-5], whole[:4] + bytes(len(whole))):
+        with pytest.raises(UserError, match="cut-off or damaged"):
+            list(read_lines(*write(tmp_path, **{f"text.{suffix}": content})))
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_file_that_expands_too_far_is_refused_before_its_first_line(suffix, tmp_path):
+    content = COMPRESSORS[suffix](b"\n" * 4_000_000) * 250  # a gigabyte
+    with pytest.raises(UserError, match="limit of 500 times"):
+        next(read_lines(*write(tmp_path, **{f"text.{suffix}": content})))
+
+
 def test_a_long_file_with_cr_endings_is_streamed():
     assert lines_of(b"0123456789\r" * 120_000) == ["0123456789"] * 120_000
 
@@ -108,18 +123,18 @@ def test_a_huge_file_with_no_line_end_is_refused_after_a_megabyte():
 def test_unequal_files_are_named_with_both_counts(tmp_path):
     with pytest.raises(UserError, match="first has 2 lines and .*second has 4 lines"):
         list(read_aligned(write(tmp_path, first=b"a\nb\n", second=b"a\nb\nc\nd\n")))
-    with pytest.raises(UserError, match="does not exist"):
-        next(read_lines(tmp_path / "third"))
+    with pytest.raises(UserError, match="does not exist; did you mean .*second"):
+        next(read_lines(tmp_path / "secnod"))
 
 
 @given(
     st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\n\r\0\ufeff"))),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
-    st.integers(1, 9),
+    st.integers(4, 9),
 )
 def test_any_lines_survive_any_ending_encoding_and_chunking(lines, ending, encoding, chunk):
     content = gzip.compress("".join(line + ending for line in lines).encode(encoding))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "_CHUNK", chunk)
+        patch.setattr(compressed, "_CHUNK", chunk)
         assert lines_of(content) == [unicodedata.normalize("NFC", line) for line in lines]

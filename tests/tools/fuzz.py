@@ -12,18 +12,35 @@ import tempfile
 import time
 from pathlib import Path
 
-from attn_research import SCALES, DataConfig, UserError, override
-from attn_research.data import tables, text, trees
+from attn_research import SCALES, DataConfig, LanguageModelling, Translation, UserError, override
+from attn_research.data import text, trees
 from attn_research.devices.layout import parse_mesh
+from attn_research.metrics.inputs import read_inputs
 from attn_research.specs import fingerprint, parse_settings
+from tests.data.support import as_hub, as_parquet, as_sgml, as_tmx, as_wmt_xml
+
+
+def read_corpus(content, path, chance, **settings):
+    path.write_bytes(content)
+    task = chance.choice([Translation(), Translation(), LanguageModelling()])
+    for pair in task.corpus(DataConfig(source=str(path), **settings)).splits["train"]:
+        assert "\0" not in "".join(pair).encode().decode()
 
 
 def read_table(content, chance, scratch):
-    (scratch / "table").write_bytes(content)
-    columns = chance.choice([None, None, None, "1,2", "2,1-", "3,9", "en,de", "a", "1,2-"])
-    data = DataConfig(columns=columns, header=chance.choice([None, None, True, False]))
-    for pair in tables.read_table(scratch / "table", chance.choice(["tsv", "csv", "jsonl"]), data):
-        assert "\0" not in "".join(pair).encode().decode()
+    columns = chance.choice([None] * 6 + ["1,2", "2,1-", "3,9", "en,de", "a", "1,2-", "2"])
+    header = chance.choice([None, None, True, False])
+    path = scratch / chance.choice(["a.tsv", "a.csv", "a.jsonl"])
+    read_corpus(content, path, chance, columns=columns, header=header)
+
+
+def read_markup(content, chance, scratch):
+    read_corpus(content, path := scratch / chance.choice(["a.tmx", "a.xml"]), chance)
+    read_inputs([path, path], chance.choice(["", "de"]))
+
+
+def read_parquet(content, chance, scratch):
+    read_corpus(content, scratch / "a.parquet", chance)
 
 
 def read_trees(content, chance, scratch):
@@ -51,10 +68,22 @@ PARSERS = {
         [
             b"Title\nid\ten\tde\n1\ta dog\tein Hund\n2\tb\tc\n",
             b'sep=;\nen;de\n"a;""b""";"c\nd"\n',
+            b'[{"text": "a\\nb", "en": "c", "de": "d"}]',
             b"a b c,d e f\ng h i,j k l\n",
             b'{"translation": {"en": "a\\u00e9", "de": null}}\n{"en": "b", "de": "\\ud83d\\ude00"}',
         ],
     ),
+    "markup": (
+        read_markup,
+        [
+            as_tmx([("a & b", "c")]),
+            b'<!DOCTYPE tmx SYSTEM "t"><tmx><tu><tuv lang="en"><seg>a<ph>b</ph><hi>c</hi></seg>'
+            b'</tuv><tuv lang="de"><seg>&#228;<![CDATA[<]]></seg></tuv></tu></tmx>',
+            as_sgml(["a <b>", "c"]).encode(),
+            as_wmt_xml(src_en=["a", "b"], ref_de_A=["c", "d"], hyp_de_X=["e", "f"]).encode(),
+        ],
+    ),
+    "parquet": (read_parquet, [as_parquet(as_hub([("a dog", "ein Hund"), ("b", None)]))]),
     "trees": (read_trees, [b"( (S (NP-SBJ (-NONE- *))\n (VP (VB go) (=1 (. .)))) )\n(TOP (A b))"]),
     "settings": (
         read_settings,
