@@ -47,8 +47,6 @@ def _fields(record: Any, reading: Reading) -> list[Any]:
             return [values[place] for place in places]
     if nested == [None]:
         return [None] * len(languages)
-    if len(levels[0]) == len(languages) == len(levels) == 1 and chosen is None:
-        return list(record.values())
     keys = [key for fields in levels for key in fields]
     for name in chosen or ():
         if name.casefold() not in map(str.casefold, keys):

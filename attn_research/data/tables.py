@@ -1,22 +1,19 @@
 """Text from the columns of one TSV or CSV file."""
 
 import collections
-import csv
 import functools
 import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from attn_research.data.cells import SAMPLE_ROWS, Row, csv_rows, tsv_rows
 from attn_research.data.columns import Reading, find_columns
 from attn_research.data.languages import closest
-from attn_research.data.text import MAX_LINE_LENGTH, read_lines
 from attn_research.errors import UserError, log, require, unknown
 
 Pair = tuple[str, str]
-Row = tuple[int, list[str]]  # a line number and its cells
 
-_SAMPLE_ROWS = 200
 _ADVICE = "name the source and target with --columns, such as --columns 1,2"
 _TATOEBA_CREDIT = re.compile(r"CC-BY [\d.]+ .*Attribution: ")
 _say_once = functools.lru_cache(16)(log.info)  # a file is read in several passes
@@ -24,82 +21,9 @@ _say_once = functools.lru_cache(16)(log.info)  # a file is read in several passe
 
 def read_table(path: Path, kind: str, reading: Reading) -> Iterator[tuple[str, ...]]:
     """A text for each language. `kind` is "tsv" or "csv"."""
-    if kind == "csv":
-        return (texts for _, texts in _texts(path, _csv_rows(path), reading))
-    return _noting_quotes(path, _texts(path, _tsv_rows(path), reading), reading)
-
-
-def _tsv_rows(path: Path) -> Iterator[Row]:
-    return ((number, line.split("\t")) for number, line in enumerate(read_lines(path), 1))
-
-
-def _csv_rows(path: Path) -> Iterator[Row]:
-    # The csv module takes a lone CR for a line end; NUL, which no line holds, stands in for it.
-    lines = (line.replace("\r", "\0") + "\n" for line in read_lines(path))
-    sample = list(itertools.islice(lines, _SAMPLE_ROWS))
-    stated = re.fullmatch(r"sep=(.)\n", sample[0]) if sample else None
-    if stated:
-        sample[0] = "\n"
-    delimiter = stated[1] if stated else _delimiter(path, sample)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-    start = 1
-    try:
-        reader = csv.reader(
-            itertools.chain(sample, lines), delimiter=delimiter, strict=True, skipinitialspace=True
-        )
-        for cells in reader:
-            yield start, [cell.replace("\0", "\r") for cell in cells]
-            start = reader.line_num + 1
-    except (csv.Error, ValueError) as error:
-        if isinstance(error, UserError):
-            raise
-        raise UserError(f"{path}, line {start}: not valid CSV ({error})") from None
-
-
-def _delimiter(path: Path, sample: list[str]) -> str:
-    def even_rows(delimiter: str) -> int:
-        try:
-            widths = collections.Counter(map(len, csv.reader(sample, delimiter=delimiter)))
-        except csv.Error:
-            return 0
-        return max((rows for width, rows in widths.items() if width > 1), default=0)
-
-    (best, delimiter), (second, rival), *_ = sorted((even_rows(d), d) for d in ",;\t|")[::-1]
-    require(
-        best == 0 or best > second,
-        f"{path}: both {delimiter!r} and {rival!r} could separate the columns; "
-        "say which in a first line such as sep=;",
-    )
-    return delimiter
-
-
-def _noting_quotes(
-    path: Path, rows: Iterator[tuple[int, tuple[str, ...]]], reading: Reading
-) -> Iterator[tuple[str, ...]]:
-    count = doubled = wrapped = first = first_doubled = 0
-    for number, texts in rows:
-        count, first = count + 1, first or number
-        quoted = [text for text in map(str.strip, texts) if text[:1] == '"' == text[-1:]]
-        wrapped += len(quoted) == len(texts)
-        if any('""' in text[1:-1] for text in quoted):
-            doubled, first_doubled = doubled + 1, first_doubled or number
-        yield texts
-    if doubled or wrapped == count > 0:
-        found, line = (count, first) if wrapped == count else (doubled, first_doubled)
-        advice = ". If a spreadsheet did add them, rename the file to .csv"
-        reading.notice(
-            f"{path.name}: {found:,} of {count:,} lines, first line {line}, have quotes such as a "
-            "spreadsheet adds. They may well be text, and are kept, as all quotes in TSV are"
-            + advice
-            * (found == count)
-        )
-
-
-def _texts(
-    path: Path, rows: Iterator[Row], reading: Reading
-) -> Iterator[tuple[int, tuple[str, ...]]]:
+    rows = csv_rows(path) if kind == "csv" else tsv_rows(path, reading)
     rows = (row for row in rows if any(cell.strip() for cell in row[1]))
-    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
     if not sample:
         return
     width = collections.Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
@@ -117,7 +41,7 @@ def _texts(
                 + ". If the target holds tabs, give --columns 1,2-" * (len(cells) > width)
             )
         require(len(cells) > max(columns), f"{path}, line {number}: too few columns")
-        yield number, tuple(cells[column] for column in columns)
+        yield tuple(cells[column] for column in columns)
 
 
 def _header(
@@ -136,8 +60,8 @@ def _header(
             return index + 1, found
     if data.header or chosen:
         return titles + 1, None
-    number, cells = sample[titles]
-    words = [max(len(cell.split()) for cell in row) for _, row in sample[titles + 1 :]]
+    (number, cells), *others = _full_rows(sample[titles:])
+    words = [max(len(cell.split()) for cell in row) for _, row in others]
     looks_like_names = all(re.fullmatch(r'[\w "/()-]{0,24}', cell) for cell in cells) and all(
         len(cell.split()) <= 2 for cell in cells
     )
@@ -152,6 +76,11 @@ def _header(
 
 def _is_title(cells: list[str], width: int) -> bool:
     return len(cells) == 1 < width
+
+
+def _full_rows(rows: list[Row]) -> list[Row]:
+    """Without titles that a spreadsheet padded to the table's width, which go as blank pairs."""
+    return [row for row in rows if sum(map(bool, row[1])) > 1] or rows
 
 
 def _columns(
@@ -184,13 +113,17 @@ def _columns(
 
 def _unnamed_columns(path: Path, sample: list[Row], width: int, reading: Reading) -> list[int]:
     def cells_of(column: int) -> list[str]:
-        return [cells[column] for _, cells in sample if len(cells) > column]
+        return [cells[column] for _, cells in _full_rows(sample) if len(cells) > column]
 
     with_text = [n for n in range(width) if any(re.search(r"[^\W\d]", x) for x in cells_of(n))]
     if len(reading.languages) == 1:
         require(len(with_text) == 1, f"{path} has no column `text`; name one with --columns")
         return with_text
-    require(width > 1, f"{path}: each line must hold a source and a target, in two columns")
+    require(
+        width > 1,
+        f"{path}: each line must hold a source and a target, in two columns. "
+        "Tabs part them, or in a file named .csv commas or semicolons",
+    )
     if with_text == [0, 1, 2] and all(map(_TATOEBA_CREDIT.match, cells_of(2))):
         english_is_target = closest("en", [[x] for x in reading.languages]) == [1]
         columns = [1, 0] if english_is_target else [0, 1]  # these files put English first

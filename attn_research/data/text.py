@@ -56,10 +56,10 @@ def raw_lines(chunks: Iterator[bytes], name: str, *, in_parts: bool = False) -> 
     number = 1
     try:
         for line in _split(_decoded(chunks), in_parts):
-            if "\0" in line:
-                raise Unreadable("a NUL byte; is the file binary, or UTF-16 without a BOM?")
             if len(line) > MAX_LINE_LENGTH and not in_parts:
                 raise Unreadable(f"longer than the limit of {MAX_LINE_LENGTH:,} characters")
+            if "\0" in line:
+                raise Unreadable("a NUL byte; is the file binary, or UTF-16 without a BOM?")
             yield line
             number += type(line) is str
     except Unreadable as error:

@@ -91,4 +91,4 @@ def _units(path: Path) -> Iterator[Any]:
     except Unreadable as error:
         raise UserError(f"{path}: {error}") from None
     except etree.XMLSyntaxError as error:
-        raise UserError(f"{path}, line {error.lineno}: not valid XML ({error.msg})") from None
+        raise UserError(f"{path}, line {error.lineno or 1}: not valid XML ({error.msg})") from None

@@ -187,7 +187,7 @@ def test_one_line_of_dialogue_gets_no_advice_that_would_damage_it(tmp_path):
     pairs = [*TRAIN, ('"Tea?""No."', '"Tee?""Nein."')]
     store = prepared(write_files(tmp_path, {"train.tsv": as_tsv(pairs), "dev.tsv": as_tsv(DEV)}))
     assert training_pairs(store) == pairs
-    assert "1 of 21 lines, first line 21" in store.facts["notices"][0]
+    assert "1 line(s), from line 21" in store.facts["notices"][0]
     assert ".csv" not in store.facts["notices"][0]
 
 

@@ -25,6 +25,7 @@ TABLES = {
     "ids.tsv": as_tsv((str(n), *pair) for n, pair in enumerate(AWKWARD)),
     "excel.csv": as_csv([("en", "de", "note"), *((*pair, "CC BY") for pair in AWKWARD)]),
     "semicolon.csv": as_csv([("Title", ""), ("en", "de"), *AWKWARD], delimiter=";"),
+    "commas.tsv": as_csv([("en", "de"), *AWKWARD]),
     "stated.csv": "sep=|\r\n" + as_csv(AWKWARD, delimiter="|"),
     "flat.jsonl": "".join(json.dumps({"de": de, "en": en}) + "\n" for en, de in AWKWARD),
     "hub.jsonl": "\n".join(json.dumps({"translation": {"en": en, "de": de}}) for en, de in AWKWARD),
@@ -67,10 +68,18 @@ def test_an_unclear_table_names_the_flag_that_decides(rows, flag, settings, tmp_
 
 def test_a_spreadsheets_quotes_in_a_tsv_get_a_notice_whose_advice_works(tmp_path):
     path = write_pairs(tmp_path, dev=PAIRS[40:45]) / "train.tsv"
-    path.write_bytes(as_csv(AWKWARD, delimiter="\t", quoting=csv.QUOTE_ALL).encode())
+    path.write_bytes(as_csv(AWKWARD, delimiter="\t").encode())
     assert "rename the file to .csv" in prepared(tmp_path).facts["notices"][0]
     path.rename(path.with_suffix(".csv"))
     assert training_pairs(prepared(tmp_path)) == AWKWARD
+
+
+def test_a_tsv_with_every_cell_quoted_or_a_padded_title_is_read(tmp_path):
+    path = tmp_path / "a.tsv"
+    path.write_bytes(as_csv(AWKWARD, delimiter="\t", quoting=csv.QUOTE_ALL).encode())
+    assert read(path)["train"] == AWKWARD
+    path.write_text(as_tsv([("My corpus", ""), *PAIRS[:9]]), encoding="utf-8")
+    assert read(path)["train"] == [("My corpus", ""), *PAIRS[:9]]
 
 
 def test_a_tab_in_a_sentence_is_text(tmp_path):

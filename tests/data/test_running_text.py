@@ -44,7 +44,7 @@ def trained_lines(store):
     "files",
     [
         {"train.jsonl": as_jsonl(RECORDS)},
-        {"train.jsonl": as_jsonl({"body": f"{document}\r\n"} for document in DOCUMENTS)},
+        {"train.jsonl": as_jsonl({"Text": f"{document}\r\n"} for document in DOCUMENTS)},
         {"data/train-00000-of-00001.parquet": as_parquet(RECORDS)},
         {"train.csv": as_csv([("url", "text"), *(record.values() for record in RECORDS)])},
         {"part-0.txt": as_lines(DOCUMENTS[:5]), "part-1.txt": "\n".join(DOCUMENTS[5:])},
