@@ -3,7 +3,7 @@ COLAB_PYTHON ?= python3.13
 BIN := .venv/bin
 SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
 
-.PHONY: demo test test-slow test-colab lint peers
+.PHONY: demo test test-slow test-colab test-newest test-oldest lint peers
 
 # Five seeds earn six rows a verdict; the second command adds one seed of the other thirteen.
 demo: .venv/installed
@@ -20,6 +20,12 @@ test-colab: .venv-colab/installed
 	.venv-colab/bin/pytest -q -n 2 --dist worksteal -k "not slow or test_notebooks" \
 		$(addprefix tests/,test_notebooks.py test_promises.py decoding inference models runs training) \
 		tests/layers/test_standalone.py tests/layers/test_kernels.py
+
+test-newest: | $(BIN)/uv
+	bash tests/tools/installed.sh highest $(COLAB_PYTHON)
+
+test-oldest: | $(BIN)/uv
+	bash tests/tools/installed.sh lowest-direct $(abspath $(BIN)/python)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
