@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attn_research.cli.variants import classes_in
-from attn_research.data.text import read_lines, stream_lines
+from attn_research.data.text import stream_lines
 from attn_research.errors import require
 from attn_research.files import missing
 from attn_research.inference.text_model import TextModel
+from attn_research.metrics.inputs import read_sources
 from attn_research.runs.load import evaluate_run, load_run
 
 _MOST_LINES = 2048  # held at once, and sorted by length among themselves
@@ -67,7 +68,7 @@ def translate(arguments: Namespace) -> None:
     else:
         if not Path(arguments.file).exists():
             raise missing(Path(arguments.file))
-        lines = read_lines(Path(arguments.file))
+        lines = read_sources(Path(arguments.file))
     chunks, model, done = _arriving(lines), open_model(arguments.run, arguments), 0
     for chunk in chunks:
         outputs = model.translate(

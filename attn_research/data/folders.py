@@ -17,7 +17,6 @@ from attn_research.data.text import read_lines
 from attn_research.errors import require
 
 Shards = list[tuple[Path, ...]]  # each is one file, or a source's file and a target's
-_TABLES = ("tsv", "csv", "json")
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def check_options(data: DataConfig, kinds: list[str]) -> None:
     require(
         data.columns is None
         or sources.is_from_tfds(data.source)
-        or not {*_TABLES, "parquet"}.isdisjoint(kinds),
+        or not {*names.TABLES, "parquet"}.isdisjoint(kinds),
         f"--columns is of no use, as no file read from {data.source} has columns{advice}",
     )
     require(
@@ -170,15 +169,25 @@ def _sides(files: list[Path], data: DataConfig) -> list[list[Path]] | None:
         [path for path in side if role in names.words(path)]
         for side, role in zip(sides, ("src", "ref"), strict=True)
     ]
-    sides = marked if all(marked) else sides
+    sides = marked if all(marked) else _with_counterparts(sides)
     return sides if all(sides) and set(sides[0]).isdisjoint(sides[1]) else None
+
+
+def _with_counterparts(sides: list[list[Path]]) -> list[list[Path]]:
+    """IWSLT has a train.en of English alone beside train.tags.de-en.en and its German."""
+
+    def name(path: Path) -> tuple[str, ...]:
+        return tuple(word.rstrip("0123456789") for word in names.words(path)[:-1])
+
+    common = set(map(name, sides[0])) & set(map(name, sides[1]))
+    return [[path for path in side if name(path) in common] for side in sides] if common else sides
 
 
 def _parallel_files(name: str, files: list[Path], data: DataConfig) -> Shards:
     def of_kind(*kinds: str) -> list[Path]:
         return [path for path in files if kind_of(path) in kinds]
 
-    what, tables = f"the {name} set", of_kind(*_TABLES)
+    what, tables = f"the {name} set", of_kind(*names.TABLES)
     sides = _sides(of_kind("plain"), data)
     if sides is None and not tables:
         sides = _sides(of_kind("plain", "markup"), data)

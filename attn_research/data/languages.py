@@ -13,7 +13,7 @@ _NAMED_IN = ("en", "de")  # besides the language itself
 
 @functools.lru_cache(1024)
 def _of_code(code: str) -> Language | None:
-    if _CODE.fullmatch(code) and langcodes.tag_is_valid(code):
+    if _CODE.fullmatch(code) and langcodes.tag_is_valid(code) and Language.get(code).language:
         return Language.get(code).prefer_macrolanguage()
     return None
 
@@ -21,8 +21,8 @@ def _of_code(code: str) -> Language | None:
 @functools.lru_cache(64)
 def language_of(spelling: str) -> Language | None:
     """Of a code or a name that the user gave. None for one such as `src2` or `question`."""
-    if len(spelling) <= 3 or _CODE.fullmatch(spelling):
-        return _of_code(spelling)
+    if (found := _of_code(spelling)) or len(spelling) <= 3:
+        return found
     try:
         return langcodes.find(spelling, language="en").prefer_macrolanguage()
     except LookupError:

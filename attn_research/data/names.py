@@ -12,6 +12,7 @@ SPLITS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys
 )
 # These count only where no file has one of the names above.
 PUBLISHERS_SPLITS = {"newsdev": "dev"} | dict.fromkeys(("devtest", "tst", "newstest"), "test")
+TABLES = ("tsv", "csv", "json")
 _KINDS = {
     **{kind: kind for kind in ("tsv", "csv", "parquet", "tmx")},
     **dict.fromkeys(("jsonl", "ndjson", "json"), "json"),
@@ -43,7 +44,9 @@ def split_of(path: Path, splits: dict[str, str]) -> str | None:
 def kind_of(path: Path) -> str:
     """One of tsv, csv, json, parquet, tmx, markup and plain."""
     *others, ending = re.split(r"[._]", _stem(path))
-    return _KINDS.get(ending, "plain") if others else "plain"
+    kind = _KINDS.get(ending, "plain") if others else "plain"
+    # A table may be saved as train.tsv.txt, but dev.sgm.txt is the text taken out of dev.sgm.
+    return kind if kind in TABLES or words(path)[-1] != "txt" else "plain"
 
 
 def language_spellings(path: Path) -> list[str]:

@@ -121,10 +121,12 @@ def _parquet_records(path: Path) -> Records:
     try:
         with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
-            require(sum(group.total_byte_size for group in groups) <= most, too_far)
+            unpacked = sum(group.total_byte_size for group in groups)
+            require(unpacked <= most, too_far)
+            rows = _PARQUET_ROWS if unpacked < most // 20 else 1  # or a batch might be huge
             columns = [each.name for each in file.schema_arrow if "string" in str(each.type)]
             require(bool(columns), f"{path} has no column of text")
-            for batch in file.iter_batches(_PARQUET_ROWS, columns=columns, use_threads=False):
+            for batch in file.iter_batches(rows, columns=columns, use_threads=False):
                 require((size := size + batch.nbytes) <= most, too_far)  # a value may be repeated
                 yield from ((f"row {next(numbers)}", row) for row in batch.to_pylist())
     except UserError:

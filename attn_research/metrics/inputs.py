@@ -1,13 +1,13 @@
-"""The files that `attn score` compares: plain lines, or the SGML and XML of WMT and IWSLT."""
+"""The files of a test set: plain lines, or the SGML and XML of WMT and IWSLT."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from attn_research.data import segments
 from attn_research.data.compressed import file_chunks
 from attn_research.data.names import kind_of
 from attn_research.data.segments import Version
-from attn_research.data.text import aligned, cleaned, raw_lines
+from attn_research.data.text import aligned, cleaned, raw_lines, read_lines
 from attn_research.errors import UserError, log, require
 
 
@@ -22,6 +22,14 @@ def read_inputs(paths: Sequence[Path], language: str) -> list[Sequence[str]]:
     in_order = iter(_in_one_order(marked, isinstance(read[0][1], Version)) if marked else ())
     texts = [next(in_order) if isinstance(text, Version) else text for _, text in read]
     return list(zip(*aligned(texts, [path for path, _ in read]), strict=True))
+
+
+def read_sources(path: Path) -> Iterator[str]:
+    """What there is to translate in a file."""
+    if kind_of(path) != "markup":
+        return read_lines(path)
+    [source] = _texts(path, "src", "")
+    return iter(source.segments.values() if isinstance(source, Version) else source)
 
 
 def _texts(path: Path, role: str, language: str) -> Sequence[Version | list[str]]:

@@ -74,7 +74,8 @@ LAYOUTS = {
     | {"newsdev2021.en-de.xml": wmt_xml(DEV)}
     | sides("newstest2015-ende-{}.sgm", TEST, ("src.en", "ref.de"), as_sgml)
     | sides("newstest2015-deen-{}.sgm", DEV, ("ref.en", "src.de"), as_sgml),
-    "iwslt": sides("train.en-de.{}", TRAIN)
+    "iwslt": sides("train.tags.en-de.{}", TRAIN)
+    | {"train.de": "Nur Deutsch.\n"}
     | sides("IWSLT17.TED.dev2010.en-de.{}.xml", DEV, form=as_sgml)
     | sides("IWSLT17.TED.tst2015.en-de.{}.xml", TEST, form=as_sgml),
     "tmx and text": {

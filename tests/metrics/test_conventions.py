@@ -9,6 +9,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from attn_research import DataConfig, Translation
 from attn_research.cli.main import main
 from attn_research.metrics import conventions
+from attn_research.metrics.inputs import read_sources
 from tests.data.support import as_lines, as_sgml, as_wmt_xml, write_files
 
 TEXTS = {
@@ -20,7 +21,7 @@ TEXTS = {
     "en": ("Mr. Li's cat didn't sleep in the yard.", "Mr. Li's cat didn't sleep in the house."),
 }
 SPELLINGS = {
-    "zh": ("zh", "zho ZH zh-CN zh_TW cmn_Hans zho_Hant yue chi Chinese"),
+    "zh": ("zh", "zho ZH zh_ZH zh-CN zh_TW cmn_Hans zho_Hant yue chi Chinese"),
     "ja": ("ja-mecab", "jpn JA jpn_Jpan ja-JP"),
     "ko": ("ko-mecab", "kor kor_Hang ko_KR"),
     "th": ("char", "tha tha_Thai th-TH"),
@@ -91,6 +92,12 @@ def test_a_runs_dev_score_uses_its_languages_tokeniser():
     result = Translation().evaluate(Echo(), [TEXTS["zh"]], DataConfig(pair="eng-zho"))
     assert "tok:zh" in result.signatures["bleu"]
     assert result.sentences["bleu"][0][:2] == [14, 14]
+
+
+def test_the_sources_of_a_test_set_are_translated_without_their_markup(tmp_path):
+    files = {"a.xml": as_wmt_xml(ref_de=FIRST, src_en=OUTPUT), "a.sgm.txt": as_lines(OUTPUT)}
+    for name in files:
+        assert list(read_sources(write_files(tmp_path, files) / name)) == OUTPUT
 
 
 def test_a_blank_among_several_references_is_missing(score, caplog):
