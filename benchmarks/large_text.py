@@ -71,7 +71,7 @@ def write_csv(path: Path, documents: Documents) -> None:
 
 
 def paragraphs(lines: list[str]) -> str:
-    """So long that the vocabulary is learnt from every one, which takes the most memory."""
+    """So long that the sample for the vocabulary is limited by its bytes, not its lines."""
     return "".join(" ".join(lines[n : n + 5]) + "\n" for n in range(0, len(lines), 5))
 
 

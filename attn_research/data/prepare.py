@@ -20,7 +20,7 @@ from attn_research.errors import log
 from attn_research.files import cache_folder, digest, local_path, write_json
 
 # Raise this with any change to what is read from a file, or an old store would hide the change.
-READER_VERSION = 3
+READER_VERSION = 4
 
 
 @dataclass(frozen=True)

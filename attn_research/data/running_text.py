@@ -86,7 +86,7 @@ class RunningText:
                         parts = cut_before_spaces(line, LONGEST_LEARNT // 4)
                         yield from (part.removeprefix(" ") for part in parts)
 
-        stride = sample_stride(self._lines, self._characters)
+        stride = sample_stride(self._lines, sum(self._sizes))
         return filter(None, itertools.islice(lines(), 0, None, stride))
 
     def write_tokens(self, writer: TokenWriter, tokenizer: Tokenizer) -> dict[str, Any]:

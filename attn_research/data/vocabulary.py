@@ -9,13 +9,13 @@ from attn_research.data.config import DataConfig
 from attn_research.data.tokenizer import RESERVED, Tokenizer, TooManyCharacters
 from attn_research.errors import require
 
-# A larger corpus is thinned evenly to learn the vocabulary.
-SAMPLE_EXAMPLES, SAMPLE_CHARACTERS = 1_000_000, 500_000_000
+# A larger corpus is thinned evenly to learn the vocabulary, which takes 3.5 times its size.
+SAMPLE_EXAMPLES, SAMPLE_BYTES = 1_000_000, 350_000_000
 _SHARE_FOR_CHARACTERS = 0.75  # of a vocabulary that cannot hold them all; the rest is for merges
 
 
-def sample_stride(examples: int, characters: int = 0) -> int:
-    return max(math.ceil(examples / SAMPLE_EXAMPLES), math.ceil(characters / SAMPLE_CHARACTERS))
+def sample_stride(examples: int, size: int = 0) -> int:
+    return max(math.ceil(examples / SAMPLE_EXAMPLES), math.ceil(size / SAMPLE_BYTES))
 
 
 def learn_vocabulary(

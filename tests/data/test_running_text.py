@@ -104,9 +104,11 @@ def test_the_hashes_of_plain_lines_are_those_that_stored_runs_have(tmp_path):
     assert hashes == ["ee3126b473fe3228", "de29079c7e979fba", "761bd34064e3262f"]
 
 
-def test_the_files_are_read_once_and_a_large_text_is_sampled_evenly(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("limit", "most"), [("SAMPLE_EXAMPLES", 100), ("SAMPLE_BYTES", 7000)])
+def test_the_files_are_read_once_and_a_large_text_is_sampled(limit, most, tmp_path, monkeypatch):
+    monkeypatch.setenv("ATTN_CACHE", str(tmp_path / ".cache"))
     opened, samples, train = collections.Counter(), [], Tokenizer.train
-    monkeypatch.setattr(vocabulary, "SAMPLE_EXAMPLES", 100)
+    monkeypatch.setattr(vocabulary, limit, most)
     monkeypatch.setattr(running_text, "_BLOCK", 500)
     for module in (text, readers):
         monkeypatch.setattr(
@@ -119,7 +121,9 @@ def test_the_files_are_read_once_and_a_large_text_is_sampled_evenly(tmp_path, mo
     kept = trained_lines(store)
     assert opened == {"once.txt": 1}
     assert [*kept, *(line for _, line in store.held_out("dev"))] == LINES
-    assert samples == kept[:: math.ceil(len(kept) / 100)]
+    size = len(kept) if limit == "SAMPLE_EXAMPLES" else len(as_lines(kept).encode())
+    assert size > 2 * most
+    assert samples == kept[:: math.ceil(size / most)]
 
 
 PIECES = ["a", "e\u0301", "\u0301", " ", "\n", "\r\n", "猫", "▁", "\u1100\u1161", "word " * 30]
