@@ -5,9 +5,9 @@ SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
 
 .PHONY: demo test test-slow test-colab test-newest test-oldest lint peers
 
-# Five seeds earn six rows a verdict; the second command adds one seed of the other thirteen.
+# Five seeds earn three rows a verdict; the second command adds one seed of each of the rest.
 demo: .venv/installed
-	$(BIN)/attn sweep table3 --seeds 5 --rows base,A-h1,B-dk16,C-n2,C-d256,D-drop0,E-learned >/dev/null
+	$(BIN)/attn sweep table3 --seeds 5 --rows base,B-dk16,C-n2,E-learned >/dev/null
 	$(BIN)/attn sweep table3
 
 test: .venv/installed-dev
