@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import csv
 import dataclasses
 import json
 import os
@@ -38,6 +39,20 @@ TINY = {
     "train.log_every": 3,
     "train.evaluate_every": 6,
     "decode.extra_length": 4,
+}
+SMALL_LANGUAGE_MODEL = {
+    "model.layers": 1,
+    "model.d_model": 16,
+    "model.d_ff": 32,
+    "model.d_k": 8,
+    "model.d_v": 8,
+    "task.context": 16,
+    "data.pair": "en-de",
+    "data.vocab_size": 400,
+    "optimizer.warmup_steps": 3,
+    "optimizer.peak_rate": 0.05,
+    "train.steps": 12,
+    "train.batch_tokens": 128,
 }
 _grammar = synthetic._Grammar()
 PAIRS = list(dict.fromkeys(_grammar.sentence() for _ in range(600)))
@@ -103,6 +118,20 @@ def wait_until(condition, *processes, seconds=300):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
+
+
+def cells(path):
+    def value(text):
+        try:
+            return float(text)
+        except ValueError:
+            return text
+
+    return [value(cell) for row in csv.reader(path.read_text("utf-8").splitlines()) for cell in row]
 
 
 def record_of(folder):

@@ -10,13 +10,15 @@ import shutil
 
 import pytest
 
-from attn_research import RunConfig, evaluate_run, override, train, write_report
+from attn_research import RunConfig, compare, evaluate_run, override, train, write_report
 from attn_research.cli.arguments import parser
 from attn_research.data.store import Store
+from attn_research.report.folder import Outline
+from attn_research.report.table import setting
 from attn_research.runs.identity import row_fingerprint
 from attn_research.specs import from_json
 from attn_research.specs.overrides import _paths
-from tests.support import PAIRS, ROOT, record_of
+from tests.support import PAIRS, ROOT, SMALL_LANGUAGE_MODEL, cells, record_of
 
 STORED = ROOT / "tests/stored"
 ORDER = """errors files figures specs layers models decoding data metrics devices inference tasks
@@ -80,6 +82,18 @@ def test_a_stored_sweep_gives_its_report_and_its_scores(stored):
     assert {name: found[name] for name in record["metrics"]} == pytest.approx(
         record["metrics"], 1e-4
     )
+
+
+def test_a_stored_trial_gives_its_tables_and_trains_nothing_anew(tmp_path):
+    stored = shutil.copytree(STORED / "format-2", tmp_path / "trial")
+    config = record_of(stored / "runs/base/seed-0")["config"]
+    settings = {path: setting(config, path) for path in SMALL_LANGUAGE_MODEL}
+    settings["optimizer.peak_rate"] = Outline.read(stored).tuned_from["base"]
+    options = {"data": STORED / "format-1/text", "max_seeds": 2, "sizes": [0.25], "workers": 0}
+    compare("swiglu", out=stored, settings=settings, **options)
+    assert not list(stored.rglob("metrics.jsonl"))
+    for name in ("results.csv", "differences.csv", "tuning.csv", "sizes.csv"):
+        assert cells(stored / name) == pytest.approx(cells(STORED / "format-2" / name))
 
 
 def test_a_stored_checkpoint_resumes_to_the_stored_result(stored):

@@ -24,10 +24,10 @@ def _settings(command: argparse.ArgumentParser) -> None:
     add(
         "--data",
         help="synthetic, kyoto, multi30k, multi30k-tok, wmt14, tfds:NAME, "
-        "or a folder with train.* and dev.*",
+        "or your own file or folder",
     )
     add("--pair", help="the direction, such as en-de")
-    add("--columns", help="a table's source and target, by name or number, such as 1,2")
+    add("--columns", help="source and target, or a language model's text, by name or number: 1,2")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table has a header row")
     add(
         "--set",
@@ -173,7 +173,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("score", "sacreBLEU and chrF of a file of translations", _json)
     add("hypotheses", metavar="HYP")
     add("references", nargs="+", metavar="REF")
-    add("--language", help="the target's code; adds the paper-style BLEU")
+    add("--language", help="the target's; chooses the tokeniser and adds the paper-style BLEU")
     add("--tokenised", action="store_true", help="score the words as they stand")
 
     add = command("generate", "continue a prompt, or translate it", _model, _json)

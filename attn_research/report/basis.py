@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from attn_research.metrics.blocks import MOST_BLOCKS
 from attn_research.report.folder import Outline
 from attn_research.report.measures import PPL, Measure
 from attn_research.runs.record import DATA_HASHES, Record
@@ -60,7 +61,7 @@ def scored_alike(records: list[Record], measure: Measure, split: str) -> bool:
         return [
             record.data.get(f"{split}_hash"),
             record.data["tokenizer_hash"] if measure is PPL else None,
-            counts and len(counts),
+            counts and min(len(counts), MOST_BLOCKS),
             signature and signature.partition("|version")[0],
         ]
 

@@ -26,7 +26,7 @@ def sentences(report: Report) -> list[str]:
             if measure.key in row.differences
         ]
         own = [
-            f"{ladder.saved_text(g)} at size {g.size:g}" for g in gains if g.row.name == row.name
+            f"at size {g.size:g}, {ladder.saved_text(g)}" for g in gains if g.row.name == row.name
         ]
         saved = [f"Compute saved: {'; '.join(own)}."] if own else []
         found.append(" ".join([*effects, _setting(report, row, base), *saved]))
@@ -139,5 +139,6 @@ def _luck(report: Report, rows: list[RowSummary]) -> str:
     return (
         f"Not where a row is better or worse. Each interval comes from the row's own {count} "
         f"seeds, paired with the baseline's, and also covers the choice of {report.split} text. "
-        f"Over all rows{looks}, the chance of any false verdict in a metric is held to 5%."
+        f"Over all rows{looks}, the chance of any false verdict in a metric is held to 5%. "
+        "A failure too rare to show in these seeds is not in the interval."
     )

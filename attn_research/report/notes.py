@@ -6,6 +6,7 @@ from attn_research.data.sources import label
 from attn_research.report import findings, ladder, wording
 from attn_research.report.claims import rank_correlation, withheld
 from attn_research.report.measures import BITS
+from attn_research.report.statistics import round_of
 from attn_research.report.summary import Report, RowSummary
 from attn_research.report.wording import counted, listed
 
@@ -76,7 +77,7 @@ def _method(report: Report) -> list[str]:
 
 def _settling_command(report: Report, rows: list[RowSummary]) -> str:
     outline = report.outline
-    seeds = max(SETTLING_SEEDS, *(2 * len(row.runs) for row in rows))
+    seeds = max(SETTLING_SEEDS, *(round_of(len(row.runs) + 1)[0] for row in rows))
     names, option = [row.name for row in rows], "max_seeds"
     if outline.baseline != report.declared_baseline:  # rounds stop by the declared one
         names, option = [outline.baseline, *names], "seeds"
@@ -169,6 +170,12 @@ def _problems(report: Report) -> list[str]:
             ]
     if rows := findings.unbracketed(report):
         found.append(f"No worse rate was seen on both sides of the chosen one for {listed(rows)}.")
+    found += [
+        f"{name}'s rate is beside a cliff: it does far worse at {search.cliff:g}. There, a few "
+        "runs in a hundred can collapse, which these seeds may have missed; add more."
+        for name, search in report.searches.items()
+        if search.cliff is not None
+    ]
     waiting = [name for name in report.searches if report.row(name) is None]
     found += [f"{name} has tuning runs, but none yet that judges it." for name in waiting]
     tests = {record.data.get("test_hash") for row in report.rows for record in row.done} - {None}

@@ -10,6 +10,8 @@ from attn_research.report.folder import tuning_folders
 from attn_research.runs.record import Record
 from attn_research.training.config import OptimizerConfig
 
+_FAR_WORSE = 0.1  # nats a token
+
 
 def peak_rate(config: dict[str, Any]) -> float:
     """Of a config as a record holds it."""
@@ -36,6 +38,15 @@ class RateSearch:
     @property
     def losses(self) -> dict[float, float]:
         return {rate: tuning_loss(each) for rate, each in self.records.items() if each.finished}
+
+    @property
+    def cliff(self) -> float | None:
+        """The next rate above the chosen one, if it diverged or did far worse."""
+        losses, chosen = self.losses, self.chosen
+        if chosen is None or chosen not in losses:
+            return None
+        above = next((rate for rate in losses if rate > chosen), None)
+        return above if above and losses[above] > losses[chosen] + _FAR_WORSE else None
 
     @property
     def bracketed(self) -> bool:

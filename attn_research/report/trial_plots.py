@@ -93,6 +93,9 @@ def sizes(report: Report) -> Figure | None:
                     linewidth=1.2,
                 )
             _label_ticks(axes, sorted(g.row.flops for g in gains if g.row.name in colours), ".1e")
+            losses = [gain.loss or 0 for gain in gains]
+            room = max(0.05, 0.25 * (max(losses) - min(losses)))  # a wider interval runs off
+            axes.set_ylim(min(losses) - room, max(losses) + room)
             axes.set(xlabel="training FLOPs", ylabel=f"{report.split} loss (nats a token)")
         caption(figure, f"{notes.measured_on(report)} Bars are the intervals of the differences.")
     return figure

@@ -1,6 +1,5 @@
 """Reports from records that were written here, with figures that are known."""
 
-import csv
 import dataclasses
 import math
 import shutil
@@ -21,6 +20,7 @@ from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.record import Record
 from attn_research.specs import to_json
 from attn_research.specs.serialise import operational_paths
+from tests.support import table
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b 100% $x$ & #1", "../..", "_[x]|*y*"]
 
@@ -56,10 +56,6 @@ def write_sweep(folder, rows, claimed=(), tokenizers=None, published=None, name=
         claims=[{"text": str(expects), "expects": expects} for expects in claimed],
     ).write(folder)
     return folder
-
-
-def table(path):
-    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
 
 
 def test_figures_verdicts_and_claims(tmp_path):
@@ -208,6 +204,15 @@ def test_perplexities_over_different_tokens_are_not_compared(tmp_path):
     report = write_report(folder)
     assert list(report.rows[1].differences) == ["bleu"]
     assert "not compared in PPL" in str(report)
+
+
+def test_bleu_by_another_tokeniser_is_not_compared_even_for_one_seed(tmp_path):
+    write_sweep(tmp_path, {"base": [2.0, 2.1], "other": [1.0, 1.1]})
+    for n, folder in enumerate(sorted(tmp_path.glob("runs/*/*"))):
+        signatures = {"bleu": f"tok:{'zh' if n == 3 else '13a'}|version:2.{n}"}
+        assert n == 0 or "bleu" in read_report([tmp_path]).rows[1].differences
+        dataclasses.replace(Record.read(folder), signatures=signatures).write(folder)
+    assert list(read_report([tmp_path]).rows[1].differences) == ["ppl"]
 
 
 def test_shards_merge_and_no_run_counts_twice(tmp_path):

@@ -1,6 +1,5 @@
 """Trials with real training, and test scores after the fact."""
 
-import csv
 import math
 import shutil
 
@@ -17,22 +16,18 @@ from attn_research import (
     train,
     write_report,
 )
-from tests.support import PAIRS, attn, flags, record_of, start, wait_until, write_pairs
+from tests.support import (
+    PAIRS,
+    SMALL_LANGUAGE_MODEL,
+    attn,
+    flags,
+    record_of,
+    start,
+    table,
+    wait_until,
+    write_pairs,
+)
 
-SMALL = {
-    "model.layers": 1,
-    "model.d_model": 16,
-    "model.d_ff": 32,
-    "model.d_k": 8,
-    "model.d_v": 8,
-    "task.context": 16,
-    "data.pair": "en-de",
-    "data.vocab_size": 400,
-    "optimizer.warmup_steps": 3,
-    "optimizer.peak_rate": 0.05,
-    "train.steps": 12,
-    "train.batch_tokens": 128,
-}
 HERE = {"workers": 0, "mesh": "data=1"}
 IDEA = """
 import dataclasses
@@ -44,13 +39,9 @@ class Near(Window):
 """
 
 
-def table(path):
-    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
-
-
 @pytest.fixture(scope="module")
 def base(corpus):
-    return override(SCALES["mini"], SMALL | {"data.source": str(corpus)})
+    return override(SCALES["mini"], SMALL_LANGUAGE_MODEL | {"data.source": str(corpus)})
 
 
 def test_a_new_rate_or_seed_compiles_nothing_and_bits_are_per_byte(base, tmp_path, caplog):
@@ -98,7 +89,15 @@ def test_the_test_set_is_scored_later_and_no_score_outlives_its_text(base, corpu
 @pytest.mark.slow
 def test_compare_takes_a_variant_from_a_file_to_a_verdict_across_a_kill(corpus, tmp_path):
     (tmp_path / "idea.py").write_text(IDEA)
-    arguments = ["compare", "idea.py:Near", "--data", corpus, "--max-seeds", 3, *flags(SMALL)]
+    arguments = [
+        "compare",
+        "idea.py:Near",
+        "--data",
+        corpus,
+        "--max-seeds",
+        3,
+        *flags(SMALL_LANGUAGE_MODEL),
+    ]
     out = tmp_path / "runs/compare-mini"
     launcher = start(*arguments, "--workers", 1, cwd=tmp_path)
     wait_until(lambda: len(list(out.glob("tuning/*/*/record.json"))) > 2, launcher)

@@ -1,6 +1,5 @@
 """Tuning, matching, rounds and ladders, with runs whose loss follows a known formula."""
 
-import csv
 import dataclasses
 import logging
 import math
@@ -16,12 +15,14 @@ from attn_research import SCALES, Sweep, UserError, override, write_report
 from attn_research.layers import Rotary, Window
 from attn_research.models.params import abstract_params, count_params
 from attn_research.models.transformer import Transformer
-from attn_research.report import findings
+from attn_research.report import findings, notes
+from attn_research.report.summary import read_report
 from attn_research.runs import identity
 from attn_research.sweeps import sizing, tuning
 from attn_research.sweeps.comparison import selection_of
 from attn_research.sweeps.launch import launch
 from attn_research.sweeps.selection import Selection, Trial
+from tests.support import table
 
 FAIR = Trial(tune=True, match="params", max_seeds=8)
 POWER = 0.05  # the loss is FLOPs to the minus this
@@ -87,10 +88,6 @@ def trial(corpus, tmp_path):
         return executor.ran
 
     return run
-
-
-def table(path):
-    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
 
 
 def searched(loss, first):
@@ -161,7 +158,7 @@ def test_each_row_is_matched_tuned_and_seeded_until_it_is_decided(trial, tmp_pat
     assert "tuned peak rates of 0.024 against 0.006" in better
     assert equal.startswith("swiglu equals base within ±1.0%")
     assert f"an effect under {float(lines[2]['detectable']):.1f}%" in undecided
-    assert "attn compare rms-norm --out x --max-seeds 16" in str(report)
+    assert "attn compare rms-norm --out x --max-seeds 12" in str(report)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "swiglu from 256 to 170" in page
     assert "a worse one on both sides" in page
@@ -211,6 +208,19 @@ def test_a_row_that_diverges_on_most_seeds_is_worse_however_good_the_rest(trial,
     [sentence] = findings.sentences(write_report(tmp_path))
     assert "pre-norm is worse" in sentence
     assert "diverged on 6 of 8 seeds" in sentence
+
+
+def test_a_rate_beside_a_cliff_is_named(trial, tmp_path):
+    def loss(job):
+        return (
+            None if job.row != "base" and job.config.optimizer.peak_rate > 0.007 else formula(job)
+        )
+
+    trial("rotary", executor=Pretend(loss))
+    warnings = [note for note in notes.notes(read_report([tmp_path])) if "cliff" in note]
+    assert [note.split(". ")[0] for note in warnings] == [
+        "rotary's rate is beside a cliff: it does far worse at 0.00849"
+    ]
 
 
 def test_a_ladder_gives_a_known_saving_and_says_where_it_extrapolates(trial, tmp_path):

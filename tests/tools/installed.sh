@@ -29,6 +29,7 @@ echo "猫が庭で寝ている。" >text.ja
 echo "고양이가 마당에서 자고 있다." >text.ko
 printf 'from attn_research.layers import Rotary\n' >variant.py
 tiny="--set model.layers=1 train.steps=4 decode.extra_length=2"
+trial="--set model.layers=1 train.steps=8 optimizer.warmup_steps=2 optimizer.peak_rate=0.02"
 run=sweep/runs/base/seed-0
 
 commands=(
@@ -36,6 +37,7 @@ commands=(
     "attn plan table3 --rows base"
     "attn sweep table3 --rows base --seeds 1 --workers 0 --out sweep $tiny"
     "attn report sweep"
+    "attn compare swiglu --data synthetic --pair en-de --max-seeds 2 --workers 0 $trial"
     "attn train --out $run $tiny"
     "attn evaluate $run"
     "attn translate $run text.en"
