@@ -56,7 +56,8 @@ def locate(data: DataConfig, *, parallel: bool) -> Path:
     if not is_named(source):
         return local_path(source)
     if source == "synthetic":
-        require(set(data.languages) == {"en", "de"}, "the synthetic corpus is en-de or de-en only")
+        needed = data.languages if parallel else [text_language(data)]
+        require({"en", "de"}.issuperset(needed), "the synthetic corpus is en-de or de-en only")
         folder = texts / f"synthetic-{digest(known_digest(Path(synthetic.__file__)))}"
         return cached(folder, synthetic.write_corpus)
     if source == "kyoto":
