@@ -15,6 +15,7 @@ from attn_research.data.running_text import RunningText
 from attn_research.data.sentence_pairs import SentencePairs
 from attn_research.data.store import Store
 from attn_research.data.tables import Pair
+from attn_research.data.tokenizer import Tokenizer
 from attn_research.data.vocabulary import learn_vocabulary
 from attn_research.errors import log
 from attn_research.files import cache_folder, digest, local_path, write_json
@@ -34,14 +35,17 @@ class Corpus:
     whole_words: Callable[[Iterable[Pair]], list[str]] = field(default=lambda examples: [])
 
 
-def prepare(corpus: Corpus, data: DataConfig) -> Store:
+def prepare(corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None = None) -> Store:
+    """The vocabulary is learnt from the text, unless `tokenizer` is given."""
     files = {
         name: [(path.name, known_digest(path)) for path in split.paths]
         for name, split in corpus.splits.items()
     }
     options = [data.columns, data.header, data.pair, data.unit, data.vocab_size]
+    options += [tokenizer.fingerprint] if tokenizer else []
     name = digest([store.FORMAT, READER_VERSION, corpus.kind, files, options])
-    folder = cached(cache_folder() / "stores" / name, functools.partial(_write, corpus, data))
+    write = functools.partial(_write, corpus, data, tokenizer)
+    folder = cached(cache_folder() / "stores" / name, write)
     return Store(folder, _unread_files(corpus, data), (folder / "store.json").stat().st_mtime_ns)
 
 
@@ -59,7 +63,7 @@ def _unread_files(corpus: Corpus, data: DataConfig) -> tuple[str, ...]:
     return (notice,) if unread else ()
 
 
-def _write(corpus: Corpus, data: DataConfig, folder: Path) -> None:
+def _write(corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None, folder: Path) -> None:
     log.info("preparing %s", corpus.splits["train"].paths[0].parent)
     with contextlib.ExitStack() as stack:
         text: RunningText | SentencePairs
@@ -69,8 +73,14 @@ def _write(corpus: Corpus, data: DataConfig, folder: Path) -> None:
         else:
             text = SentencePairs(corpus.splits, translation=corpus.translation)
             whole_words = corpus.whole_words(text.train())
-        tokenizer, notices = learn_vocabulary(text.sample, data, whole_words)
-        text.notices += notices
+        if tokenizer is None:
+            tokenizer, notices = learn_vocabulary(text.sample, data, whole_words)
+            text.notices += notices
+        else:
+            text.notices.append(
+                "the vocabulary is that of the runs in this folder; a new folder would learn "
+                "another from the same text"
+            )
         writer = store.TokenWriter(folder, tokenizer.vocab_size, stack)
         facts = text.write_tokens(writer, tokenizer)
     (folder / "tokenizer.model").write_bytes(tokenizer.model)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import platform
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from attn_research.data import sources
 from attn_research.data.prepare import prepare
 from attn_research.data.store import Store
+from attn_research.data.tokenizer import Tokenizer
 from attn_research.errors import UserError, require
 from attn_research.files import digest, file_digest
 from attn_research.models.config import ModelConfig, for_any_device
@@ -61,10 +63,26 @@ def row_fingerprint(config: RunConfig) -> str:
     return fingerprint(dataclasses.replace(config, seed=0))
 
 
-def prepared(config: RunConfig) -> Store:
-    store = prepare(config.task.corpus(config.data), config.data)
+def prepared(config: RunConfig, earlier: Iterable[Path] = ()) -> Store:
+    """`earlier` are folders of runs on this data, whose tokenizer is kept."""
+    corpus = config.task.corpus(config.data)
+    store = prepare(corpus, config.data)
+    folder = next((each for each in earlier if (each / "tokenizer.model").exists()), None)
+    if folder is not None and (tokenizer := _own_tokenizer(folder, config, store)) is not None:
+        store = prepare(corpus, config.data, tokenizer)
     check_data(config, store)
     return store
+
+
+def _own_tokenizer(folder: Path, config: RunConfig, store: Store) -> Tokenizer | None:
+    """If the run learnt other pieces from the same text, as under another release it may have."""
+    record = Record.read(folder)
+    differing = [key for key in DATA_HASHES if record.data[key] != store.facts[key]]
+    asked = ("unit", "vocab_size")
+    same = all(record.config["data"][name] == getattr(config.data, name) for name in asked)
+    if differing != ["tokenizer_hash"] or not same:
+        return None
+    return Tokenizer((folder / "tokenizer.model").read_bytes())
 
 
 def check_data(config: RunConfig, store: Store) -> None:

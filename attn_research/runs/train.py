@@ -46,7 +46,7 @@ def train(config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = 
     identity.existing_record(folder, config, None)  # before any download
     identity.check_kernels(config, layout.device)
     check_config(config.model)
-    store = identity.prepared(config)
+    store = identity.prepared(config, [folder])
     for notice in notices(config, store):
         log.warning("%s", notice)
     hosts.on_leader(lambda: scoring.renew_test_set(folder, config, store))

@@ -71,7 +71,9 @@ class Experiment:
 
     def store(self, config: RunConfig) -> Store:
         if (key := (config.task, config.data)) not in self._stores:
-            self._stores[key] = identity.prepared(config)
+            alike = (row for row, other in self.declared.items() if (other.task, other.data) == key)
+            earlier = (folder for row in alike for folder in self._folders(row))
+            self._stores[key] = identity.prepared(config, earlier)
         return self._stores[key]
 
     def first_rate(self, row: str) -> float:
@@ -141,9 +143,13 @@ class Experiment:
         return changes
 
     def _has_runs(self, row: str) -> bool:
-        return self.old is not None and bool(
-            layout.run_folders(self.folder, row) or layout.tuning_folders(self.folder, row)
-        )
+        return bool(self._folders(row))
+
+    def _folders(self, row: str) -> list[Path]:
+        if self.old is None:
+            return []
+        judging = layout.run_folders(self.folder, row).values()
+        return [*judging, *layout.tuning_folders(self.folder, row)]
 
     def _check_folder(self) -> None:
         old, folder, rows = self.old, self.folder, self.selection.sweep.named_rows

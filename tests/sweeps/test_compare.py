@@ -16,6 +16,8 @@ from attn_research import (
     train,
     write_report,
 )
+from attn_research.data import vocabulary
+from attn_research.runs import identity
 from tests.support import (
     PAIRS,
     SMALL_LANGUAGE_MODEL,
@@ -55,6 +57,20 @@ def test_a_new_rate_or_seed_compiles_nothing_and_bits_are_per_byte(base, tmp_pat
     nats = sum(loss for loss, _ in first.sentences["ppl"])
     size = len("".join(f"{line}\n" for _, line in PAIRS[60:67]).encode())
     assert first.metrics["dev_bits_per_byte"] == pytest.approx(nats / size / math.log(2))
+
+
+def test_a_folder_keeps_its_tokenizer_when_a_release_would_learn_another(
+    base, tmp_path, monkeypatch
+):
+    options = {"out": tmp_path / "old", "seeds": 1} | HERE
+    old = run_sweep(Sweep(base=base, rows={}), **options).rows[0].record
+    monkeypatch.setenv("ATTN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(vocabulary, "SAMPLE_EXAMPLES", 20)
+    assert identity.prepared(base).facts["tokenizer_hash"] != old.data["tokenizer_hash"]
+    assert train(base, out=tmp_path / "old/runs/base/seed-0", mesh="data=1") == old
+    more = run_sweep(Sweep(base=base, rows={}), **options | {"seeds": 2})
+    assert [record.data for record in more.rows[0].done] == [old.data] * 2
+    assert "the vocabulary is that of the runs in this folder" in " ".join(str(more).split())
 
 
 def test_the_test_set_is_scored_later_and_no_score_outlives_its_text(base, corpus, tmp_path):
