@@ -1,7 +1,7 @@
 """Every example in the docs runs, in order, in one folder for each page.
 
 A Python block that starts with `# NAME.py` is saved under that name. A block after a comment
-`<!-- needs ... -->` is only parsed.
+`<!-- needs ... -->` is only parsed, and a `text` block is output.
 """
 
 import re
@@ -23,16 +23,15 @@ BLOCK = re.compile(r"(<!-- needs .*? -->\n)?```(\w+)\n((?s:.*?))```")
 
 
 def examples(page):
-    return [
-        (kind, code) for needs, kind, code in BLOCK.findall(page.read_text("utf-8")) if not needs
-    ]
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    return [(kind, code) for needs, kind, code in blocks if not needs and kind != "text"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
     text = page.read_text("utf-8")
     for _, kind, code in BLOCK.findall(text):
-        assert kind in ("sh", "python")
+        assert kind in ("sh", "python", "text")
         for line in re.findall(r"\battn (.*)", code.replace("\\\n", "") if kind == "sh" else ""):
             parser().parse_args(shlex.split(line, comments=True))
     for target in re.findall(r"\]\(([^)#]+)", text):

@@ -1,20 +1,23 @@
 """The published results follow from the committed records, and those from today's declarations."""
 
-import csv
 import shutil
 
 import pytest
 
 from attn_research import load_sweep, write_report
 from attn_research.report.claims import AGREES, DISAGREES, UNCLEAR, judge
+from attn_research.report.findings import sentences
 from attn_research.report.folder import read_runs
 from attn_research.report.notes import notes
-from attn_research.report.table import columns
+from attn_research.report.rates import peak_rate
+from attn_research.report.table import results
 from attn_research.runs.identity import row_fingerprint
-from tests.support import ROOT
+from attn_research.sweeps.sizing import matched
+from attn_research.sweeps.tuning import at_rate
+from tests.support import ROOT, cells
 
 RESULTS = ROOT / "experiments/results"
-SWEEPS = {"table3-multi30k": "table3", "tiny-multi30k": "tiny"}
+SWEEPS = {"compare-mini": "modern", "table3-multi30k": "table3", "tiny-multi30k": "tiny"}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +26,7 @@ def rebuilt(tmp_path_factory):
     reports = {}
     for name in SWEEPS:
         source, folder = RESULTS / name, tmp_path_factory.mktemp(name)
-        for path in [source / "sweep.json", *source.glob("runs/*/*/record.json")]:
+        for path in [source / "sweep.json", *source.glob("*/*/*/record.json")]:
             copy = folder / path.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
@@ -31,21 +34,16 @@ def rebuilt(tmp_path_factory):
     return reports
 
 
-def cells(path):
-    def value(text):
-        try:
-            return float(text)
-        except ValueError:
-            return text
-
-    return [value(cell) for row in csv.reader(path.read_text("utf-8").splitlines()) for cell in row]
-
-
 @pytest.mark.parametrize("name", SWEEPS)
 def test_the_records_are_finished_runs_of_what_is_declared_today(name):
     sweep, (outline, rows) = load_sweep(SWEEPS[name]), read_runs([RESULTS / name])
     for row, runs in rows.items():
-        declared = row_fingerprint(sweep.config(row, scale=outline.scale or None))
+        config, base = (sweep.config(x, scale=outline.scale or None) for x in (row, "base"))
+        if outline.match:
+            config = matched(config, base, (base.data.vocab_size,) * 2, outline.match)
+        if outline.tuned_from:
+            config = at_rate(config, peak_rate(runs[0].record.config))
+        declared = row_fingerprint(config)
         assert {(run.record.finished, run.record.fingerprint) for run in runs} == {(True, declared)}
 
 
@@ -53,6 +51,14 @@ def test_the_records_are_finished_runs_of_what_is_declared_today(name):
 @pytest.mark.parametrize("file", ["results.csv", "differences.csv"])
 def test_the_committed_tables_follow_from_the_records(rebuilt, name, file):
     assert cells(RESULTS / name / file) == pytest.approx(cells(rebuilt[name][1] / file))
+
+
+def test_the_docs_quote_the_comparison_as_it_is_printed(rebuilt):
+    report, readme = rebuilt["compare-mini"][0], (ROOT / "README.md").read_text("utf-8")
+    shown = readme.split("```text\n")[1].split("```")[0].split("\n\n")
+    assert shown[0] in str(report)
+    assert [" ".join(shown[1].split())] == sentences(report)
+    assert sentences(report)[0] in (ROOT / "docs/results.md").read_text("utf-8")
 
 
 def test_the_docs_quote_transformer_tinys_record(rebuilt):
@@ -74,12 +80,12 @@ def page_table(first_heading):
 
 def test_the_docs_give_every_row_of_table_3_as_the_report_does(rebuilt):
     report, page = rebuilt["table3-multi30k"][0], page_table("Row")
-    found = {(column.group, column.heading): column.cells for column in columns(report)}
+    found = {(column.group, column.heading): column.cells for column in results(report)}
     assert (page["Row"], page["Seeds"]) == (found["row", ""], found["run", "seeds"])
     for key, label in {"ppl": "PPL", "bleu": "BLEU"}.items():
         assert page[label] == found[key, f"dev {label}"]
         assert page[f"Paper's {label}"] == found["published", f"paper's {label}"]
-        parts = (found[key, heading] for heading in ("Δ", "95% interval", "verdict"))
+        parts = (found[key, heading] for heading in ("Δ", "interval", "verdict"))
         assert page[f"Δ {label}"] == [
             f"**{change} {interval}**"
             if verdict in ("better", "worse")
@@ -95,7 +101,6 @@ def test_the_docs_judge_the_papers_conclusions_as_the_report_does(rebuilt):
     assert list(zip(page["The paper's conclusion"], here, strict=True)) == judge(report)
 
 
-@pytest.mark.parametrize("start", ["Seed noise,", "Rank correlation"])
-def test_the_docs_quote_the_reports_notes(rebuilt, start):
-    [note] = [note for note in notes(rebuilt["table3-multi30k"][0]) if note.startswith(start)]
+def test_the_docs_quote_the_rank_correlation(rebuilt):
+    [note] = [note for note in notes(rebuilt["table3-multi30k"][0]) if "Spearman" in note]
     assert note in (ROOT / "docs/results.md").read_text("utf-8")

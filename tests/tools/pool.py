@@ -20,7 +20,8 @@ sweep = Sweep(
     seeds=24,
     rows={
         "steady": {"model.pre_norm": True, "optimizer.peak_rate": 8.49e-3},
-        "near-cliff": {"optimizer.peak_rate": 1e-2},
+        "near-cliff": {"optimizer.peak_rate": 8.49e-3},
+        "on-cliff": {"optimizer.peak_rate": 1e-2},
     },
 )
 
