@@ -87,6 +87,7 @@ class Outline:
             self,
             changes=other.changes | self.changes,
             tuned_from=other.tuned_from | self.tuned_from,
+            match=self.match or (other.match if other.matched_from else ""),
             matched_from=other.matched_from | self.matched_from,
             in_rounds=list(dict.fromkeys(other.in_rounds + self.in_rounds)),
             sizes=sorted({*other.sizes, *self.sizes}),
