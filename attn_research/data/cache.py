@@ -1,14 +1,11 @@
 """Folders in the cache, which are built once, checked at each use, and rebuilt if damaged."""
 
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import filelock
-
 from attn_research.errors import UserError, log
-from attn_research.files import NewerFormat, file_digest, flush_folder, read_json, write_json
+from attn_research.files import NewerFormat, file_digest, lock_for, read_json, replacing, write_json
 
 FORMAT = 1
 MANIFEST = ".manifest.json"
@@ -38,25 +35,16 @@ def cached(
     """
     if folder.exists() and _damage(folder, pinned) is None:
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_name(f".{folder.name}.lock")):
+    with lock_for(folder):
         if folder.exists():
             if (damage := _damage(folder, pinned)) is None:
                 return folder
             log.warning("%s in the cache is made again, as %s", folder, damage)
-        scratch = folder.with_name(f".{folder.name}.partial")
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
-        try:
+        with replacing(folder) as scratch:
             build(scratch)
             if pinned is None:
                 hashes = {path.name: file_digest(path) for path in sorted(scratch.glob("[!.]*"))}
                 write_json(scratch / MANIFEST, {"sha256": hashes}, version=FORMAT)
-            flush_folder(scratch)
-            shutil.rmtree(folder, ignore_errors=True)
-            scratch.rename(folder)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
     return folder
 
 

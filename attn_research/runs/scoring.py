@@ -41,10 +41,10 @@ def renew_test_set(folder: Path, config: RunConfig, store: Store) -> None:
     copy = folder / "test.json"
     if "test" not in store.facts["examples"] or not (folder / FILE).exists():
         return
-    record, examples = Record.read(folder), store.held_out("test")
+    record = Record.read(folder)
     had = digest(read_examples(copy)) if copy.exists() else record.data.get("test_hash")
     unknown = had is None and "test" in record.data["examples"]  # only the record was kept
-    if record.status != "done" or unknown or had == digest(examples):
+    if record.status != "done" or unknown or had == store.facts["test_hash"]:
         return
     require(
         not config.score_test,
@@ -59,7 +59,7 @@ def renew_test_set(folder: Path, config: RunConfig, store: Store) -> None:
         sentences=_without_test(record.sentences),
         data=_without_test(record.data) | {"examples": store.facts["examples"]},
     ).write(folder)
-    write_examples(copy, examples)
+    write_examples(copy, store.held_out("test"))
 
 
 def _without_test(fields: dict[str, Any]) -> dict[str, Any]:

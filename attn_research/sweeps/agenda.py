@@ -74,7 +74,7 @@ class Agenda:
         record, row = job.record, self._rows[job.folder]
         self._ended += 1
         self._over[row] += 1
-        if not hosts.on_leader(lambda: job.finished):
+        if not hosts.on_leader(lambda: record is not None and record.finished):
             self._failed.add(row)
         if self._trial.is_adaptive:
             self._look_ahead()

@@ -106,9 +106,9 @@ class Schedule:
         while self.experiment.trial.tune and (steps := tuning.next_steps(losses)):
             for step in steps:
                 run = Wanted(row, tuning.rate_at(self.experiment.first_rate(row), step), None)
-                runs.append(self._look(run))
                 if (loss := self._loss(run)) is not None:
                     losses[step] = loss
+                runs.append(run._replace(finished=loss is not None))
             if len(losses) < len(runs):
                 break
         return runs

@@ -3,12 +3,11 @@
 import math
 
 from attn_research.errors import UserError
-from attn_research.models.flops import flops_per_token
 from attn_research.report.findings import SAME_SIZE
 from attn_research.runs.config import RunConfig
-from attn_research.runs.cost import TYPICAL_CONTEXT
+from attn_research.runs.cost import training_flops, training_tokens
 from attn_research.runs.identity import parameter_counts
-from attn_research.specs import override
+from attn_research.specs import override, to_json
 
 _SIZE_FIELDS = ("layers", "d_model", "d_ff")
 
@@ -16,9 +15,8 @@ _SIZE_FIELDS = ("layers", "d_model", "d_ff")
 def _amount(config: RunConfig, vocab_size: int, match: str) -> float:
     if match == "params":
         return parameter_counts(config.model, vocab_size)[0]
-    context = getattr(config.task, "context", TYPICAL_CONTEXT)
-    reads_source_too = config.model.decoder_only and config.task.has_source
-    return flops_per_token(config.model, vocab_size, context) * (1 + reads_source_too)
+    fields = to_json(config)
+    return training_flops(fields, vocab_size) / training_tokens(fields)
 
 
 def matched(
