@@ -1,13 +1,17 @@
 import dataclasses
 import json
+from typing import Any
 
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from attn_research import SCALES, RunConfig, UserError, override, times
-from attn_research.layers import Causal, Learned, NoPositions, Rotary, Window
-from attn_research.specs import fingerprint, from_json, parse_settings, to_json
+from attn_research.layers import Causal, Learned, Mask, NoPositions, Rotary, Window
+from attn_research.specs import differences, fingerprint, from_json, parse_settings, to_json
+from attn_research.specs.fields import own_classes
+from attn_research.specs.serialise import display
 from attn_research.sweeps.lookup import load_file
 
 BASE = SCALES["demo"]
@@ -104,3 +108,100 @@ class Mine(Mask):
     assert of(source) == of(source.replace("REACH = 3", "REACH = 3  # note\nUNUSED = 1"))
     edits = [("= 3", "= 4"), ("key <", "key <="), ("return near", "return ~near"), ("", "")]
     assert len({of(source.replace(*edit)) for edit in edits}) == 4
+
+
+def built_in(kind):
+    """Stands in for the package's parts, so that every shape of field is covered."""
+    kind.__module__ = "attn_research.stand_in"
+    return dataclasses.dataclass(frozen=True)(kind)
+
+
+class Change:
+    __module__ = "attn_research.stand_in"
+
+
+@built_in
+class Norm(Change):
+    pass
+
+
+@built_in
+class Cap(Change):
+    at: float = 50.0
+
+
+@built_in
+class Layer:
+    mask: Mask | None = None
+    changes: tuple[Change, ...] | None = None
+
+
+@built_in
+class Slots:
+    one: Change | None = None
+    changes: tuple[Change, ...] = ()
+    pattern: tuple[Layer, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Holder(Change):
+    held: Any = None
+    numbers: tuple[float, ...] = (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "value"),
+    [
+        ("changes", "(Norm(),Cap(30))", (Norm(), Cap(30.0))),
+        ("changes", "norm", (Norm(),)),
+        ("changes", "()", ()),
+        ("one", "Cap", Cap()),
+        ("one", "none", None),
+        ("pattern", "Layer(mask=Window(16)),Layer()", (Layer(Window(16)), Layer())),
+        (
+            "pattern",
+            "(Layer(none,Norm),Layer(changes=()))",
+            (Layer(None, (Norm(),)), Layer(None, ())),
+        ),
+    ],
+)
+def test_tuples_and_optional_parts_are_typed_stored_and_shown(path, text, value):
+    config = override(Slots(), parse_settings([f"{path}={text}"]))
+    assert config == Slots(**{path: value})
+    stored = json.loads(json.dumps(to_json(config)))
+    assert from_json(Slots, stored) == config
+    assert override(Slots(), parse_settings([f"{path}={display(stored[path])}"])) == config
+    assert (fingerprint(config) == fingerprint(Slots())) == (not value)
+
+
+def test_a_users_part_is_found_in_a_tuple_and_may_hold_a_built_in_one():
+    config = override(Slots(), {"pattern": [Layer(changes=(Holder(Window(2)),))]})
+    assert list(own_classes(config)) == [Holder]
+    assert from_json(Slots, to_json(config), variants=[Holder]) == config
+    assert json.dumps(to_json(Holder())["numbers"]) == "[1, 2]"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"changes": (Norm(), Window(2))}, r"changes\[1\] must be a Change"),
+        ({"one": Norm}, r"write Norm\(\)"),
+        ({"one": optax.sgd(0.1)}, "not an Optax transformation.*`build`"),
+        ({"one": Holder(optax.sgd(0.1))}, "one.held holds an Optax transformation"),
+        ({"one": Holder(len)}, "one.held holds a function"),
+    ],
+)
+def test_what_a_slot_cannot_hold_is_named(changes, message):
+    with pytest.raises(UserError, match=message):
+        to_json(override(Slots(), changes))
+
+
+def test_a_field_that_a_record_lacks_has_its_default():
+    def found(old, new):
+        return list(differences(old, new, kind=Slots))
+
+    capped = to_json(Slots(changes=(Cap(),)))
+    assert found({}, to_json(Slots())) == found({"changes": [{"@type": "Cap"}]}, capped) == []
+    assert found({}, capped) == [("changes", [], capped["changes"])]
+    assert found(capped, {}) == [("changes", capped["changes"], [])]
+    assert found({"gone": 1}, {}) == [("gone", 1, "(absent)")]

@@ -6,7 +6,7 @@ from attn_research.metrics.blocks import MOST_BLOCKS
 from attn_research.report.folder import Outline
 from attn_research.report.measures import PPL, Measure
 from attn_research.runs.record import DATA_HASHES, Record
-from attn_research.specs.serialise import differences, display
+from attn_research.specs.serialise import ABSENT, differences, display
 
 RATE_PATHS = ("optimizer.peak_rate", "optimizer.rate_scale", "optimizer.final_rate")
 HOW_IT_RAN = (
@@ -24,10 +24,20 @@ HOW_IT_RAN = (
 )
 
 
+def _differences(base: dict[str, Any], row: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    found = list(differences(base, row))
+    if any(ABSENT in sides or all(isinstance(x, list) for x in sides) for _, *sides in found):
+        # An older record may lack a field. Only then are the defaults worth importing JAX for.
+        from attn_research.runs.config import RunConfig
+
+        return list(differences(base, row, kind=RunConfig))
+    return found
+
+
 def changed_fields(base: dict[str, Any], row: dict[str, Any], *, tuned: bool) -> dict[str, Any]:
     """The row's settings that decide a result and differ from the base's, but for tuned rates."""
     ignored = HOW_IT_RAN + RATE_PATHS * tuned
-    return {path: new for path, _, new in differences(base, row) if path not in ignored}
+    return {path: new for path, _, new in _differences(base, row) if path not in ignored}
 
 
 def undeclared(outline: Outline, name: str, row: Record, base: Record) -> list[str]:
@@ -35,7 +45,7 @@ def undeclared(outline: Outline, name: str, row: Record, base: Record) -> list[s
     if (declared := outline.changes.get(name)) is None:
         return []
     found = changed_fields(base.config, row.config, tuned=bool(outline.tuned_from))
-    theirs = {path: old for path, old, _ in differences(base.config, row.config)}
+    theirs = {path: old for path, old, _ in _differences(base.config, row.config)}
     reasons = [
         f"{path} is {display(value)} where {outline.baseline} has {display(theirs[path])}"
         for path, value in found.items()

@@ -35,7 +35,9 @@ def results(report: Report) -> str:
     for row in report.rows:
         values = {path: setting(row.record.config, path) for path in changed}
         shared: Line = {"peak_rate": row.peak_rate, "flops": row.flops}
-        shared |= {path: display(x) if isinstance(x, dict) else x for path, x in values.items()}
+        shared |= {
+            path: display(x) if isinstance(x, dict | list) else x for path, x in values.items()
+        }
         lines += [
             {
                 "row": row.name,

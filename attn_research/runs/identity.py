@@ -118,7 +118,7 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
     record, found = Record.read(folder), []
     if (record.fingerprint, record.config["seed"]) != (row_fingerprint(config), config.seed):
         free = operational_paths(config)
-        for path, old, new in differences(record.config, to_json(config)):
+        for path, old, new in differences(record.config, to_json(config), kind=RunConfig):
             if path.endswith(CODE):
                 found.append(f"the code of {path.removesuffix(f'.{CODE}')} has been edited")
             elif path not in free:

@@ -5,16 +5,19 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, TypeVar, get_origin
+from typing import Any, TypeVar
 
 from attn_research.errors import UserError, require, unknown
 from attn_research.specs.fields import (
     alternatives,
-    built_in_kinds,
     construct,
     field_types,
     is_spec,
+    is_tuple,
+    item_type,
     join,
+    kinds_for,
+    words_for,
 )
 
 T = TypeVar("T")
@@ -66,12 +69,19 @@ def _override(spec: Any, changes: Mapping[str, Any], path: str, root: Any) -> An
         elif isinstance(value, Text):
             values[name] = _parse(str(value), hints[name], join(path, name))
         else:
-            values[name] = value
+            values[name] = _as_tuple(value) if is_tuple(hints[name]) else value
     for name, inner in nested.items():
         if not is_spec(values[name]):
             raise _unknown_setting(join(path, f"{name}.{next(iter(inner))}"), root)
         values[name] = _override(values[name], inner, join(path, name), root)
     return construct(type(spec), values, path)
+
+
+def _as_tuple(value: Any) -> Any:
+    """A list serves as a tuple, and so does one part or number by itself."""
+    if isinstance(value, list):
+        return tuple(value)
+    return value if isinstance(value, tuple | None) else (value,)
 
 
 def _unknown_setting(key: str, root: Any) -> UserError:
@@ -105,7 +115,7 @@ def _parse(text: str, hint: Any, path: str) -> Any:
     options = alternatives(hint)
     if text.lower() == "none" and type(None) in options:
         return None
-    if str in options or get_origin(hint) is Literal:
+    if str in options or words_for(hint):
         return text
     try:
         with warnings.catch_warnings(action="ignore"):  # Python's advice on its own syntax
@@ -117,9 +127,21 @@ def _parse(text: str, hint: Any, path: str) -> Any:
 
 
 def _evaluate(node: ast.expr, hint: Any, path: str) -> Any:
-    """Literals, built-in variants such as `Window(8)`, and `&` or `|` between masks."""
-    kinds = built_in_kinds(hint) if isinstance(hint, type) and hint.__module__ != "builtins" else {}
+    """Literals, built-in parts such as `Window(8)`, tuples, and `&` or `|` between masks."""
+    kinds = kinds_for(hint)
     match node:
+        case ast.Constant(value=None):
+            return None
+        case ast.Name(id=name) if name.lower() == "none" and type(None) in alternatives(hint):
+            return None
+        case ast.Name(id=name) if name.lower() == "none" and words_for(hint):
+            return name
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return tuple(_evaluate(item, item_type(hint), path) for item in items)
+        case ast.Name(id=name) if name.lower() == "none" and is_tuple(hint):
+            return ()
+        case _ if is_tuple(hint):
+            return (_evaluate(node, item_type(hint), path),)
         case ast.Name(id=name) if kinds:
             return _variant(name, [], [], kinds, path)
         case ast.Name(id=name):
@@ -141,6 +163,9 @@ def _variant(
         raise unknown(f"value of {path}", name, kinds)
     hints = field_types(kind)
     require(len(args) <= len(hints), f"{path}: {kind.__name__} takes at most {len(hints)} values")
-    nodes = dict(zip(hints, args, strict=False)) | {str(k.arg): k.value for k in keywords}
+    nodes = dict(zip(hints, args, strict=False))
+    for keyword in keywords:
+        require(keyword.arg not in nodes, f"{path}: {kind.__name__} is given {keyword.arg} twice")
+        nodes[str(keyword.arg)] = keyword.value
     values = {key: _evaluate(node, hints.get(key), join(path, key)) for key, node in nodes.items()}
     return construct(kind, values, path)
