@@ -43,6 +43,7 @@ class Search(NamedTuple):
 class Method(abc.ABC):
     # Whether a step may overwrite the state. One that reorders it is faster with a fresh copy.
     in_place: ClassVar[bool]
+    beam: int = 1  # the hypotheses of a sentence
 
     @abc.abstractmethod
     def begin(self, start: Start, *, steps: int) -> Search:

@@ -2,8 +2,7 @@
 
 import collections
 import functools
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,25 +15,27 @@ from jaxtyping import Float, Int
 from attn_research.decoding.method import Found, Method
 from attn_research.devices.layout import KEPT_PROGRAMS, Layout
 from attn_research.errors import require
-from attn_research.inference.convoy import VACANT, Group, run_convoy
-from attn_research.inference.programs import Inputs, Rules, programs_for
+from attn_research.inference.programs import Inputs, Programs, SpecialTokens, programs_for
+from attn_research.inference.shapes import (
+    VACANT,
+    Bucket,
+    Request,
+    buckets,
+    cache_sizes,
+    power_of_two,
+)
+from attn_research.inference.stepping import Group, search_in_step
 from attn_research.models.loss import cross_entropy
 from attn_research.models.params import Params
 from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
 
-_SHORTEST_BUCKET = 32  # each bucket costs a compilation
-_SMALLEST_CACHE = 16
 _WORTH_COMPILING = 10**9  # sentences × parameters, from which more shapes repay their compiling
-_CONVOY_BYTES = 2**30  # of caches on each device
+_CACHE_BYTES = 2**30  # on each device
+_ONE_SHAPE = 128  # tokens; in a compiled loop, all inputs up to this length share a program
+_ACCELERATOR_BATCHES = 8  # an accelerator takes so many at once, if their caches fit
 
-
-class Request(NamedTuple):
-    source: Sequence[int]  # empty for a decoder-only model
-    prompt: Sequence[int]  # what the decoder reads first; never empty
-    cap: int  # the most tokens to add
-    needs_text: bool  # EOS must wait for a token that is not blank
-    draw: int = 0  # tells one request's random numbers from another's
+Finds = Iterator[tuple[int, Found]]  # each with the index of its request
 
 
 class Result(NamedTuple):
@@ -43,17 +44,13 @@ class Result(NamedTuple):
     ended: bool
 
 
-def _bucket(length: int, shortest: int = _SHORTEST_BUCKET) -> int:
-    return max(shortest, 1 << (length - 1).bit_length())
-
-
 @dataclass(frozen=True)
 class Engine:
     """Equal engines share their compiled programs."""
 
     model: Transformer
     layout: Layout
-    rules: Rules
+    special: SpecialTokens
 
     def losses(self, params: Params, batch: Batch) -> Float[np.ndarray, "batch length"]:
         """Each token's negative log-likelihood, and 0 where it has no weight."""
@@ -71,49 +68,82 @@ class Engine:
         seed: int = 0,
     ) -> list[list[Result]]:
         """Sorted by length into a few shapes. Each result depends on its own request alone."""
+        programs = programs_for(self.model, self.layout, self.special, method)
+        run = self._in_loops if _on_accelerator(self.layout) else self._in_steps
+        found = dict(run(programs, params, requests, batch_size, seed))
+        return [_results(found[index]) for index in range(len(requests))]
 
-        def shape(index: int) -> tuple[int, int]:
-            source, prompt, *_ = requests[index]
-            return _bucket(len(source)), 1 if len(prompt) == 1 else _bucket(len(prompt))
+    def _in_loops(
+        self,
+        programs: Programs,
+        params: Params,
+        requests: Sequence[Request],
+        batch_size: int,
+        seed: int,
+    ) -> Finds:
+        """One program for each bucket, which takes a batch from start to end."""
+        for bucket in buckets(requests, together=_ONE_SHAPE):
+            fitting = _CACHE_BYTES // self._sentence_bytes(bucket, programs.method.beam)
+            large = min(_ACCELERATOR_BATCHES * batch_size, fitting) * self.layout.row_shards
+            rows = self._rows(max(bucket.rows(batch_size), large), len(requests))
+            batches, lengths = bucket.batches(rows), (bucket.source_length, bucket.prompt_length)
+            inputs = (self._inputs(requests, owners, *lengths, seed) for owners in batches)
+            found = jax.device_get([programs.whole(params, each, bucket.steps) for each in inputs])
+            for owners, batch in zip(batches, found, strict=True):
+                for row in np.flatnonzero(owners != VACANT):
+                    yield int(owners[row]), Found(*(x[row] for x in batch))
 
-        programs = programs_for(self.model, self.layout, self.rules, method)
+    def _in_steps(
+        self,
+        programs: Programs,
+        params: Params,
+        requests: Sequence[Request],
+        batch_size: int,
+        seed: int,
+    ) -> Finds:
+        """As many batches at a time as memory allows, which the host steps and regroups."""
         cost = len(requests) * sum(x.size for x in jax.tree.leaves(params))
         many_shapes = cost >= _WORTH_COMPILING
 
-        def begin(
-            owners: Int[np.ndarray, " rows"], lengths: tuple[int, int], slots: list[int]
-        ) -> Group:
-            idle = requests[owners[0]]._replace(cap=0)
-            batch = [idle if i == VACANT else requests[i] for i in owners]
-            longest = max(len(request.source) for request in batch)
-            read = max(16, longest + -longest % 8) if many_shapes else lengths[0]
-            inputs = self._inputs(batch, read, lengths[1], seed)
-            memory, search = programs.begin(params, inputs, lengths[0], slots[0], slots[-1])
+        def begin(owners: Int[np.ndarray, " rows"], bucket: Bucket, slots: list[int]) -> Group:
+            longest = max(len(requests[i].source) for i in owners[owners != VACANT])
+            read = max(16, longest + -longest % 8) if many_shapes else bucket.source_length
+            inputs = self._inputs(requests, owners, read, bucket.prompt_length, seed)
+            sizes = bucket.source_length, slots[0], slots[-1]
+            memory, search = programs.begin(params, inputs, *sizes)
             return Group(memory, search, owners)
 
-        order = sorted(range(len(requests)), key=lambda i: (shape(i), requests[i].cap))
-        results: dict[int, list[Result]] = {}
-        for lengths, members in itertools.groupby(order, shape):
-            chosen = np.array(list(members))
-            # Longer inputs go fewer at a time, which bounds memory and spares empty rows.
-            rows = batch_size * _SHORTEST_BUCKET // max(*lengths, _SHORTEST_BUCKET)
-            rows = max(1, min(rows, _bucket(len(requests), 1)))
-            rows += -rows % self.layout.row_shards
-            steps = max(_longest_cap(requests[i], lengths[0]) for i in chosen)
-            slots = _cache_sizes(steps) if many_shapes else [steps]
-            batches = np.pad(chosen, (0, -len(chosen) % rows), constant_values=VACANT)
-            waiting = collections.deque(batches.reshape(-1, rows))
+        for bucket in buckets(requests):
+            rows = self._rows(bucket.rows(batch_size), len(requests))
+            slots = cache_sizes(bucket.steps) if many_shapes else [bucket.steps]
+            waiting = collections.deque(bucket.batches(rows))
             while waiting:
                 groups: list[Group] = []
-                while waiting and _has_room(groups, steps / slots[0], self.layout):
-                    groups.append(begin(waiting.popleft(), lengths, slots))
-                found = run_convoy(programs, params, groups, slots)
-                results |= {index: _results(each) for index, each in found}
-        return [results[index] for index in range(len(requests))]
+                while waiting and _has_room(groups, bucket.steps / slots[0], self.layout):
+                    groups.append(begin(waiting.popleft(), bucket, slots))
+                yield from search_in_step(programs, params, groups, slots)
+
+    def _rows(self, wanted: int, requests: int) -> int:
+        rows = min(wanted, power_of_two(requests))
+        return rows + -rows % self.layout.row_shards
+
+    def _sentence_bytes(self, bucket: Bucket, beam: int) -> int:
+        """About what its keys, values and logits take."""
+        config, itemsize = self.model.config, jnp.dtype(self.model.dtype).itemsize
+        slots = bucket.source_length + beam * (bucket.prompt_length + bucket.steps)
+        slot = config.layers * config.heads * (config.d_k + config.d_v) * itemsize
+        return slots * slot + beam * bucket.prompt_length * self.model.vocab_size * 4
 
     def _inputs(
-        self, batch: list[Request], source_length: int, prompt_length: int, seed: int
+        self,
+        requests: Sequence[Request],
+        owners: Int[np.ndarray, " rows"],
+        source_length: int,
+        prompt_length: int,
+        seed: int,
     ) -> Inputs:
+        idle = requests[owners[0]]._replace(cap=0)
+        batch = [idle if i == VACANT else requests[i] for i in owners]
         sources, prompts, caps, needs_text, draws = zip(*batch, strict=True)
         padded = Tokens.padded(prompts, prompt_length)
         lengths = np.array([len(prompt) for prompt in prompts], np.int32)
@@ -129,17 +159,8 @@ class Engine:
         return self.layout.put_rows(inputs)
 
 
-def _longest_cap(request: Request, source_length: int) -> int:
-    """Of any such request in its bucket, so that every batch of a bucket has one shape."""
-    if request.source:
-        return request.cap + source_length - len(request.source)
-    return _bucket(request.cap)
-
-
-def _cache_sizes(steps: int) -> list[int]:
-    """A step pays for the whole cache, and most outputs end long before their cap."""
-    doubling = (_SMALLEST_CACHE << n for n in range(steps.bit_length()))
-    return [*(size for size in doubling if 1.5 * size <= steps), steps]
+def _on_accelerator(layout: Layout) -> bool:
+    return layout.device.platform != "cpu"
 
 
 def _has_room(groups: list[Group], growth: float, layout: Layout) -> bool:
@@ -148,7 +169,7 @@ def _has_room(groups: list[Group], growth: float, layout: Layout) -> bool:
         return True
     arrays = jax.tree.leaves((groups[0].memory, groups[0].search.start.state))
     size = growth * sum(x.nbytes for x in arrays) / layout.row_shards
-    return (len(groups) + 1) * size <= _CONVOY_BYTES
+    return (len(groups) + 1) * size <= _CACHE_BYTES
 
 
 def _results(found: Found) -> list[Result]:

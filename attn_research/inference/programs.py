@@ -1,4 +1,4 @@
-"""What a search runs on the devices. Between these programs the host regroups its sentences."""
+"""What a search runs on the devices: all of it in one program, or in parts that the host calls."""
 
 import functools
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 
 from attn_research.decoding.method import Found, Method, Search, Start, take_rows
 from attn_research.devices.layout import KEPT_PROGRAMS, Layout
-from attn_research.layers.cache import Cache, KeyValues
+from attn_research.layers.cache import KeyValues
 from attn_research.models.params import Params
 from attn_research.models.tokens import AnyArray, Tokens
 from attn_research.models.transformer import Transformer
@@ -22,11 +22,11 @@ Both = tuple[Memory, Search]
 
 
 @dataclass(frozen=True)
-class Rules:
+class SpecialTokens:
     """What the vocabulary means to a search."""
 
     eos: int
-    unspoken: tuple[int, ...]
+    suppressed: tuple[int, ...]  # never written
     blank: tuple[int, ...]
 
 
@@ -40,20 +40,43 @@ class Inputs(NamedTuple):
 
 
 class _State(NamedTuple):
-    cache: tuple[Cache, ...]
+    cache: Any  # each layer's own state, whose arrays lead with the rows or are scalars
     position: Int[Array, " rows"]
     left: Int[Array, " rows"]
     needs_text: Bool[Array, " rows"]
     begun: Bool[Array, ""]
 
 
+def _widened(tree: Any, extra: int) -> Any:
+    """Keys and values get `extra` more slots. Any other state does not grow with the length."""
+
+    def has_slots(node: Any) -> bool:
+        return isinstance(node, KeyValues)
+
+    return jax.tree.map(lambda x: x.widened(extra) if has_slots(x) else x, tree, is_leaf=has_slots)
+
+
 class Programs:
-    def __init__(self, model: Transformer, layout: Layout, rules: Rules, method: Method) -> None:
-        self.model, self.layout, self.rules, self.method = model, layout, rules, method
+    def __init__(
+        self, model: Transformer, layout: Layout, special: SpecialTokens, method: Method
+    ) -> None:
+        self.model, self.layout, self.special, self.method = model, layout, special, method
+        self.whole = layout.jit(self._whole, static_argnums=2)
         self.begin = layout.jit(self._begin, static_argnums=(2, 3, 4))
         self.advance = layout.jit(self._advance, donate_argnums=(2,) if method.in_place else ())
         self.widen = layout.jit(self._widen, static_argnums=1)
         self.merge = layout.jit(self._merge)
+
+    def _whole(self, params: Params, inputs: Inputs, steps: int) -> Found:
+        """A batch from start to end, without a return to the host."""
+        source_slots = 0 if inputs.source is None else inputs.source.ids.shape[1]
+        memory, search = self._begin(params, inputs, source_slots, steps, steps)
+        search = lax.while_loop(
+            lambda search: ~search.done.all(),
+            lambda search: self._advance(params, memory, search)[0],
+            search,
+        )
+        return lax.with_sharding_constraint(search.found, self.layout.replicated)
 
     def _begin(
         self, params: Params, inputs: Inputs, source_slots: int, slots: int, steps: int
@@ -65,7 +88,7 @@ class Programs:
             memory = None
             if inputs.source is not None:
                 extra = source_slots - inputs.source.ids.shape[1]
-                memory = tuple(each.widened(extra) for each in model.project_source(inputs.source))
+                memory = _widened(model.project_source(inputs.source), extra)
             cache = model.empty_cache(batch=batch, length=length - 1 + slots)
             if length > 1:
                 known = jax.tree.map(lambda x: x[:, :-1], prompt)
@@ -81,12 +104,12 @@ class Programs:
         self, params: Params, memory: Memory, search: Search
     ) -> tuple[Search, tuple[Bool[Array, " batch"], Found]]:
         """Also what is done and found so far, where every host can read it."""
-        rules = self.rules
+        special = self.special
         ids = np.arange(self.model.vocab_size)
-        is_blank, with_eos = np.isin(ids, rules.blank), (*rules.unspoken, rules.eos)
+        is_blank, with_eos = np.isin(ids, special.blank), (*special.suppressed, special.eos)
         never, too_early, last_chance = (
             np.where(np.isin(ids, barred), -np.inf, 0).astype(np.float32)
-            for barred in (rules.unspoken, with_eos, (*with_eos, *rules.blank))
+            for barred in (special.suppressed, with_eos, (*with_eos, *special.blank))
         )
 
         def step(state: _State, token: Array) -> tuple[Array, _State]:
@@ -102,13 +125,13 @@ class Programs:
             return log_probs, state
 
         with self.layout.tracing():
-            search = self.method.advance(step, search, eos=rules.eos)
+            search = self.method.advance(step, search, eos=special.eos)
         news = lax.with_sharding_constraint((search.done, search.found), self.layout.replicated)
         return self._by_rows(search), news
 
     def _widen(self, search: Search, extra: int) -> Search:
         state = search.start.state
-        state = state._replace(cache=tuple(layer.widened(extra) for layer in state.cache))
+        state = state._replace(cache=_widened(state.cache, extra))
         return self._by_rows(search._replace(start=search.start._replace(state=state)))
 
     def _merge(self, first: Both, second: Both, picks: Int[Array, " picks"]) -> Both:

@@ -14,8 +14,9 @@ from attn_research.decoding.sampling import Sampling
 from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log, require
 from attn_research.inference.config import DecodeConfig
-from attn_research.inference.engine import Engine, Request, Result
-from attn_research.inference.programs import Rules
+from attn_research.inference.engine import Engine, Result
+from attn_research.inference.programs import SpecialTokens
+from attn_research.inference.shapes import Request
 from attn_research.models.params import Params
 from attn_research.models.transformer import Transformer
 from attn_research.specs import override
@@ -34,12 +35,14 @@ def _texts(given: Iterable[str]) -> list[str]:
 
 
 class Vocabulary(Protocol):
+    """A search never writes the `suppressed` ids. Their older name, `unspoken`, also serves."""
+
     @property
     def bos(self) -> int: ...
     @property
     def eos(self) -> int: ...
     @property
-    def unspoken(self) -> Sequence[int]: ...
+    def suppressed(self) -> Sequence[int]: ...
     @property
     def blank(self) -> Sequence[int]: ...
     def encode(self, lines: Sequence[str]) -> list[list[int]]: ...
@@ -75,8 +78,9 @@ class TextModel:
     @property
     def engine(self) -> Engine:
         words = self.vocabulary
-        rules = Rules(words.eos, tuple(words.unspoken), tuple(words.blank))
-        return Engine(self.model, self.layout, rules)
+        suppressed = words.unspoken if hasattr(words, "unspoken") else words.suppressed
+        special = SpecialTokens(words.eos, tuple(suppressed), tuple(words.blank))
+        return Engine(self.model, self.layout, special)
 
     def translate(
         self,

@@ -34,7 +34,8 @@ class _HubVocabulary:
     tokenizer: Any
     bos: int
     eos: int
-    unspoken: Sequence[int]
+    suppressed: Sequence[int]
+    unspoken = property(lambda self: self.suppressed)  # the older name
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         encodings = self.tokenizer.encode_batch(list(lines), add_special_tokens=False)

@@ -97,7 +97,8 @@ class _RunningText:
     tokenizer: Tokenizer
     bos = EOS  # a text starts as a line does
     eos = -1
-    unspoken = Tokenizer.unspoken
+    suppressed = Tokenizer.suppressed
+    unspoken = property(lambda self: self.suppressed)  # the older name
     blank = ()
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:

@@ -7,7 +7,7 @@ import jax
 from attn_research import RunConfig
 from attn_research.decoding.beam import BeamSearch
 from attn_research.devices.layout import Layout
-from attn_research.inference.engine import Request
+from attn_research.inference.shapes import Request
 from attn_research.runs import identity
 from attn_research.training.compile import compile_step, initial_state, make_recipe, memory_limit
 from attn_research.training.optimizer import Rates

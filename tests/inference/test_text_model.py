@@ -1,5 +1,6 @@
 import dataclasses
 import logging
+import types
 
 import jax
 import numpy as np
@@ -10,8 +11,9 @@ from attn_research.data.tokenizer import BOS, EOS, PAD, Tokenizer
 from attn_research.decoding.beam import BeamSearch
 from attn_research.decoding.sampling import Sampling
 from attn_research.devices.layout import Layout
-from attn_research.inference import convoy, engine
-from attn_research.inference.engine import Request
+from attn_research.inference import engine, shapes, stepping
+from attn_research.inference.programs import programs_for
+from attn_research.inference.shapes import Request
 from attn_research.inference.text_model import TextModel
 from attn_research.layers import Learned, Rotary
 from attn_research.models.tokens import Tokens
@@ -85,26 +87,68 @@ def test_regrouping_and_growing_caches_change_no_result_and_save_steps(method, m
     model, caps = text_model(mesh=mesh), [3, 5, 9, 12] * 11 + [3, 20, 9, 30]
     requests = [Request([300 + n] * cap, [BOS], cap, False, n) for n, cap in enumerate(caps)]
     expected = model.engine.search(model.params, requests, method, batch_size=64)
-    shapes, close_up = [], convoy._close_up
+    seen, merge = [], stepping._merge_groups
 
     def watch(programs, groups):
         slots = groups[0].search.start.state.cache[0].keys.shape[2]
-        shapes.append((len(groups), len(groups[0].owners), slots))
-        close_up(programs, groups)
+        seen.append((len(groups), len(groups[0].owners), slots))
+        merge(programs, groups)
 
-    monkeypatch.setattr(convoy, "_close_up", watch)
+    monkeypatch.setattr(stepping, "_merge_groups", watch)
     monkeypatch.setattr(engine, "_WORTH_COMPILING", 0)
-    monkeypatch.setattr(engine, "sorted", lambda numbers, key: list(numbers), raising=False)
+    monkeypatch.setattr(shapes, "sorted", lambda numbers, key: list(numbers), raising=False)
     found = model.engine.search(model.params, requests, method, batch_size=16)
     assert [[x.ids for x in best] for best in found] == [[x.ids for x in best] for best in expected]
     assert [x[0].score for x in found] == pytest.approx([x[0].score for x in expected], rel=1e-4)
-    assert [*dict.fromkeys(shapes)] == [
+    assert [*dict.fromkeys(seen)] == [
         (3, 16, 16),
         (2, 16, 16),
         (1, 16, 16),
         (1, 4, 16),
         (1, 4, 32),
     ]
+
+
+@pytest.mark.parametrize(
+    ("method", "mesh", "changes"),
+    [
+        (BeamSearch(beam=2, n_best=2), "data=2", {}),
+        (Sampling(temperature=1), "data=1", {"decoder_only": True}),
+    ],
+)
+def test_an_accelerator_finds_the_same_with_one_program_and_one_call_a_batch(
+    method, mesh, changes, monkeypatch
+):
+    model, lengths = text_model(mesh=mesh, **changes), [3, 40, 9, 12] * 5
+    model.params["output"][EOS] *= 4
+    texts = [[300 + n] * length for n, length in enumerate(lengths)]
+    sides = [([], [BOS, *text]) if changes else (text, [BOS]) for text in texts]
+    requests = [Request(*both, 4 + n, False, n) for n, both in enumerate(sides)]
+    expected = model.engine.search(model.params, requests, method, batch_size=64)
+
+    programs, calls = programs_for(model.model, model.layout, model.engine.special, method), []
+    whole = programs.whole
+
+    def watch(params, inputs, steps):
+        calls.append((jax.tree.map(np.shape, jax.tree.leaves(inputs)), steps))
+        return whole(params, inputs, steps)
+
+    monkeypatch.setattr(programs, "whole", watch)
+    monkeypatch.delattr(programs, "advance")
+    monkeypatch.setattr(engine, "_on_accelerator", lambda layout: True)
+    found = model.engine.search(model.params, requests, method, batch_size=1)
+    assert calls == calls[:1] * (3 if changes else 2)
+    assert {best.ended for best, *_ in expected} == {True, False}
+    for results, wanted in zip(found, expected, strict=True):
+        assert results == [x._replace(score=pytest.approx(x.score, rel=1e-4)) for x in wanted]
+
+
+@pytest.mark.parametrize("name", ["suppressed", "unspoken"])
+def test_a_vocabulary_of_ones_own_suppresses_tokens_under_either_name(name):
+    shared = {key: getattr(TOKENIZER, key) for key in ("bos", "eos", "blank", "encode", "decode")}
+    own = types.SimpleNamespace(**shared, **{name: TOKENIZER.unspoken})
+    model = dataclasses.replace(favouring(PAD, 300), vocabulary=own)
+    assert set(model.search(["A"], beam=1)[0][0].ids) == {300}
 
 
 def test_blank_and_huge_lines_keep_their_places_and_cuts_are_reported(caplog):

@@ -53,11 +53,12 @@ for mesh in ("data=1", "data=8", "data=2,fsdp=2,tensor=2"):
     def placed(x):
         sharding = layout.by_rows() if x.ndim else layout.replicated
         return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
-    parts = programs.Programs(model, layout, programs.Rules(3, (0,), ()), BeamSearch())
+    parts = programs.Programs(model, layout, programs.SpecialTokens(3, (0,), ()), BeamSearch())
     params = layout.abstract(abstract_params(model))
     begin = parts.begin.lower(params, jax.tree.map(placed, inputs), 32, 16, 82)
     state = jax.tree.map(placed, begin.out_info)
     others = (
+        parts.whole.lower(params, jax.tree.map(placed, inputs), 82),
         parts.advance.lower(params, *state),
         parts.widen.lower(state[1], 16),
         parts.merge.lower(state, state, np.int32(ones)),

@@ -1,4 +1,4 @@
-"""Batches that decode in step, so that the unfinished sentences can close up into fewer."""
+"""A search that the host drives, so that unfinished sentences can be merged into fewer batches."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -13,9 +13,9 @@ from jaxtyping import Int
 from attn_research.decoding.method import Found, Search
 from attn_research.devices.process import usable_cores
 from attn_research.inference.programs import Memory, Programs
+from attn_research.inference.shapes import VACANT
 from attn_research.models.params import Params
 
-VACANT = -1
 _STRIDE = 2  # steps between looks at which sentences are done
 
 
@@ -32,13 +32,13 @@ class Group:
         return np.flatnonzero(self.owners != VACANT)
 
 
-def run_convoy(
+def search_in_step(
     programs: Programs, params: Params, groups: list[Group], slots: Sequence[int]
 ) -> Iterator[tuple[int, Found]]:
     """Each request with what it found. The caches have `slots[0]` slots, and grow to the others."""
     length, (room, *later), compiled = 0, slots, False
-    # XLA spreads one small step badly over a CPU's cores, so there the groups run side by side.
-    side_by_side = programs.layout.device.platform == "cpu" and programs.layout.mesh.size == 1
+    # XLA spreads one small step badly over the cores, so the groups run side by side.
+    side_by_side = programs.layout.mesh.size == 1
     with ThreadPoolExecutor(len(usable_cores())) as threads:
         while groups:
             if length == room:
@@ -56,7 +56,7 @@ def run_convoy(
                 for row in group.live[done[group.live]]:
                     yield int(group.owners[row]), Found(*(x[row] for x in found))
                 group.owners[done] = VACANT
-            _close_up(programs, groups)
+            _merge_groups(programs, groups)
             if len(groups) == 1 and len(slots) > 1:
                 _shrink(programs, groups[0])
 
@@ -69,7 +69,7 @@ def _advance(
     return jax.block_until_ready(news) if wait else news
 
 
-def _close_up(programs: Programs, groups: list[Group]) -> None:
+def _merge_groups(programs: Programs, groups: list[Group]) -> None:
     """Empties the emptiest group into the others' vacant rows, as long as they have enough."""
     rows = len(groups[0].owners)
     groups.sort(key=lambda group: -len(group.live))
