@@ -3,7 +3,7 @@ COLAB_PYTHON ?= python3.13
 BIN := .venv/bin
 SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
 
-.PHONY: demo test test-slow test-colab test-newest test-oldest lint peers
+.PHONY: demo test test-slow test-gpu test-colab test-newest test-oldest lint peers
 
 # Five seeds earn three rows a verdict; the second command adds one seed of each of the rest.
 demo: .venv/installed
@@ -15,6 +15,10 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-reference
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+
+test-gpu: .venv/installed-dev
+	$(SYNC) --extra cuda
+	ATTN_TEST_PLATFORM=cuda $(BIN)/pytest -q -n 4 --dist worksteal -m gpu
 
 test-colab: .venv-colab/installed
 	.venv-colab/bin/pytest -q -n 2 --dist worksteal -k "not slow or test_notebooks" \

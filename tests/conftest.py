@@ -3,10 +3,16 @@ import socket
 
 # Before JAX starts. Unoptimised code compiles twice as fast, and the tests' arrays are tiny.
 os.environ["JAX_PLATFORMS"] = os.environ.get("ATTN_TEST_PLATFORM", "cpu")
-os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
-os.environ["XLA_FLAGS"] = (
-    "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
-)
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # for layers that are tested alone
+if os.environ["JAX_PLATFORMS"] == "cpu":
+    os.environ["XLA_FLAGS"] = (
+        "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
+    )
+else:  # several processes share the accelerator, and the CPU gives the reference
+    os.environ["JAX_PLATFORMS"] += ",cpu"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0"
+    os.environ["ATTN_REPEATABLE"] = "1"
 
 import filelock
 import hypothesis

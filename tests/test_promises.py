@@ -22,7 +22,7 @@ from tests.support import PAIRS, ROOT, SMALL_LANGUAGE_MODEL, cells, record_of
 
 STORED = ROOT / "tests/stored"
 ORDER = """errors files figures specs layers models decoding data metrics devices inference tasks
-training testing pretrained analysis runs report sweeps cli""".split()  # noqa: SIM905
+training testing pretrained analysis runs doctor report sweeps cli""".split()  # noqa: SIM905
 
 
 def arguments_of(name, function):

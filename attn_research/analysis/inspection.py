@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from attn_research.analysis.capture import capture_attention
 from attn_research.analysis.reading import teacher_forced
+from attn_research.devices.layout import products_in
 from attn_research.errors import require
 from attn_research.inference.text_model import TextModel
 from attn_research.models.params import Params
@@ -45,7 +46,7 @@ def inspect(
     batch = teacher_forced(model, [text], None if output is None else [output])
 
     def attention(params: Params, batch: Batch) -> dict[str, jax.Array]:
-        with capture_attention() as found:
+        with products_in(model.model.dtype), capture_attention() as found:
             model.model.apply({"params": params}, batch.target, batch.source, method="features")
         return found
 

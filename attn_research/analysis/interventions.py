@@ -13,6 +13,7 @@ from jax import Array
 from jaxtyping import Float
 
 from attn_research.analysis.reading import teacher_forced
+from attn_research.devices.layout import products_in
 from attn_research.errors import require
 from attn_research.inference.text_model import TextModel
 from attn_research.layers import Decoder, Encoder
@@ -49,7 +50,7 @@ def input_scorer(model: TextModel, text: str, *, output: str | None = None) -> t
                 args = (x[None], *args[1:])
             return call(*args, **kwargs)
 
-        with nn.intercept_methods(swap):
+        with products_in(model.model.dtype), nn.intercept_methods(swap):
             logits = model.model.bind(variables)(batch.target, batch.source)
         return -(cross_entropy(logits, batch.labels)[1] * batch.weights).sum()
 

@@ -198,4 +198,6 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("check", "test a kernel, position scheme or mask of your own", _settings)
     add("variant", metavar="FILE.py:NAME")
+
+    command("doctor", "check that this machine's devices give the right answers", _json)
     return root

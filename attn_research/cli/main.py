@@ -17,6 +17,7 @@ _HOMES = {
     "sweeps": ("compare", "sweep", "plan"),
     "experiments": ("train", "prepare", "check"),
     "results": ("report",),
+    "doctor": ("doctor",),
     "scoring": ("score",),
     "models": ("translate", "evaluate", "generate", "inspect"),
 }

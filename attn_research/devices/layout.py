@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,11 @@ from typing import Any, Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 from jaxtyping import Bool
 
 from attn_research.errors import require, unknown
@@ -25,6 +29,33 @@ _RULES = (
     (r"out/kernel$|(^|/)(embedding|output)$", ("tensor", "fsdp")),
     (r"", ("fsdp",)),
 )
+# The first leaves out sums by atomic additions; without the second, timings choose the kernels.
+_REPEATABLE = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
+
+
+@contextlib.contextmanager
+def products_in(dtype: DTypeLike) -> Iterator[None]:
+    """Unless told, JAX multiplies float32 in TF32 on a GPU and in bfloat16 on a TPU."""
+    exact = jnp.dtype(dtype) == jnp.float32
+    with jax.default_matmul_precision("highest") if exact else contextlib.nullcontext():
+        yield
+
+
+def wants_repeatable_bits() -> bool:
+    setting = os.environ.get("ATTN_REPEATABLE") or "0"
+    require(setting in ("0", "1"), f"ATTN_REPEATABLE must be 0 or 1, not {setting!r}")
+    return setting == "1"
+
+
+def arrange(devices: Sequence[Any], shape: tuple[int, ...]) -> np.ndarray:
+    """Near devices share the last axes, which carry the most traffic."""
+    slices = [getattr(device, "slice_index", 0) for device in devices]
+    if devices[0].platform == "tpu" and len(set(slices)) == 1:
+        # It knows the wiring of whole slices, and refuses some parts of one.
+        with contextlib.suppress(AssertionError, NotImplementedError, ValueError):
+            return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    order = sorted(range(len(devices)), key=lambda n: (slices[n], devices[n].process_index))
+    return np.array(devices, object)[order].reshape(shape)
 
 
 def parse_mesh(text: str) -> dict[str, int]:
@@ -45,6 +76,7 @@ def parse_mesh(text: str) -> dict[str, int]:
 class Layout:
     mesh: Mesh
     pmap: bool = False
+    repeatable: bool = False  # whether a GPU is held to the same bits, as other devices always are
 
     @classmethod
     def of(cls, text: str | None = None, devices: Sequence[Any] | None = None) -> Self:
@@ -61,7 +93,10 @@ class Layout:
         )
         shape = tuple(sizes.get(axis, 1) for axis in AXES)
         auto = (AxisType.Auto,) * len(AXES)
-        return cls(jax.make_mesh(shape, AXES, auto, devices=list(devices)[:count]), pmap)
+        repeatable = wants_repeatable_bits() and devices[0].platform == "gpu"
+        require(not (pmap and repeatable), "ATTN_REPEATABLE does not reach --mesh pmap; use data=N")
+        mesh = Mesh(arrange(list(devices)[:count], shape), AXES, axis_types=auto)
+        return cls(mesh, pmap, repeatable)
 
     def __str__(self) -> str:
         sizes = (f"{axis}={size}" for axis, size in self.mesh.shape.items() if size > 1)
@@ -97,7 +132,8 @@ class Layout:
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         # On a CPU, LLVM's first level compiles a third sooner, and the program runs as fast.
         on_cpu = self.device.platform == "cpu"
-        compiler = {"xla_backend_optimization_level": 1} if on_cpu else None
+        compiler: dict[str, Any] | None = {"xla_backend_optimization_level": 1} if on_cpu else None
+        compiler = _REPEATABLE if self.repeatable else compiler
         return jax.jit(function, compiler_options=compiler, **options)
 
     def abstract(self, tree: Any) -> Any:
@@ -124,8 +160,14 @@ class Layout:
         )
 
     @contextlib.contextmanager
-    def tracing(self) -> Iterator[None]:
-        """Within jit: keeps activations split by rows, so that it is the weights that travel."""
+    def tracing(self, dtype: DTypeLike = jnp.float32) -> Iterator[None]:
+        """Within jit, around a model that computes in `dtype` and around its gradient."""
+        with products_in(dtype), self._split_by_rows():
+            yield
+
+    @contextlib.contextmanager
+    def _split_by_rows(self) -> Iterator[None]:
+        """Keeps activations split by rows, so that it is the weights that travel."""
         if self.mesh.size == 1:
             yield
             return

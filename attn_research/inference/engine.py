@@ -184,7 +184,7 @@ def _results(found: Found) -> list[Result]:
 @functools.lru_cache(KEPT_PROGRAMS)
 def _loss_program(model: Transformer, layout: Layout) -> Callable[[Params, Batch], Array]:
     def losses(params: Params, batch: Batch) -> Array:
-        with layout.tracing():
+        with layout.tracing(model.dtype):
             logits = model.bind({"params": params})(batch.target, batch.source)
         each = jnp.where(batch.weights > 0, cross_entropy(logits, batch.labels)[1], 0)
         return jax.lax.with_sharding_constraint(each, layout.replicated)

@@ -84,7 +84,7 @@ class Programs:
         """The memory gets `source_slots`, and the cache room for the prompt and `slots` steps."""
         model, prompt = self.model.bind({"params": params}), inputs.prompt
         batch, length = prompt.ids.shape
-        with self.layout.tracing():
+        with self.layout.tracing(self.model.dtype):
             memory = None
             if inputs.source is not None:
                 extra = source_slots - inputs.source.ids.shape[1]
@@ -124,7 +124,7 @@ class Programs:
             state = _State(cache, position + (left > 1), left - 1, needs_text, jnp.bool_(True))
             return log_probs, state
 
-        with self.layout.tracing():
+        with self.layout.tracing(self.model.dtype):
             search = self.method.advance(step, search, eos=special.eos)
         news = lax.with_sharding_constraint((search.done, search.found), self.layout.replicated)
         return self._by_rows(search), news

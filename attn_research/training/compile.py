@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 from jax.typing import DTypeLike
 
-from attn_research.devices.layout import KEPT_PROGRAMS, Layout
+from attn_research.devices.layout import KEPT_PROGRAMS, Layout, products_in
 from attn_research.devices.process import usable_cores
 from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory
 from attn_research.models.config import ModelConfig
@@ -116,7 +116,7 @@ def spread(recipe: Recipe, layout: Layout, method: str = "update") -> Any:
     function = getattr(recipe, method)
     if layout.pmap:
         return jax.pmap(
-            functools.partial(function, axis="devices"),
+            products_in(recipe.model.dtype)(functools.partial(function, axis="devices")),
             "devices",
             in_axes=(None, 0, None) if method == "update" else (None, 0),
             out_axes=None,
@@ -124,7 +124,7 @@ def spread(recipe: Recipe, layout: Layout, method: str = "update") -> Any:
         )
 
     def step(state: TrainState, batches: Batch, *rates: Rates) -> Any:
-        with layout.tracing():
+        with layout.tracing(recipe.model.dtype):
             result, sums = function(state, batches, *rates)
         shardings = (layout.shardings(result), layout.replicated)
         return jax.lax.with_sharding_constraint((result, sums), shardings)

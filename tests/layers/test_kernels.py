@@ -1,3 +1,4 @@
+import functools
 import logging
 
 import jax
@@ -7,6 +8,7 @@ import pytest
 
 from attn_research.layers import (
     Automatic,
+    Bidirectional,
     Blockwise,
     Causal,
     Context,
@@ -41,6 +43,7 @@ def test_the_bare_equation_matches_jax():
     assert_close(scaled_dot_product_attention(q, k, v), expected.swapaxes(1, 2))
 
 
+@pytest.mark.gpu
 def test_blockwise_matches_plain_over_many_tiles():
     mask = Causal() & Window(100)
     found, wanted = (
@@ -75,6 +78,7 @@ def test_blockwise_visits_only_tiles_that_the_mask_reaches():
     assert len(visits) == 10 + 9
 
 
+@pytest.mark.gpu
 def test_blockwise_dropout_has_the_gradient_of_its_own_forward_pass():
     q, k, v = inputs(10)
     settings = {"dropout": 0.4, "dropout_key": jax.random.key(1)}
@@ -93,8 +97,7 @@ def test_blockwise_dropout_has_the_gradient_of_its_own_forward_pass():
         ("gpu", 2048, 12, Blockwise),
     ],
 )
-def test_selection_by_device_and_shape(platform, length, width, chosen, monkeypatch):
-    monkeypatch.setattr(accelerated, "_gpus_have_fused_attention", lambda: True)
+def test_selection_by_device_and_shape(platform, length, width, chosen):
     q = jnp.zeros((1, 1, length, width), jnp.bfloat16)
     places = Places.of(q[:, 0])
     with accelerated.assume_platform(platform):
@@ -115,23 +118,58 @@ def test_a_kernel_asked_for_by_name_says_why_it_cannot_serve():
         attend(CuDNN(), *inputs(4))
 
 
-def test_what_cudnn_is_handed_gives_equation_one(monkeypatch):
+def test_a_fused_kernel_that_does_not_compile_is_passed_over_with_its_reason(monkeypatch, caplog):
+    """The CPU poses as a TPU whose compiler refuses Pallas, as Colab's does."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    for cached in (accelerated.compile_error, accelerated._announce):
+        monkeypatch.setattr(accelerated, cached.__name__, cached.__wrapped__)
+    with caplog.at_level(logging.INFO, "attn_research.kernels"):
+        jax.eval_shape(lambda *x: attend(Automatic(), *x), *inputs(2000))
+    assert "the Splash kernel does not compile here: Only interpret mode" in caplog.text
+    assert "on tpu uses the Blockwise kernel" in caplog.text
+    assert accelerated.compile_error(Blockwise(), jnp.float32, 8, 8) is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("mask", "named"),
+    [
+        (Causal(), {"is_causal"}),
+        (Causal() & Window(3), {"is_causal", "local_window_size"}),
+        (Bidirectional(), {"key_value_seq_lengths"}),
+        (Window(3), {"mask"}),
+    ],
+)
+def test_cudnn_gives_equation_one_and_is_handed_no_mask_that_has_a_name(mask, named, monkeypatch):
     """On a GPU this is cuDNN itself; elsewhere XLA stands in behind the same call."""
-    if jax.default_backend() != "gpu":
-        real = jax.nn.dot_product_attention
-        monkeypatch.setattr(
-            jax.nn,
-            "dot_product_attention",
-            lambda *x, **k: real(*x, **k | {"implementation": "xla"}),
-        )
-    q, k, v = inputs(7, dtype=jnp.bfloat16)
-    places = Places.of(q[:, 0], lengths=np.array([5]))
-    context = Context(places, places, 0.3, Causal())
-    with accelerated.assume_platform("gpu"):
-        found, wanted = (each.attend({}, q, k, v, context) for each in (CuDNN(), Plain()))
-    assert_close(np.float32(found), np.float32(wanted), 0.03)
+    real, calls = jax.nn.dot_product_attention, []
+
+    def recorded(*x, scale, implementation, **options):
+        given = {name for name, value in options.items() if value is not False}
+        jax.debug.callback(lambda: calls.append(given))
+        implementation = implementation if jax.default_backend() == "gpu" else "xla"
+        return real(*x, scale=scale, implementation=implementation, **options)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def run(kernel, segments):
+        places = Places(np.tile(np.arange(7), (3, 1)), segments, contiguous=True)
+        context = Context(places, places, 0.3, mask)
+        out, backward = jax.vjp(lambda *x: kernel.attend({}, *x, context), *arrays[:3])
+        return [x.astype(np.float32) for x in (out, *backward(arrays[3]))]
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", recorded)
+    monkeypatch.setattr(accelerated, "LONG", 4)
+    arrays = np.random.default_rng(0).normal(size=(4, 3, 2, 7, 16)).astype(jnp.bfloat16)
+    padded = np.int32(np.arange(7) < np.array([[7], [5], [0]]))
+    for segments, asked in ((padded, named), (padded * (1 + (np.arange(7) > 2)), {"mask"})):
+        calls.clear()
+        with accelerated.assume_platform("gpu"):
+            assert_close(run(CuDNN(), np.int32(segments)), run(Plain(), np.int32(segments)), 0.05)
+        jax.effects_barrier()
+        assert calls == [asked | ({"is_causal"} & named)]
 
 
+@pytest.mark.gpu
 def test_dropout_keeps_the_right_share_independently():
     first, second = (
         np.asarray(dropout(jnp.ones((400, 500)), 0.3, jax.random.key(n))) for n in (0, 1)

@@ -37,6 +37,7 @@ def test_a_pair_has_the_same_logits_alone_padded_or_packed(decoder_only):
         np.testing.assert_array_equal(logits(edited, [0, 1, 2], (16, 14)), packed)
 
 
+@pytest.mark.gpu
 def test_the_gradient_from_a_future_token_is_exactly_zero():
     model, params = random_model(tie_output=False)
     source, target = Tokens.padded([[4, 5]]), Tokens.padded([[6, 7, 8, 9, 10]])

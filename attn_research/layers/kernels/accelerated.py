@@ -6,7 +6,9 @@ import functools
 import logging
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +25,14 @@ from attn_research.layers.kernels.plain import (
     Queries,
     Values,
 )
+from attn_research.layers.masks import Causal
+from attn_research.layers.places import Places
 from attn_research.layers.variant import Params
 
 # Below this many queries the weights are small beside the rest of a layer's activations.
 LONG = 1024
 
+_log = logging.getLogger("attn_research.kernels")
 _assumed_platform = contextvars.ContextVar[str | None]("assumed_platform", default=None)
 
 
@@ -105,7 +110,7 @@ class Splash(ExactKernel):
 
 @dataclass(frozen=True)
 class CuDNN(ExactKernel):
-    """cuDNN's fused attention for NVIDIA GPUs. It is handed the whole mask as an array."""
+    """cuDNN's fused attention for NVIDIA GPUs."""
 
     def refusal(self, q: Queries, v: Values, context: Context) -> str | None:
         d_k, d_v = q.shape[-1], v.shape[-1]
@@ -125,22 +130,53 @@ class CuDNN(ExactKernel):
             raise KernelUnavailable(f"the CuDNN kernel cannot serve: {reason}")
         if context.cached:
             return Plain().attend(params, q, k, v, context)
-        visible = context.visible()
-        extra_query, extra_key = (0, q.shape[2] % 2), (0, k.shape[2] % 2)  # lengths must be even
-        mask = jnp.pad(visible, [(0, 0), (0, 0), extra_query, extra_key])
-        query, key, value = (
-            jnp.pad(x, [(0, 0), (0, 0), extra, (0, 0)]).swapaxes(1, 2)
-            for x, extra in ((q, extra_query), (k, extra_key), (v, extra_key))
-        )
-        out = jax.nn.dot_product_attention(
-            query,
-            key,
-            value,
-            mask=mask | ~mask.any(-1, keepdims=True),  # an empty row would give NaN
-            scale=context.scale,
-            implementation="cudnn",
-        )
-        return jnp.where(visible.any(-1, keepdims=True), out.swapaxes(1, 2)[:, :, : q.shape[2]], 0)
+        nearest, furthest = context.mask.reach()
+        in_order = context.queries is context.keys and context.queries.contiguous
+        causal = in_order and nearest >= 0
+        query, key = context.queries.segments, context.keys.segments
+        key_lengths = (key != 0).sum(-1, dtype=jnp.int32)
+
+        def with_mask(q: Queries, k: Keys, v: Values) -> Attended:
+            visible = context.visible()
+            sees_a_key = visible.any(-1, keepdims=True)
+            mask = _even(visible, 2, 3)
+            mask |= ~mask.any(-1, keepdims=True)  # an empty row would give NaN
+            out = _cudnn(q, k, v, scale=context.scale, mask=mask, is_causal=causal)
+            return jnp.where(sees_a_key, out, 0)
+
+        def by_name(q: Queries, k: Keys, v: Values) -> Attended:
+            named: dict[str, Any] = {"is_causal": causal}
+            if not causal:
+                named["key_value_seq_lengths"] = jnp.maximum(key_lengths, 1)
+            elif furthest < k.shape[2] - 1:
+                named["local_window_size"] = (int(furthest), 0)
+            # cuDNN need not write the gradient of a key that it skips.
+            k, v = (jnp.where((key != 0)[:, None, :, None], x, 0) for x in (k, v))
+            sees_a_key = (query != 0) & (key_lengths > 0)[:, None]
+            out = _cudnn(q, k, v, scale=context.scale, **named)
+            return jnp.where(sees_a_key[:, None, :, None], out, 0)
+
+        has_name = (causal and nearest == 0) or (nearest, furthest) == (-math.inf, math.inf)
+        # The host waits to learn which branch to take, and only long rows repay that.
+        if not (context.mask.is_band() and has_name and q.shape[2] > LONG):
+            return with_mask(q, k, v)
+        return jax.lax.cond(_is_unpacked(query) & _is_unpacked(key), by_name, with_mask, q, k, v)
+
+
+def _is_unpacked(segments: jax.Array) -> jax.Array:
+    """Whether every row is segment 1 and then padding."""
+    lengths = (segments != 0).sum(-1, keepdims=True)
+    return (segments == (jnp.arange(segments.shape[1]) < lengths)).all()
+
+
+def _even(x: jax.Array, *axes: int) -> jax.Array:
+    return jnp.pad(x, [(0, n % 2 if axis in axes else 0) for axis, n in enumerate(x.shape)])
+
+
+def _cudnn(q: Queries, k: Keys, v: Values, **options: Any) -> Attended:
+    query, key, value = (_even(x, 2).swapaxes(1, 2) for x in (q, k, v))  # as cuDNN demands
+    out = jax.nn.dot_product_attention(query, key, value, implementation="cudnn", **options)
+    return out.swapaxes(1, 2)[:, :, : q.shape[2]]
 
 
 @dataclass(frozen=True)
@@ -150,11 +186,9 @@ class Automatic(ExactKernel):
     def choose(self, q: Queries, v: Values, context: Context) -> ExactKernel:
         if q.shape[2] <= LONG:
             return Plain()
-        if not context.cached:
-            if Splash().refusal(q, v, context) is None:
-                return Splash()
-            if CuDNN().refusal(q, v, context) is None and _gpus_have_fused_attention():
-                return CuDNN()
+        for fused in () if context.cached else (Splash(), CuDNN()):
+            if fused.refusal(q, v, context) is None and _compiles(fused, q, v):
+                return fused
         return Blockwise()
 
     def attend(self, params: Params, q: Queries, k: Keys, v: Values, context: Context) -> Attended:
@@ -163,13 +197,34 @@ class Automatic(ExactKernel):
         return kernel.attend(params, q, k, v, context)
 
 
-def _gpus_have_fused_attention() -> bool:
-    return all(float(getattr(gpu, "compute_capability", 0)) >= 8 for gpu in jax.local_devices())
+def _compiles(kernel: ExactKernel, q: Queries, v: Values) -> bool:
+    if _platform() != jax.default_backend():  # there is no such device here to try it on
+        return True
+    return compile_error(kernel, q.dtype, q.shape[-1], v.shape[-1]) is None
+
+
+@functools.cache
+def compile_error(kernel: ExactKernel, dtype: Any, d_k: int, d_v: int) -> str | None:
+    """Why this device and its libraries cannot compile the kernel, found by trying."""
+
+    def total(q: Queries, k: Keys, v: Values) -> jax.Array:
+        places = Places.of(q[:, 0])
+        return kernel.attend({}, q, k, v, Context(places, places, 1.0, Causal())).sum()
+
+    shapes = [jax.ShapeDtypeStruct((2, 2, 256, width), dtype) for width in (d_k, d_k, d_v)]
+    gradient = jax.jit(jax.grad(total, (0, 1, 2)))
+    with ThreadPoolExecutor(1) as thread:  # clear of the caller's trace and mesh
+        error = thread.submit(lambda: gradient.lower(*shapes).compile()).exception()
+    if error is None:
+        return None
+    reason = str(error).strip().partition("\n")[0][:300] or type(error).__name__
+    _log.warning("the %s kernel does not compile here: %s", type(kernel).__name__, reason)
+    return reason
 
 
 @functools.cache
 def _announce(kernel: str, platform: str, long: bool) -> None:
-    logging.getLogger("attn_research.kernels").info(
+    _log.info(
         "attention over %s %d queries on %s uses the %s kernel",
         *("more than" if long else "up to", LONG, platform, kernel),
     )

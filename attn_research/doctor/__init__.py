@@ -1,0 +1,1 @@
+"""Checks that a machine's devices give the CPU's answers."""
