@@ -23,7 +23,7 @@ _TOLERANCES = {"float32": 1e-4, "bfloat16": 3e-2}
 def attention(kernel: ExactKernel, dtype: str) -> str:
     # Odd, and on an accelerator long enough for the paths that long rows take.
     length = 299 if jax.default_backend() == "cpu" else LONG + 127
-    inputs = {name: x.astype(jnp.dtype(dtype)) for name, x in _inputs(length).items()}
+    inputs = {name: jnp.asarray(x.astype(jnp.dtype(dtype))) for name, x in _inputs(length).items()}
     batches = {packing: _places(length, packing) for packing in ("padded", "packed")}
     if isinstance(kernel, Splash | CuDNN):
         context = Context(batches["padded"], batches["padded"], _SCALE)
@@ -33,7 +33,7 @@ def attention(kernel: ExactKernel, dtype: str) -> str:
             raise Skipped(f"it does not compile here, so Blockwise takes its place: {reason}")
 
     @functools.partial(jax.jit, static_argnums=0)
-    def run(mask: Mask, inputs: Arrays, places: Places) -> dict[str, jax.Array]:
+    def run(mask: Mask, inputs: dict[str, jax.Array], places: Places) -> dict[str, jax.Array]:
         attend = functools.partial(kernel.attend, {}, context=Context(places, places, _SCALE, mask))
         with products_in(dtype):
             out, backward = jax.vjp(attend, inputs["q"], inputs["k"], inputs["v"])
@@ -61,7 +61,7 @@ def _places(length: int, packing: str) -> Places:
     for row, sizes in enumerate(rows):
         positions[row, : sum(sizes)] = np.concatenate([np.arange(size) for size in sizes])
         segments[row, : sum(sizes)] = np.repeat(np.arange(len(sizes)) + 1, sizes)
-    return Places(*jax.device_put((positions, segments)), contiguous=True)
+    return Places(jnp.asarray(positions), jnp.asarray(segments), contiguous=True)
 
 
 @functools.cache

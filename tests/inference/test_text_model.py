@@ -190,6 +190,7 @@ def test_a_forced_prefix_starts_the_output():
     assert outputs[1].startswith("Eine")
 
 
+@pytest.mark.gpu
 def test_a_language_model_continues_unequal_prompts_as_it_does_each_alone(caplog):
     model = text_model(LanguageModelling(), decoder_only=True, positions=Learned(20))
     prompts = ["The dog sees\nthe cat", "A man"]

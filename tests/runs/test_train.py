@@ -45,6 +45,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.gpu
 def test_a_stopped_run_continues_to_the_same_bits_and_logs_nothing_twice(config, run, tmp_path):
     assert stop_early(config, tmp_path) == 4
     assert stop_early(config, tmp_path, step=7) == 9
@@ -119,6 +120,7 @@ def test_a_diverged_run_keeps_its_good_checkpoints(config, tmp_path):
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(weights_of(tmp_path)))
 
 
+@pytest.mark.gpu
 def test_perplexity_counts_each_pair_once_at_any_batch_size(run, monkeypatch):
     model, record = load_run(run, mesh="data=1"), record_of(run)
     forward, expected = jax.jit(model.model.apply), []
