@@ -20,7 +20,16 @@ if TYPE_CHECKING:
     from attn_research.sweeps.grids import grid
     from attn_research.sweeps.launch import run_sweep
     from attn_research.sweeps.lookup import load_sweep
-    from attn_research.tasks import LanguageModelling, Parsing, Translation
+    from attn_research.tasks import (
+        Accuracy,
+        GeneratedTask,
+        HeldOut,
+        LanguageModelling,
+        LongContext,
+        Metric,
+        Parsing,
+        Translation,
+    )
     from attn_research.training.config import OptimizerConfig, TrainConfig
 
 # Imported on first use, so that `attn --help` and the layers alone stay light.
@@ -41,16 +50,30 @@ _HOMES = {
     "sweeps.grids": ["grid"],
     "sweeps.launch": ["run_sweep"],
     "sweeps.lookup": ["load_sweep"],
-    "tasks": ["LanguageModelling", "Parsing", "Translation"],
+    "tasks": [
+        "Accuracy",
+        "GeneratedTask",
+        "HeldOut",
+        "LanguageModelling",
+        "LongContext",
+        "Metric",
+        "Parsing",
+        "Translation",
+    ],
     "training.config": ["OptimizerConfig", "TrainConfig"],
 }
 
 __all__ = [
     "SCALES",
+    "Accuracy",
     "Claim",
     "DataConfig",
     "DecodeConfig",
+    "GeneratedTask",
+    "HeldOut",
     "LanguageModelling",
+    "LongContext",
+    "Metric",
     "ModelConfig",
     "OptimizerConfig",
     "Parsing",

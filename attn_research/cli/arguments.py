@@ -19,7 +19,8 @@ def _settings(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--scale",
-        help="demo, mini, small or paper; by default mini to compare, else the sweep's first",
+        help="demo, mini, small or paper; by default mini to compare, else the sweep's first. "
+        "compare also takes a RunConfig of your own, as FILE.py:NAME",
     )
     add(
         "--data",

@@ -12,8 +12,7 @@ from attn_research.data.columns import Reading
 from attn_research.data.config import DataConfig
 from attn_research.data.languages import closest, split_pair
 from attn_research.data.names import PUBLISHERS_SPLITS, SPLITS, Unclear, kind_of, listing, one_set
-from attn_research.data.tables import Pair
-from attn_research.data.text import read_lines
+from attn_research.data.text import Pair, read_lines
 from attn_research.errors import require
 
 Shards = list[tuple[Path, ...]]  # each is one file, or a source's file and a target's

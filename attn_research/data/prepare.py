@@ -14,7 +14,7 @@ from attn_research.data.folders import Split
 from attn_research.data.running_text import RunningText
 from attn_research.data.sentence_pairs import SentencePairs
 from attn_research.data.store import Store
-from attn_research.data.tables import Pair
+from attn_research.data.text import Pair
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.data.vocabulary import learn_vocabulary
 from attn_research.errors import log

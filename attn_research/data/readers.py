@@ -12,8 +12,8 @@ from attn_research.data.languages import closest
 from attn_research.data.marks import without_talk_tags
 from attn_research.data.names import kind_of
 from attn_research.data.records import read_records
-from attn_research.data.tables import Pair, read_table
-from attn_research.data.text import Unfinished, aligned, cleaned, raw_lines, read_long_lines
+from attn_research.data.tables import read_table
+from attn_research.data.text import Pair, Unfinished, aligned, cleaned, raw_lines, read_long_lines
 from attn_research.data.tmx import read_tmx
 from attn_research.errors import UserError, require
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from attn_research.data.folders import Split
 from attn_research.data.store import Sequences, TokenWriter
-from attn_research.data.tables import Pair
-from attn_research.data.text import MAX_LINE_LENGTH, Unfinished
+from attn_research.data.text import MAX_LINE_LENGTH, Pair, Unfinished
 from attn_research.data.tokenizer import EOS, LONGEST_LEARNT, Tokenizer, cut_before_spaces
 from attn_research.data.vocabulary import sample_stride
 from attn_research.errors import require

@@ -13,7 +13,7 @@ from attn_research.data.alignment import misaligned_from
 from attn_research.data.folders import Split
 from attn_research.data.marks import piece_joiner
 from attn_research.data.store import SIDES, Sequences, TokenWriter
-from attn_research.data.tables import Pair
+from attn_research.data.text import Pair
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.data.vocabulary import sample_stride
 from attn_research.errors import require

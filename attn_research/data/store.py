@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Int
 
-from attn_research.data.tables import Pair
+from attn_research.data.text import Pair
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.errors import require
 from attn_research.files import read_json, write_json
@@ -69,6 +69,9 @@ def read_examples(path: Path) -> list[Pair]:
     return [(source, target) for source, target in read_json(path, version=FORMAT)["examples"]]
 
 
+_tokenizer = functools.lru_cache(4)(Tokenizer)  # shared by the runs of a process
+
+
 @dataclass(frozen=True)
 class Store:
     folder: Path
@@ -83,7 +86,7 @@ class Store:
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer((self.folder / "tokenizer.model").read_bytes())
+        return _tokenizer((self.folder / "tokenizer.model").read_bytes())
 
     def held_out(self, split: str) -> list[Pair]:
         return read_examples(self.folder / f"{split}.json")

@@ -12,8 +12,6 @@ from attn_research.data.columns import Reading, find_columns
 from attn_research.data.languages import closest
 from attn_research.errors import UserError, log, require, unknown
 
-Pair = tuple[str, str]
-
 _ADVICE = "name the source and target with --columns, such as --columns 1,2"
 _TATOEBA_CREDIT = re.compile(r"CC-BY [\d.]+ .*Attribution: ")
 _say_once = functools.lru_cache(16)(log.info)  # a file is read in several passes

@@ -10,6 +10,7 @@ from typing import IO
 from attn_research.data.compressed import Unreadable, file_chunks, stream_chunks
 from attn_research.errors import UserError
 
+Pair = tuple[str, str]  # a source and its target; running text has empty sources
 MAX_LINE_LENGTH = 1_000_000  # characters
 BOM = "\ufeff"
 _BOMS = {

@@ -44,6 +44,12 @@ class Tokenizer:
             raise UserError(f"the tokenizer is damaged: {error}") from None
         self.vocab_size: int = self._pieces.get_piece_size()
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tokenizer) and self.model == other.model
+
+    def __hash__(self) -> int:
+        return hash(self.model)
+
     @classmethod
     def train(
         cls, lines: Iterable[str], *, vocab_size: int, unit: str, whole_words: Sequence[str] = ()

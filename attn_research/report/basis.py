@@ -3,8 +3,8 @@
 from typing import Any
 
 from attn_research.metrics.blocks import MOST_BLOCKS
+from attn_research.metrics.measures import Measure
 from attn_research.report.folder import Outline
-from attn_research.report.measures import PPL, Measure
 from attn_research.runs.record import DATA_HASHES, Record
 from attn_research.specs.serialise import ABSENT, differences, display
 
@@ -66,11 +66,12 @@ def scored_alike(records: list[Record], measure: Measure, split: str) -> bool:
     """Perplexities need the same tokens, and any score the same text and scorer."""
 
     def basis(record: Record) -> list[Any]:
-        counts = record.counts(split, measure.key)
+        moves = record.measured.get(f"{split}_{measure.key}", {}).get("without_block")
+        counts = record.counts(split, measure.key) or moves
         signature = record.signatures.get(measure.key)
         return [
             record.data.get(f"{split}_hash"),
-            record.data["tokenizer_hash"] if measure is PPL else None,
+            record.data["tokenizer_hash"] if measure.per_token else None,
             counts and min(len(counts), MOST_BLOCKS),
             signature and signature.partition("|version")[0],
         ]

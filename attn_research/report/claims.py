@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from attn_research.data.sources import label
-from attn_research.report.measures import Measure
+from attn_research.metrics.measures import CHRF, Measure
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report
 
@@ -22,10 +22,11 @@ def withheld(report: Report) -> str:
 def judge(report: Report) -> list[tuple[str, str]]:
     """Each claim with its outcome. It agrees only if every row that it names does."""
     differences = {row.name: row.differences for row in report.rows}
+    main = {measure.key for measure in report.measures if not measure.extra and measure != CHRF}
     outcomes = []
     for claim in [] if withheld(report) else report.outline.claims:
         parts = [
-            _of_row(expected, differences.get(row, {}))
+            _of_row(expected, differences.get(row, {}), main)
             for row, expected in claim["expects"].items()
         ]
         outcomes.append((claim["text"], _all_of(parts)))
@@ -53,20 +54,15 @@ def _all_of(parts: list[str]) -> str:
     return DISAGREES if DISAGREES in parts else UNCLEAR if UNCLEAR in parts else AGREES
 
 
-def _of_row(expected: str | Mapping[str, str], found: dict[str, Difference]) -> str:
-    # chrF is left out: claims are made in perplexity and in the task's own score.
-    keys = found.keys() - {"chrf"}
-    if not keys:
-        return UNCLEAR
+def _of_row(expected: str | Mapping[str, str], found: dict[str, Difference], main: set[str]) -> str:
+    """A claim that names no metric is about the `main` ones."""
+    keys = found.keys() & main
     if expected == "same":
         expected = dict.fromkeys(keys, "same")
     if not isinstance(expected, str):
-        return _all_of(
-            [
-                _of_metric(word, found[key]) if key in keys else UNCLEAR
-                for key, word in expected.items()
-            ]
-        )
+        named = expected.items()
+        parts = [_of_metric(word, found[key]) if key in found else UNCLEAR for key, word in named]
+        return _all_of(parts or [UNCLEAR])
     # "Better" in general: clear in one metric, and not the reverse in another.
     clear = {_of_metric(expected, found[key]) for key in keys}
     clear.discard(UNCLEAR)

@@ -1,7 +1,7 @@
 """A plain sentence for each row, and answers to a reviewer's first questions."""
 
+from attn_research.metrics.measures import Measure
 from attn_research.report import ladder, wording
-from attn_research.report.measures import Measure
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, RowSummary
 from attn_research.report.table import millions

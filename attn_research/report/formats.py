@@ -15,6 +15,7 @@ from attn_research.report import claims, findings, ladder, notes, table
 from attn_research.report.summary import Report
 from attn_research.report.table import PAPER_COLUMNS, Column
 
+_SHARED = ("run", "published")  # groups whose columns go with the measure that they name
 _MARKS = {"better": "▲", "worse": "▼", "equal": "≈"}
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -71,7 +72,8 @@ def terminal(report: Report) -> str:
     rates = [c for c in table.settings(report) if c.heading == "peak rate" and report.searches]
     tables, extras = [], [c for c in columns if c.heading in ("params (M)", "seeds")] + rates
     groups = [
-        [c for c in columns if c.group == m.key or m.label in c.heading] for m in report.measures
+        [c for c in columns if c.group == m.key or (c.group in _SHARED and m.label in c.heading)]
+        for m in report.measures
     ]
     for earlier, group in itertools.pairwise(groups):
         if len(group) == 1:  # a level alone, such as bits per byte, joins the table before it

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from attn_research.metrics.measures import PPL
 from attn_research.report import wording
-from attn_research.report.measures import PPL
 from attn_research.report.statistics import ALPHA, Difference, Errors
 from attn_research.report.summary import Report, RowSummary
 from attn_research.report.table import Column

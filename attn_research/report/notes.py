@@ -3,9 +3,9 @@
 import shlex
 
 from attn_research.data.sources import label
+from attn_research.metrics.measures import BITS
 from attn_research.report import findings, ladder, wording
 from attn_research.report.claims import rank_correlation, withheld
-from attn_research.report.measures import BITS
 from attn_research.report.statistics import round_of
 from attn_research.report.summary import Report, RowSummary
 from attn_research.report.wording import counted, listed
@@ -63,6 +63,8 @@ def _method(report: Report) -> list[str]:
             f"number of rows (Holm){' and of rounds' * bool(report.outline.in_rounds)}, and a row "
             f"is better or worse exactly when it excludes zero. Equal means within {margins}."
         )
+    if report.outline.in_rounds and (extra := [m.label for m in judged if m.extra]):
+        found.append(f"No seeds were added to decide a row in {listed(extra)}.")
     ranks = [
         f"{wording.signed(ranked[0], 2)} in {measure.label} ({ranked[1]} rows)"
         for measure in report.measures
@@ -109,11 +111,7 @@ def _unsettled(report: Report) -> list[str]:
         for row in compared
         if sum(run.record.finished and run.seed in seeds for run in row.runs) < 2
     ]
-    undecided = [
-        row
-        for row in compared
-        if any(x.verdict and not x.decided for x in row.differences.values())
-    ]
+    undecided = report.undecided
     found = []
     if single:
         found.append(
@@ -153,6 +151,11 @@ def _problems(report: Report) -> list[str]:
                 found.append(f"{name}, {record.status}{reason}. It {fate}.")
             elif f"{report.split}_ppl" not in record.metrics:
                 found.append(f"{name}, has no test scores, and no weights or test set to get them.")
+        found += [
+            f"{row.name} cannot be scored in {measure.label}: {row.unscored[measure.key]}."
+            for measure in report.measures
+            if measure.key in row.unscored
+        ]
         if row.undeclared:
             found.append(
                 f"{row.name} is not compared, as it is not the row that this sweep declares: "
@@ -163,7 +166,7 @@ def _problems(report: Report) -> list[str]:
         elif base is not None and row is not base:
             found += [
                 f"{row.name} is not compared in {measure.label}: it was scored on other "
-                f"{'tokens' if measure.key == 'ppl' else 'sentences or by other rules'}."
+                f"{'tokens' if measure.per_token else 'sentences'} or by other rules."
                 for measure in report.measures
                 if measure.key in row.scores.keys() & base.scores.keys() - row.differences.keys()
                 and measure is not BITS

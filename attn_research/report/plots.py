@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from attn_research.figures import BLUE, GREY, ORANGE, styled
+from attn_research.metrics.measures import Measure
 from attn_research.report import notes, wording
 from attn_research.report.formats import row_group
-from attn_research.report.measures import Measure
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, RowSummary
 

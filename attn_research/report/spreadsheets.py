@@ -4,8 +4,8 @@ import csv
 import io
 from typing import Any
 
-from attn_research.report import ladder
-from attn_research.report.measures import BLEU, PPL, Measure
+from attn_research.metrics.measures import BLEU, PPL, Measure
+from attn_research.report import ladder, scores
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, brevity_share
 from attn_research.report.table import setting
@@ -56,7 +56,7 @@ def results(report: Report) -> str:
 
 
 def _difference(measure: Measure, found: Difference) -> Line:
-    low, high = measure.bounds(found) or (None, None)
+    low, high = scores.bounds(measure, found) or (None, None)
     return {
         "difference": measure.shown(found.estimate),
         "low": low,

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from attn_research.errors import UserError, unknown
+from attn_research.metrics.measures import BITS, BLEU, PPL, Measure, bleu_without_brevity
 from attn_research.report import basis
 from attn_research.report.folder import Outline, Run, read_runs
-from attn_research.report.measures import BITS, BLEU, MEASURES, PPL, Measure, bleu_without_brevity
 from attn_research.report.rates import RateSearch, peak_rate
+from attn_research.report.scores import diverged_score, measures_in, score, why_unscored
 from attn_research.report.statistics import Difference, Score, compare, without_interval
 from attn_research.runs.cost import training_flops
 from attn_research.runs.record import Record
@@ -25,6 +26,7 @@ class RowSummary:
     published: dict[str, float]
     differences: dict[str, Difference] = field(default_factory=dict)  # by measure
     scores: dict[str, dict[int, Score]] = field(default_factory=dict)  # by measure and seed
+    unscored: dict[str, str] = field(default_factory=dict)  # why, by measure
     undeclared: list[str] = field(default_factory=list)  # why it is no part of this experiment
     repeats_baseline: bool = False  # to the last bit, so its change does nothing
 
@@ -86,6 +88,16 @@ class Report:
         return next((row for row in self.rows if row.name == name), None)
 
     @property
+    def undecided(self) -> list[RowSummary]:
+        """The rows that more seeds could settle in one of the task's own metrics."""
+        own = [measure.key for measure in self.measures if not measure.extra]
+        return [
+            row
+            for row in self.rows
+            if any(x.verdict and not x.decided for key in own if (x := row.differences.get(key)))
+        ]
+
+    @property
     def comparisons(self) -> int:
         return sum(len(row.differences) for row in self.rows)
 
@@ -122,13 +134,16 @@ def read_report(
 ) -> Report:
     outline, runs = read_runs(folders)
     rows = [RowSummary(name, found, outline.rows[name]) for name, found in runs.items()]
+    known = measures_in(record for row in rows for record in row.done)
     for row in rows:
-        row.scores = {m.key: found for m in MEASURES if (found := _scores(row, m, split))}
+        reasons = ((m.key, why_unscored(m, record, split)) for m in known for record in row.done)
+        row.unscored = {key: reason for key, reason in reasons if reason}
+        row.scores = {m.key: found for m in known if (found := _scores(row, m, split))}
         if outline.baseline in runs:
             row.undeclared = basis.undeclared(outline, row.name, row.record, rows[0].record)
     if baseline is not None and baseline not in outline.rows:
         raise unknown("baseline row", baseline, runs)
-    measures = [m for m in MEASURES if any(m.key in row.scores for row in rows)]
+    measures = [m for m in known if any(m.key in row.scores | row.unscored for row in rows)]
     asked = dataclasses.replace(outline, baseline=baseline or outline.baseline)
     report = Report(asked, rows, measures, split, outline.baseline)
     rates = {row.name: row.peak_rate for row in rows}
@@ -146,9 +161,10 @@ def read_report(
 
 
 def _scores(row: RowSummary, measure: Measure, split: str) -> dict[int, Score]:
-    done = (run for run in row.runs if run.record.status == "done")
-    scores = {run.seed: measure.score(run.record, split) for run in done}
-    return {seed: score for seed, score in scores.items() if score is not None}
+    """None at all if one seed cannot be scored, since the rest would flatter the row."""
+    done = (x for x in row.runs if x.record.status == "done" and measure.key not in row.unscored)
+    scores = {run.seed: score(measure, run.record, split) for run in done}
+    return {seed: found for seed, found in scores.items() if found is not None}
 
 
 def _judge(report: Report, base: RowSummary) -> None:
@@ -185,8 +201,8 @@ def _with_divergences(
 ) -> dict[int, Score]:
     """A diverged seed counts against its row, as leaving it out would reward instability."""
     own = row.scores.get(measure.key, {})
-    others = dict(enumerate([*own.values(), *more.values()]))
-    return own | {run.seed: measure.of_divergence(run.record, others) for run in row.diverged}
+    others = [*own.values(), *more.values()]
+    return own | {run.seed: diverged_score(measure, run.record, others) for run in row.diverged}
 
 
 def brevity_share(report: Report, row: RowSummary) -> float | None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from attn_research.metrics.measures import BLEU, PPL, Measure
 from attn_research.report import wording
-from attn_research.report.measures import BLEU, PPL, Measure
 from attn_research.report.summary import Report, RowSummary, brevity_share
 from attn_research.specs.serialise import TYPE, display
 
@@ -78,12 +78,16 @@ def _seeds(row: RowSummary) -> str:
 def _measure_columns(report: Report, measure: Measure) -> list[Column]:
     digits, key = measure.digits + measure.is_log, measure.key
     means = (row.values(f"{report.split}_{key}") for row in report.rows)
+    levels = [f"{measure.level(values):.{digits}f}" if values else "" for values in means]
     found = [row.differences.get(key) for row in report.rows]
     return [
         Column(
             f"{report.split} {measure.label}",
             key,
-            [f"{measure.level(values):.{digits}f}" if values else "" for values in means],
+            [
+                "cannot" if key in r.unscored else x
+                for r, x in zip(report.rows, levels, strict=True)
+            ],
         ),
         Column("Δ", key, [wording.change(measure, x) if x else "" for x in found]),
         Column(

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from attn_research.report.measures import Measure
+from attn_research.metrics.measures import BITS, CHRF, Measure
+from attn_research.report import scores
 from attn_research.report.statistics import Difference
+from attn_research.runs.record import Record
 
 
 def signed(value: float, digits: int = 1) -> str:
@@ -34,7 +36,7 @@ def change(measure: Measure, difference: Difference) -> str:
 
 def interval(measure: Measure, difference: Difference) -> str:
     """With enough digits to show on which side of zero each end lies."""
-    if (bounds := measure.bounds(difference)) is None:
+    if (bounds := scores.bounds(measure, difference)) is None:
         return ""
     digits = measure.digits
     while digits < 6 and any(end and not round(end, digits) for end in bounds):
@@ -47,6 +49,13 @@ def confidence(level: float) -> str:
     return (
         f"{100 - miss:.{max(1, 1 - math.floor(math.log10(miss)))}f}".rstrip("0").rstrip(".") + "%"
     )
+
+
+def headline(record: Record) -> str:
+    """A finished run's main dev scores."""
+    measures = (m for m in scores.measures_in([record]) if m not in (BITS, CHRF) and not m.extra)
+    found = {m.name: record.metrics.get(f"dev_{m.key}") for m in measures}
+    return ", ".join(f"{name} {figure:.2f}" for name, figure in found.items() if figure is not None)
 
 
 def verdict(difference: Difference) -> str:

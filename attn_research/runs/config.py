@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from attn_research.data.config import DataConfig
 from attn_research.inference.config import DecodeConfig
 from attn_research.models.config import ModelConfig
-from attn_research.tasks import LanguageModelling, Task, Translation
+from attn_research.tasks import LanguageModelling, Metric, Task, Translation
+from attn_research.tasks.metric import check_metrics
 from attn_research.training.config import OptimizerConfig, TrainConfig
 
 
@@ -19,11 +20,13 @@ class RunConfig:
     decode: DecodeConfig = DecodeConfig()
     seed: int = 0
     score_test: bool = False  # besides the dev set, once, when the run ends
+    metrics: tuple[Metric, ...] = ()  # besides the task's own
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
             raise ValueError(f"seed must be from 0 to 2^31 - 1, not {self.seed}")
         self.task.check(self.model, self.data)
+        check_metrics((*self.task.metrics, *self.metrics), self.task)
 
 
 SCALES = {

@@ -2,18 +2,22 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
-from attn_research.data.tables import Pair
+from attn_research.data.text import Pair
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.devices.layout import Layout
+from attn_research.errors import UserError, log, require
 from attn_research.inference.text_model import TextModel
-from attn_research.metrics.blocks import loss_by_bytes
+from attn_research.metrics.measures import PPL, Sums, Values, jackknife
 from attn_research.models.params import Params
 from attn_research.models.transformer import Transformer
 from attn_research.runs.config import RunConfig
-from attn_research.tasks.task import Evaluation, Scored
+from attn_research.tasks.batches import HeldOutBatches
+from attn_research.tasks.metric import HeldOut, Metric, StandardMetric, measure_of
+from attn_research.tasks.task import Evaluation
 from attn_research.training.compile import compute_type
 from attn_research.training.loop import Diverged
 
@@ -38,41 +42,84 @@ class Evaluator:
             **self.config.task.text_settings(self.tokenizer),
         )
 
-    def scored(self, examples: list[Pair]) -> Scored:
+    def batches(self, examples: list[Pair]) -> HeldOutBatches:
         return self.config.task.scored(examples, self.tokenizer, self.config.model)
 
-    def perplexity(self, params: Params, scored: Scored) -> Evaluation:
+    def perplexity(self, params: Params, batches: HeldOutBatches) -> Evaluation:
         """Per token, unsmoothed, with EOS and without padding."""
-        sums = scored.losses(self.text_model(params))
-        loss = float(sums[:, 0].sum() / sums[:, 1].sum())
+        found = batches.predictions(self.text_model(params))
+        loss = float(found.loss.sum() / found.tokens.sum())
         if not loss < _LARGEST_LOSS:
             raise Diverged("the held-out perplexity is not finite")
-        sentences = [[round(nll, 4), int(tokens)] for nll, tokens in sums.tolist()]
-        return Evaluation({"ppl": math.exp(loss), "loss": loss}, sentences={"ppl": sentences})
+        counts = zip(found.loss.round(4).tolist(), found.tokens.astype(int).tolist(), strict=True)
+        metrics = {PPL.key: math.exp(loss), "loss": loss}
+        return Evaluation(metrics, sentences={PPL.key: list(map(list, counts))}, predictions=found)
 
     def evaluate(
         self, params: Params, examples: list[Pair], split: str, known: Evaluation | None = None
     ) -> Evaluation:
-        """Every metric of the task, named as in `dev_ppl`. `known` is the perplexity, if it is."""
-        task, first = self.config.task, known or self.perplexity(params, self.scored(examples))
-        rest = task.evaluate(self.text_model(params), examples, self.config.data)
-        parts = [first, rest] if task.has_source else [first, self._by_bytes(first, examples), rest]
-        return dataclasses.replace(
-            rest,
+        """Every metric, named as in `dev_ppl`. `known` is the perplexity, if it is."""
+        config, model = self.config, self.text_model(params)
+        first = known or self.perplexity(params, self.batches(examples))
+        assert first.predictions is not None
+        held_out = HeldOut(
+            model=model,
+            examples=examples,
+            task=config.task,
+            tokenizer=self.tokenizer,
+            **first.predictions._asdict(),
+        )
+        decoded = config.task.evaluate(model, examples, config.data)
+        parts = [
+            first,
+            *(_apply(metric, held_out, extra=False) for metric in config.task.metrics),
+            decoded,
+            *(_apply(metric, held_out, extra=True) for metric in config.metrics),
+        ]
+        return Evaluation(
             metrics={f"{split}_{name}": x for part in parts for name, x in part.metrics.items()},
+            signatures={name: x for part in parts for name, x in part.signatures.items()},
             sentences={name: x for part in parts for name, x in part.sentences.items()},
+            outputs=decoded.outputs,
+            measured={f"{split}_{name}": x for part in parts for name, x in part.measured.items()},
         )
 
-    def _by_bytes(self, perplexity: Evaluation, examples: list[Pair]) -> Evaluation:
-        """Of running text in UTF-8, where the end of a line is one byte and one token."""
-        lines = [line for _, line in examples]
-        sizes = [
-            (len(line.encode()) + 1, len(ids) + 1)
-            for line, ids in zip(lines, self.tokenizer.encode(lines), strict=True)
-        ]
-        blocks = loss_by_bytes(np.array(perplexity.sentences["ppl"]), np.array(sizes))
-        nats, size = blocks.sum(axis=0).tolist()
-        return Evaluation(
-            {"bits_per_byte": nats / size / math.log(2)},
-            sentences={"bits_per_byte": blocks.round(4).tolist()},
+
+def _apply(metric: Metric, held_out: HeldOut, *, extra: bool) -> Evaluation:
+    """With all that a report needs of the metric, so that the report runs none of its code."""
+    name = metric.name
+    if isinstance(metric, StandardMetric):
+        counts = _counts(metric, held_out)
+        figure = float(metric.figure(counts.sum(axis=0)))
+        return Evaluation({name: figure}, sentences={name: counts.round(4).tolist()})
+
+    def judged(sums: Sums) -> Values:
+        """One set of sums at a time, so that `figure` need not be written for many."""
+        figures = np.apply_along_axis(metric.figure, -1, sums)
+        return np.log(figures) if metric.relative else figures
+
+    described: dict[str, Any] = {"measure": dataclasses.asdict(measure_of(metric, extra=extra))}
+    try:
+        counts = _counts(metric, held_out)
+        with np.errstate(all="ignore"):
+            value, moves = jackknife(judged, counts)
+        require(
+            math.isfinite(value), f"its figure is not a finite number{' above 0' * metric.relative}"
         )
+    except UserError as error:
+        log.warning("no score in %s: %s", metric.label, error)
+        return Evaluation(measured={name: described | {"cannot": str(error)}})
+    if moves is not None and np.isfinite(moves).all():
+        described["without_block"] = [float(f"{move:.5g}") for move in moves]
+    figure = float(metric.figure(counts.sum(axis=0)))
+    return Evaluation({name: figure}, {name: repr(metric)}, measured={name: described})
+
+
+def _counts(metric: Metric, held_out: HeldOut) -> np.ndarray:
+    counts = np.asarray(metric.counts(held_out), float)
+    require(
+        counts.ndim == 2 and counts.size > 0,
+        f"{type(metric).__name__}.counts must give a list of numbers for each example, not an "
+        f"array of shape {counts.shape}",
+    )
+    return counts

@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from attn_research.data import sources
 from attn_research.data.prepare import prepare
 from attn_research.data.store import Store
 from attn_research.data.tokenizer import Tokenizer
@@ -99,7 +98,7 @@ def new_record(config: RunConfig, store: Store) -> Record:
         status="running",
         fingerprint=row_fingerprint(config),
         config=to_json(config),
-        data={"name": sources.label(config.data.source), **data},
+        data={"name": config.task.data_name(config.data), **data},
         params=params,
         position_params=position_params,
         notices=facts["notices"],

@@ -23,7 +23,7 @@ def overview(config: RunConfig) -> dict[str, Any]:
     picks = np.unique(np.linspace(0, count - 1, _SAMPLES).astype(int))
     samples = [[_start(side, n) for side in sides.values()] for n in picks]
     return {
-        "data": sources.label(config.data.source),
+        "data": config.task.data_name(config.data),
         "folder": str(store.folder),
         **_files(config),
         **store.facts,

@@ -32,6 +32,8 @@ class Record:
     environments: list[dict[str, Any]] = field(default_factory=list)  # each that took part
     curve: list[list[float]] = field(default_factory=list)  # step, training loss, dev loss
     sentences: dict[str, list[Any]] = field(default_factory=dict)
+    # For a metric that reports do not know: its `measure`, and `without_block` or why it `cannot`.
+    measured: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:

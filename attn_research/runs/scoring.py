@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from attn_research.data.store import Store, read_examples, write_examples
-from attn_research.data.tables import Pair
+from attn_research.data.text import Pair
 from attn_research.errors import log, require
 from attn_research.files import digest
 from attn_research.models.params import Params
@@ -25,6 +25,7 @@ def with_test_scores(
         record,
         metrics=record.metrics | result.metrics,
         sentences=record.sentences | {f"test_{name}": x for name, x in result.sentences.items()},
+        measured=record.measured | result.measured,
         data=record.data | {"test_hash": digest(examples), "examples": sizes},
     )
 
@@ -57,6 +58,7 @@ def renew_test_set(folder: Path, config: RunConfig, store: Store) -> None:
         record,
         metrics=_without_test(record.metrics),
         sentences=_without_test(record.sentences),
+        measured=_without_test(record.measured),
         data=_without_test(record.data) | {"examples": store.facts["examples"]},
     ).write(folder)
     write_examples(copy, store.held_out("test"))

@@ -24,7 +24,8 @@ from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.record import Record
-from attn_research.tasks.task import Evaluation, Scored
+from attn_research.tasks.batches import HeldOutBatches
+from attn_research.tasks.task import Evaluation
 from attn_research.testing import check_config
 from attn_research.training import checkpoint
 from attn_research.training.compile import abstract_state, compile_step, make_recipe, memory_limit
@@ -159,7 +160,7 @@ class _Run:
             environments=[*(each for each in self.record.environments if each != here), here],
             notices=notices(config, self.store),
         )
-        dev = self.evaluator.scored(self.store.held_out("dev"))
+        dev = self.evaluator.batches(self.store.held_out("dev"))
         with stop_requests() as stop:
             self.loop = loop = Loop(
                 recipe=self.recipe,
@@ -177,7 +178,7 @@ class _Run:
                 raise Interrupted("stopped after the last step, and saved", stop.signal)
         return params
 
-    def _dev_loss(self, params: Params, dev: Scored) -> float:
+    def _dev_loss(self, params: Params, dev: HeldOutBatches) -> float:
         self._last_perplexity = self.evaluator.perplexity(params, dev)
         return self._last_perplexity.metrics["loss"]
 
@@ -204,6 +205,7 @@ class _Run:
             metrics=result.metrics,
             signatures=result.signatures,
             sentences=result.sentences,
+            measured=result.measured,
         )
         if self.config.score_test:
             record = scoring.with_test_scores(

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from attn_research.devices import hosts
 from attn_research.errors import log
-from attn_research.report.wording import counted
+from attn_research.report.wording import counted, headline
 from attn_research.sweeps import tuning
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.schedule import Schedule, Wanted
 
 _CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
-_FIGURES = {"dev_ppl": "perplexity", "dev_bleu": "BLEU", "dev_f1": "F1"}
 
 
 def _span(low: float, high: float, form: str) -> str:
@@ -82,8 +81,7 @@ class Agenda:
             return
         outcome = f"{record.status}: {record.error}"
         if record.status == "done":
-            known = (key for key in _FIGURES if key in record.metrics)
-            outcome = ", ".join(f"{_FIGURES[key]} {record.metrics[key]:.2f}" for key in known)
+            outcome = headline(record)
             if seconds is not None:
                 self._seconds, self._flops = self._seconds + seconds, self._flops + job.flops
         runs, flops = self._left()

@@ -11,7 +11,7 @@ from attn_research.files import local_path
 from attn_research.models.config import slots_for
 from attn_research.report.summary import Report
 from attn_research.report.write import write_report
-from attn_research.runs.config import RunConfig
+from attn_research.runs.config import SCALES, RunConfig
 from attn_research.specs import parse_settings
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.executors import Local
@@ -51,7 +51,15 @@ def compare(
 
 
 def default_folder(scale: str) -> Path:
-    return local_path(Path("runs", f"compare-{scale}"))
+    return local_path(Path("runs", f"compare-{Path(scale).name.replace('.py:', '-')}"))
+
+
+def _bases(scale: str) -> dict[str, RunConfig]:
+    """FILE.py:NAME is a base of the user's own."""
+    if ".py" not in scale:
+        return SCALES
+    require(isinstance(base := load_value(scale), RunConfig), f"{scale} is not a RunConfig")
+    return {scale: base}
 
 
 def selection_of(
@@ -61,7 +69,8 @@ def selection_of(
     trial: Trial,
     command: str,
 ) -> Selection:
-    base = Sweep(rows={}).config("base", scale=scale, settings=settings)
+    bases = _bases(scale)
+    base = Sweep(rows={}, base=bases).config("base", scale=scale, settings=settings)
     rows: dict[str, Changes] = {}
     for change in changes:
         require(
@@ -73,7 +82,7 @@ def selection_of(
             require(name not in rows, f"{name} is given twice")
             rows[name] = _changes_of(value, name, base, scale)
     require(bool(rows), "name at least one change to compare")
-    sweep = Sweep(title=TITLE, rows=rows)
+    sweep = Sweep(title=TITLE, rows=rows, base=bases)
     return Selection(sweep, scale, settings, trial=trial, command=command, keeps_other_rows=True)
 
 

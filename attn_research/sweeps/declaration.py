@@ -11,6 +11,7 @@ from difflib import SequenceMatcher
 
 from attn_research.errors import UserError, log, require, unknown
 from attn_research.inference.config import DecodeConfig
+from attn_research.metrics.measures import MEASURES
 from attn_research.runs.config import SCALES, RunConfig
 from attn_research.specs import fingerprint, override
 from attn_research.sweeps.grids import CellName, Changes
@@ -48,11 +49,7 @@ class Claim:
     def __post_init__(self) -> None:
         require(bool(self.expects), f"the claim {self.text!r} expects nothing")
         for expected in self.expects.values():
-            for metric, word in (
-                {"ppl": expected} if isinstance(expected, str) else expected
-            ).items():
-                if metric not in ("ppl", "bleu"):
-                    raise unknown("metric", metric, ("ppl", "bleu"))
+            for word in [expected] if isinstance(expected, str) else expected.values():
                 if word not in ("better", "worse", "same"):
                     raise unknown("expectation", word, ("better", "worse", "same"))
 
@@ -64,7 +61,7 @@ def _as_row(row: Changes | Row) -> Row:
 def what_it_computes(config: RunConfig) -> tuple[str, str]:
     """The same for configs that differ only in fields which play no part in the dev scores."""
     decode = config.decode if config.task.has_source else DecodeConfig()
-    plain = dataclasses.replace(config, decode=decode, score_test=False)
+    plain = dataclasses.replace(config, decode=decode, score_test=False, metrics=())
     return fingerprint(plain), config.data.source
 
 
@@ -124,6 +121,14 @@ class Sweep:
         require(min(self.seeds, self.baseline_seeds) >= 1, "seeds must be at least 1")
         for claim in self.claims:
             self.select(claim.expects)
+            for named in (each for each in claim.expects.values() if not isinstance(each, str)):
+                for metric in sorted(named.keys() - set(known := self._metric_names())):
+                    raise unknown("metric", metric, known)
+
+    def _metric_names(self) -> list[str]:
+        bases = [self.base] if isinstance(self.base, RunConfig) else self.base.values()
+        own = (metric.name for base in bases for metric in (*base.task.metrics, *base.metrics))
+        return [*(measure.key for measure in MEASURES), *own]
 
     @property
     def named_rows(self) -> dict[str, Row]:

@@ -133,9 +133,5 @@ class Schedule:
 
     def _undecided(self) -> list[str]:
         """More seeds would not help a row that cannot have an interval."""
-        return [
-            row.name
-            for row in read_report([self.experiment.folder]).rows
-            if row.name in self.rows
-            and any(found.verdict and not found.decided for found in row.differences.values())
-        ]
+        report = read_report([self.experiment.folder])
+        return [row.name for row in report.undecided if row.name in self.rows]

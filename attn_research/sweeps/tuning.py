@@ -46,4 +46,4 @@ def at_rate(config: RunConfig, rate: float) -> RunConfig:
 
 def tuning_run(config: RunConfig, rate: float) -> RunConfig:
     seed = (config.seed + _SEEDS_APART) % 2**31
-    return dataclasses.replace(at_rate(config, rate), seed=seed, score_test=False)
+    return dataclasses.replace(at_rate(config, rate), seed=seed, score_test=False, metrics=())

@@ -7,19 +7,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from attn_research.data import folders, sources
 from attn_research.data.config import DataConfig
 from attn_research.data.packing import shuffled
 from attn_research.data.prepare import Corpus
 from attn_research.data.store import Sequences, Store
-from attn_research.data.tables import Pair
+from attn_research.data.text import Pair
 from attn_research.data.tokenizer import EOS, Tokenizer
 from attn_research.errors import require
+from attn_research.metrics.blocks import loss_by_bytes
+from attn_research.metrics.measures import BITS
 from attn_research.models.config import ModelConfig
 from attn_research.models.tokens import Batch, Tokens
-from attn_research.tasks.task import Feed, RowNumbers, Scored, Task
+from attn_research.tasks.batches import KEPT_TEXTS, HeldOutBatches, RowNumbers
+from attn_research.tasks.metric import HeldOut, Metric, StandardMetric
+from attn_research.tasks.task import Feed, Task
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class LanguageModelling(Task):
     def __post_init__(self) -> None:
         if self.context < 1:
             raise ValueError(f"context must be at least 1, not {self.context}")
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return (_BitsPerByte(),)
 
     def check(self, model: ModelConfig, data: DataConfig) -> None:
         if not model.decoder_only:
@@ -61,35 +69,64 @@ class LanguageModelling(Task):
 
         def rows(numbers: RowNumbers) -> Batch:
             chosen = [starts(n // windows)[n % windows] if n >= 0 else -1 for n in numbers.tolist()]
-            return self._windows(stream, np.array(chosen))
+            return _windows(stream, np.array(chosen), self.context)
 
         return Feed(rows, self.context)
 
     def typical_feed(self, model: ModelConfig, data: DataConfig) -> Feed:
-        return Feed(lambda numbers: self._windows(np.zeros(2, int), numbers), self.context)
+        return Feed(lambda numbers: _windows(np.zeros(2, int), numbers, self.context), self.context)
 
-    def scored(self, examples: list[Pair], tokenizer: Tokenizer, model: ModelConfig) -> Scored:
+    def scored(
+        self, examples: list[Pair], tokenizer: Tokenizer, model: ModelConfig
+    ) -> HeldOutBatches:
         """Windows that do not overlap, so that every token is predicted once."""
-        lines = tokenizer.encode([line for _, line in examples])
-        stream = Sequences.of([[], *lines], eos=EOS).tokens
-        windows = -(-(len(stream) - 1) // self.context)
-
-        def rows(numbers: RowNumbers) -> tuple[Batch, np.ndarray]:
-            owners = np.repeat(numbers[:, None], self.context, axis=1)
-            return self._windows(stream, numbers * self.context), owners
-
-        return Scored(rows, windows, self.context, windows)
+        return held_out_windows(tuple(examples), tokenizer, self.context, 0)
 
     def text_settings(self, tokenizer: Tokenizer) -> dict[str, Any]:
         return {"vocabulary": _RunningText(tokenizer), "translates": False}
 
-    def _windows(self, stream: Int[np.ndarray, " tokens"], starts: RowNumbers) -> Batch:
-        positions = np.arange(self.context, dtype=np.int32)
-        places = starts[:, None] + positions
-        real = (starts[:, None] >= 0) & (places + 1 < len(stream))
-        ids, labels = (stream[(places + n) * real].astype(np.int32) * real for n in (0, 1))
-        tokens = Tokens(ids, positions * real, real.astype(np.int32))
-        return Batch(tokens, labels, real.astype(np.float32))
+
+def _windows(stream: Int[np.ndarray, " tokens"], starts: RowNumbers, length: int) -> Batch:
+    positions = np.arange(length, dtype=np.int32)
+    places = starts[:, None] + positions
+    real = (starts[:, None] >= 0) & (places + 1 < len(stream))
+    ids, labels = (stream[(places + n) * real].astype(np.int32) * real for n in (0, 1))
+    tokens = Tokens(ids, positions * real, real.astype(np.int32))
+    return Batch(tokens, labels, real.astype(np.float32))
+
+
+@functools.lru_cache(KEPT_TEXTS)
+def _tokenised(examples: tuple[Pair, ...], tokenizer: Tokenizer) -> Sequences:
+    """After a line's end, which the first token is predicted from."""
+    return Sequences.of([[], *tokenizer.encode([line for _, line in examples])], eos=EOS)
+
+
+@functools.lru_cache(KEPT_TEXTS)
+def held_out_windows(
+    examples: tuple[Pair, ...], tokenizer: Tokenizer, length: int, overlap: int
+) -> HeldOutBatches:
+    """A window's first `overlap` positions are read but not scored, so no token counts twice."""
+    stream, stride = _tokenised(examples, tokenizer).tokens, length - overlap
+    count = -(-(len(stream) - 1 - overlap) // stride)
+
+    def rows(numbers: RowNumbers) -> tuple[Batch, np.ndarray]:
+        batch = _windows(stream, numbers * stride, length)
+        weights = batch.weights * (np.arange(length) >= overlap)
+        return batch.replace(weights=weights), np.repeat(numbers[:, None], length, axis=1)
+
+    return HeldOutBatches(rows, count, length, count)
+
+
+class _BitsPerByte(StandardMetric):
+    """Of the text in UTF-8, where the end of a line is one byte and one token."""
+
+    measure = BITS
+
+    def counts(self, held_out: HeldOut) -> Float[np.ndarray, "blocks 2"]:
+        sizes = [len(line.encode()) + 1 for _, line in held_out.examples]
+        tokens = _tokenised(tuple(held_out.examples), held_out.tokenizer).lengths[1:]
+        windows = np.stack([held_out.loss, held_out.tokens], axis=1)
+        return loss_by_bytes(windows, np.stack([sizes, tokens], axis=1))
 
 
 @dataclass(frozen=True)

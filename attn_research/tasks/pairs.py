@@ -9,12 +9,13 @@ import numpy as np
 from attn_research.data.config import DataConfig
 from attn_research.data.packing import Packing, Picks, lay_out
 from attn_research.data.store import SIDES, Sequences, Store
-from attn_research.data.tables import Pair
+from attn_research.data.text import Pair
 from attn_research.data.tokenizer import BOS, EOS, Tokenizer
 from attn_research.errors import require
 from attn_research.models.config import ModelConfig
 from attn_research.models.tokens import Batch, Tokens
-from attn_research.tasks.task import Feed, RowNumbers, Scored, Task
+from attn_research.tasks.batches import KEPT_TEXTS, HeldOutBatches, RowNumbers
+from attn_research.tasks.task import Feed, Task
 
 _ALWAYS_KEPT, _NEVER_KEPT = 48, 256
 
@@ -64,6 +65,22 @@ def _packed(
     return source, target, packing, (notice,) if long else ()
 
 
+@functools.lru_cache(KEPT_TEXTS)
+def _held_out(
+    examples: tuple[Pair, ...], tokenizer: Tokenizer, joined: bool
+) -> tuple[Sequences, Sequences, HeldOutBatches]:
+    sides = zip(*examples, strict=True)
+    source, target = (Sequences.of(tokenizer.encode(lines), eos=EOS) for lines in sides)
+    packing = Packing(source.lengths, target.lengths)
+
+    def rows(numbers: RowNumbers) -> tuple[Batch, np.ndarray]:
+        picks = packing.picks(numbers, seed=0)
+        batch = assemble(source, target, picks, packing.lengths, joined)
+        return batch, np.take_along_axis(picks, np.asarray(batch.target.segments) - 1, 1)
+
+    return source, target, HeldOutBatches(rows, packing.rows, packing.lengths[1], len(examples))
+
+
 class PairTask(Task):
     has_source = True
 
@@ -96,18 +113,12 @@ class PairTask(Task):
 
         return Feed(rows, 0.96 * length)
 
-    def scored(self, examples: list[Pair], tokenizer: Tokenizer, model: ModelConfig) -> Scored:
-        sides = zip(*examples, strict=True)
-        source, target = (Sequences.of(tokenizer.encode(lines), eos=EOS) for lines in sides)
+    def scored(
+        self, examples: list[Pair], tokenizer: Tokenizer, model: ModelConfig
+    ) -> HeldOutBatches:
+        source, target, batches = _held_out(tuple(examples), tokenizer, model.decoder_only)
         _check_fit(source.lengths, target.lengths, model, "a held-out pair")
-        packing = Packing(source.lengths, target.lengths)
-
-        def rows(numbers: RowNumbers) -> tuple[Batch, np.ndarray]:
-            picks = packing.picks(numbers, seed=0)
-            batch = assemble(source, target, picks, packing.lengths, model.decoder_only)
-            return batch, np.take_along_axis(picks, np.asarray(batch.target.segments) - 1, 1)
-
-        return Scored(rows, packing.rows, packing.lengths[1], len(examples))
+        return batches
 
     def text_settings(self, tokenizer: Tokenizer) -> dict[str, Any]:
         return {"vocabulary": tokenizer, "translates": True}

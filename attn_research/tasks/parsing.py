@@ -9,8 +9,7 @@ from typing import Any
 from attn_research.data import folders, sources, trees
 from attn_research.data.config import DataConfig
 from attn_research.data.prepare import Corpus
-from attn_research.data.tables import Pair
-from attn_research.data.text import read_aligned
+from attn_research.data.text import Pair, read_aligned
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.errors import require
 from attn_research.inference.text_model import TextModel

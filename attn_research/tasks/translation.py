@@ -7,8 +7,10 @@ from attn_research.data import folders, sources
 from attn_research.data.config import DataConfig
 from attn_research.data.prepare import Corpus
 from attn_research.data.store import Store
-from attn_research.data.tables import Pair
+from attn_research.data.text import Pair
 from attn_research.inference.text_model import TextModel
+from attn_research.metrics import bleu, chrf
+from attn_research.metrics.conventions import notices, whole_words
 from attn_research.models.config import ModelConfig
 from attn_research.tasks.pairs import PairTask
 from attn_research.tasks.task import Evaluation, Feed
@@ -26,17 +28,12 @@ class Translation(PairTask):
 
     def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
         """With what scoring will have to say, so that it is said before training and recorded."""
-        from attn_research.metrics.conventions import notices
-
         feed = super().feed(store, model, data, seed)
         references = [target for _, target in store.held_out("dev")]
         more = notices([], [references], data.languages[1], self.tokenised)
         return dataclasses.replace(feed, notices=(*feed.notices, *more))
 
     def evaluate(self, model: TextModel, examples: list[Pair], data: DataConfig) -> Evaluation:
-        from attn_research.metrics import bleu, chrf
-        from attn_research.metrics.conventions import whole_words
-
         inputs, references = zip(*examples, strict=True)
         outputs, language = model.translate(inputs), data.languages[1]
         scores = bleu.score(outputs, [references], language=language, tokenised=self.tokenised)

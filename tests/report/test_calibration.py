@@ -7,7 +7,7 @@ import math
 import numpy as np
 import pytest
 
-from attn_research.report.measures import PPL
+from attn_research.metrics.measures import PPL
 from attn_research.report.statistics import Score, compare, rounds
 from tests.support import ROOT
 

@@ -10,10 +10,10 @@ import pytest
 
 from attn_research import SCALES, RunConfig, UserError, override, write_report
 from attn_research.data.store import write_examples
+from attn_research.metrics.measures import BLEU
 from attn_research.report import claims, wording
 from attn_research.report.basis import HOW_IT_RAN
 from attn_research.report.folder import Outline, run_folder
-from attn_research.report.measures import BLEU
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import read_report
 from attn_research.runs.identity import row_fingerprint

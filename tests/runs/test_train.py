@@ -23,7 +23,7 @@ from attn_research.layers import Learned, Rotary
 from attn_research.models.tokens import Tokens
 from attn_research.runs import identity
 from attn_research.runs.train import Busy, claimed, train_prepared
-from attn_research.tasks import task
+from attn_research.tasks import batches
 from attn_research.training import checkpoint
 from tests.support import PAIRS, assert_close, logged, record_of, weights_of, write_pairs
 
@@ -136,7 +136,7 @@ def test_perplexity_counts_each_pair_once_at_any_batch_size(run, monkeypatch):
 
     scored = Translation().scored(PAIRS[60:67], model.vocabulary, model.model.config)
     assert scored.row_count % 2
-    monkeypatch.setattr(task, "_SCORED_TOKENS", 2 * scored.row_length)
+    monkeypatch.setattr(batches, "_CPU_TOKENS", 2 * scored.row_length)
     np.testing.assert_allclose(scored.losses(model), expected, rtol=1e-5)
 
 
