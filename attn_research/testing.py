@@ -13,11 +13,12 @@ from attn_research.data.store import Sequences
 from attn_research.errors import UserError, describe
 from attn_research.layers import Kernel, Mask, Positions
 from attn_research.layers.kernels.plain import KernelUnavailable
-from attn_research.models.config import ModelConfig, for_any_device, slots_for
+from attn_research.models.config import ModelConfig, for_any_device
 from attn_research.models.loss import cross_entropy
 from attn_research.models.params import init_params
 from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
+from attn_research.parts.slots import changes_for
 from attn_research.specs import to_json
 from attn_research.specs.fields import own_classes
 from attn_research.tasks.pairs import assemble
@@ -34,7 +35,9 @@ class BrokenVariant(UserError, AssertionError):
 
 def check_variant(variant: Kernel | Positions | Mask, *, model: ModelConfig = _TINY) -> None:
     """Raises BrokenVariant unless the variant keeps the contract in every slot that it fits."""
-    changes: dict[str, Any] = dict.fromkeys(slots_for(variant, model), variant)
+    changes: dict[str, Any] = {
+        path.removeprefix("model."): x for path, x in changes_for(variant, model).items()
+    }
     config = dataclasses.replace(model, **changes)
     to_json(config)  # a record must be able to describe it
     _check(config, type(variant).__name__)

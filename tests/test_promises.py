@@ -22,7 +22,7 @@ from tests.support import PAIRS, ROOT, SMALL_LANGUAGE_MODEL, cells, record_of
 
 STORED = ROOT / "tests/stored"
 ORDER = """errors files figures specs layers models decoding data metrics devices inference tasks
-training testing pretrained analysis runs doctor report sweeps cli""".split()  # noqa: SIM905
+training parts testing pretrained analysis runs doctor report sweeps cli""".split()  # noqa: SIM905
 
 
 def arguments_of(name, function):
@@ -33,7 +33,7 @@ def arguments_of(name, function):
 
 
 def public_surface():
-    for module in ("", ".layers", ".analysis", ".testing"):
+    for module in ("", ".layers", ".parts", ".analysis", ".testing"):
         loaded = importlib.import_module(f"attn_research{module}")
         for name in loaded.__all__:
             value, path = getattr(loaded, name), f"attn_research{module}.{name}"

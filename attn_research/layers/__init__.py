@@ -1,11 +1,13 @@
 """Transformer layers that stand alone: they import only JAX, Flax and jaxtyping."""
 
 from attn_research.layers.attention import MultiHeadAttention
-from attn_research.layers.block import Block, BlockConfig, FeedForward
+from attn_research.layers.block import Block
+from attn_research.layers.config import BlockConfig
 from attn_research.layers.kernels.accelerated import Automatic, CuDNN, Splash
 from attn_research.layers.kernels.blockwise import Blockwise
 from attn_research.layers.kernels.plain import Context, Kernel, Plain, scaled_dot_product_attention
 from attn_research.layers.masks import Bidirectional, Causal, Mask, MinDistance, Prefix, Window
+from attn_research.layers.paper import FeedForward
 from attn_research.layers.places import Places
 from attn_research.layers.positions import (
     ALiBi,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -12,54 +12,78 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from attn_research.layers.cache import Cache, KeyValues
+from attn_research.layers.changes import AttentionChange, Heads, Shared
+from attn_research.layers.config import Features, Layer
+from attn_research.layers.hooks import Hooks
 from attn_research.layers.kernels.accelerated import Automatic
-from attn_research.layers.kernels.plain import Context, Kernel, Queries, Weights
+from attn_research.layers.kernels.plain import Context, Kernel, Weights
+from attn_research.layers.logs import is_logging, log_diagnostic, sampled
 from attn_research.layers.masks import Bidirectional, Mask
 from attn_research.layers.places import Places, places_for
 from attn_research.layers.positions import NoPositions, Positions
+from attn_research.layers.products import product
 from attn_research.layers.variant import Params, Sizes, declare_params
 
-Sequence = Float[Array, "batch length features"]
 Memory = Float[Array, "batch memory_length memory_features"]
+LARGEST_LOGIT = "attention_logit"
 
 
 class MultiHeadAttention(nn.Module, kw_only=True):
     """Concat(head_1 … head_h) W^O, where head_i = Attention(Q W_i^Q, K W_i^K, V W_i^V).
 
     `d_k` and `d_v` are independent of each other and of `d_model / heads`. The logits are divided
-    by `temperature`, which is sqrt(d_k) unless given.
+    by `temperature`, which is sqrt(d_k) unless given. Neighbouring heads share one of `kv_heads`.
     """
 
     d_model: int
     heads: int
     d_k: int
     d_v: int
+    kv_heads: int | None = None
     temperature: float | None = None
     dropout: float = 0.0
     biases: bool = True
     mask: Mask = Bidirectional()
     positions: Positions = NoPositions()
     kernel: Kernel = Automatic()
+    changes: tuple[AttentionChange, ...] = ()
     # Set by a stack, whose layers share its position parameters.
     position_params: Params | None = None
+    index: int = 0  # of its layer
     dtype: DTypeLike = jnp.float32
 
+    @classmethod
+    def of(cls, layer: Layer, /, **others: Any) -> Self:
+        """A layer's self-attention, but for `others`."""
+        config = layer.config
+        shape = ("d_model", "heads", "d_k", "d_v", "kv_heads", "temperature", "biases")
+        place = ("mask", "positions", "kernel", "position_params", "index", "dtype")
+        settings = {name: getattr(config, name) for name in shape}
+        settings |= {name: getattr(layer, name) for name in place}
+        settings |= {"dropout": config.attention_dropout, "changes": config.attention}
+        return cls(**(settings | others))
+
     def setup(self) -> None:
+        kv_heads = self.heads if self.kv_heads is None else self.kv_heads
+        if kv_heads < 1 or self.heads % kv_heads:
+            raise ValueError(f"kv_heads must divide the {self.heads} heads, not be {kv_heads}")
         if self.temperature is not None and self.temperature <= 0:
             raise ValueError(f"temperature must be above 0, not {self.temperature}")
         if self.position_params is None and type(self.positions).embed is not Positions.embed:
             raise ValueError(f"{self.positions} is added to a stack's input; give it to the stack")
         # The authors' code draws W^Q, W^K and W^V as one Xavier-uniform matrix.
-        fan_out = self.heads * (2 * self.d_k + self.d_v)
+        fan_out = self.heads * self.d_k + kv_heads * (self.d_k + self.d_v)
 
         def fused_xavier(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
             bound = math.sqrt(6 / (shape[0] + fan_out))
             return jax.random.uniform(key, shape, dtype, -bound, bound)
 
-        dense = functools.partial(nn.Dense, use_bias=self.biases, dtype=self.dtype)
+        dense = functools.partial(
+            nn.Dense, use_bias=self.biases, dtype=self.dtype, dot_general=product
+        )
         self.query = dense(self.heads * self.d_k, kernel_init=fused_xavier)
-        self.key = dense(self.heads * self.d_k, kernel_init=fused_xavier)
-        self.value = dense(self.heads * self.d_v, kernel_init=fused_xavier)
+        self.key = dense(kv_heads * self.d_k, kernel_init=fused_xavier)
+        self.value = dense(kv_heads * self.d_v, kernel_init=fused_xavier)
         self.out = dense(self.d_model, kernel_init=nn.initializers.xavier_uniform())
         sizes = Sizes(self.d_model, self.heads, self.d_k, self.d_v, self.mask.reach()[0] >= 0)
         self._kernel_params = declare_params(self, "kernel_params", self.kernel, sizes)
@@ -68,54 +92,76 @@ class MultiHeadAttention(nn.Module, kw_only=True):
             if self.position_params is None
             else self.position_params
         )
+        own = [declare_params(self, f"change_{n}", x, sizes) for n, x in enumerate(self.changes)]
+        self._hooks = Hooks(self.changes, own)
 
     def __call__(
         self,
-        x: Sequence,
+        x: Features,
         places: Places | None = None,
         *,
         memory: Memory | None = None,
         memory_places: Places | None = None,
+        shared: Shared | None = None,
         train: bool = False,
-    ) -> Sequence:
+    ) -> Features:
         """Self-attention, or attention from `x` to `memory`."""
-        places, source = self._sides(x, places, memory, memory_places)
+        places, source = self._sides(x, places, memory, memory_places, shared)
         return self.attend(x, places, source, train=train)
+
+    def extend(
+        self, x: Features, places: Places, cache: Cache, *, shared: Shared | None = None
+    ) -> tuple[Features, Cache]:
+        """Self-attention for new positions, which join the cache."""
+        cache = cache.append(self.project(x, places, shared))
+        return self.attend(x, places, cache, cached=True), cache
 
     def weights(
         self,
-        x: Sequence,
+        x: Features,
         places: Places | None = None,
         *,
         memory: Memory | None = None,
         memory_places: Places | None = None,
+        shared: Shared | None = None,
     ) -> Weights:
         """The attention weights behind the same call, whichever kernel computes it."""
-        places, source = self._sides(x, places, memory, memory_places)
+        places, source = self._sides(x, places, memory, memory_places, dict(shared or {}))
         context = self._context(places, source.places, train=False, cached=False)
-        q = self._queries(x, places)
-        return self.kernel.weights(dict(self._kernel_params), q, source.keys, context)
+        q, (k, _) = self.queries(x, places), self.keys_and_values(source)
+        return self.kernel.weights(dict(self._kernel_params), q, k, context)
 
-    def extend(self, x: Sequence, places: Places, cache: Cache) -> tuple[Sequence, Cache]:
-        """Self-attention for new positions, which join the cache."""
-        cache = cache.append(self.project(x, places))
-        return self.attend(x, places, cache, cached=True), cache
+    @nn.nowrap
+    def queries(self, x: Features, places: Places) -> Heads:
+        return self.rotate(self._hooks.chain("queries", split(self.query(x), self.d_k)), places)
 
-    def project(self, x: Sequence, places: Places) -> KeyValues:
-        keys = self.positions.rotate(
-            dict(self._position_params), self._split(self.key(x)), places.positions
-        )
-        return KeyValues(keys, self._split(self.value(x)), places)
+    def project(self, x: Features, places: Places, shared: Shared | None = None) -> KeyValues:
+        """What a cache keeps of `x`."""
+        keys = self._hooks.chain("keys", split(self.key(x), self.d_k))
+        values = split(self.value(x), self.d_v)
+        values = self._hooks.chain("values", values, {} if shared is None else shared)
+        return KeyValues(self.rotate(keys, places), values, places)
+
+    @nn.nowrap
+    def keys_and_values(self, source: KeyValues) -> tuple[Heads, Heads]:
+        """Each head's, from what `project` gave."""
+        if (group := self.heads // source.keys.shape[1]) == 1:
+            return source.keys, source.values
+        return source.keys.repeat(group, axis=1), source.values.repeat(group, axis=1)
+
+    @nn.nowrap
+    def rotate(self, x: Heads, places: Places) -> Heads:
+        return self.positions.rotate(dict(self._position_params), x, places.positions)
 
     def attend(
         self,
-        x: Sequence,
+        x: Features,
         places: Places,
         source: KeyValues,
         *,
         train: bool = False,
         cached: bool = False,
-    ) -> Sequence:
+    ) -> Features:
         rows, length = x.shape[:2]
         if cached and rows != (sources := source.keys.shape[0]):
             # Neighbouring rows are beams of one source, and share its keys and values.
@@ -124,29 +170,33 @@ class MultiHeadAttention(nn.Module, kw_only=True):
                 places.positions.reshape(sources, -1), places.segments.reshape(sources, -1)
             )
         context = self._context(places, source.places, train=train, cached=cached)
-        q = self._queries(x, places)
-        heads = self.kernel.attend(
-            dict(self._kernel_params), q, source.keys, source.values, context
-        )
+        q, (k, v) = self.queries(x, places), self.keys_and_values(source)
+        with self._hooks.honoured_by(self.kernel):
+            heads = self.kernel.attend(dict(self._kernel_params), q, k, v, context)
+        if is_logging(self):
+            few = context.replace(queries=jax.tree.map(lambda x: sampled(x, 1), places))
+            logits = jnp.where(few.visible(), few.logits(sampled(q, 2), k), -jnp.inf)
+            log_diagnostic(self, LARGEST_LOGIT, jax.lax.stop_gradient(logits).max())
+        heads = self._hooks.chain("output", heads, x)
         return self.out(heads.swapaxes(1, 2).reshape(rows, length, self.heads * self.d_v))
 
+    @nn.nowrap
     def _sides(
-        self, x: Sequence, places: Places | None, memory: Memory | None, given: Places | None
+        self,
+        x: Features,
+        places: Places | None,
+        memory: Memory | None,
+        given: Places | None,
+        shared: Shared | None,
     ) -> tuple[Places, KeyValues]:
         places = places_for(x, places)
         if memory is None:
             if given is not None:
                 raise ValueError("memory_places was given without a memory")
-            return places, self.project(x, places)
-        return places, self.project(memory, places_for(memory, given))
+            return places, self.project(x, places, shared)
+        return places, self.project(memory, places_for(memory, given), shared)
 
-    def _split(self, x: Sequence) -> Float[Array, "batch heads length width"]:
-        return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
-
-    def _queries(self, x: Sequence, places: Places) -> Queries:
-        q = self._split(self.query(x))
-        return self.positions.rotate(dict(self._position_params), q, places.positions)
-
+    @nn.nowrap
     def _context(self, queries: Places, keys: Places, *, train: bool, cached: bool) -> Context:
         bias = None
         if type(self.positions).bias is not Positions.bias:
@@ -161,4 +211,11 @@ class MultiHeadAttention(nn.Module, kw_only=True):
             dropout=self.dropout,
             dropout_key=self.make_rng("dropout") if train and self.dropout else None,
             cached=cached,
+            adjust=self._hooks.adjust(),
+            sinks=self._hooks.sinks(),
+            layer=self.index,
         )
+
+
+def split(x: Features, width: int) -> Float[Array, "batch heads length width"]:
+    return x.reshape(*x.shape[:2], -1, width).swapaxes(1, 2)

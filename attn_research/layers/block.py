@@ -2,92 +2,27 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from attn_research.layers.attention import Memory, MultiHeadAttention, Sequence
-from attn_research.layers.cache import Cache, KeyValues
+from attn_research.layers.attention import Memory, MultiHeadAttention
+from attn_research.layers.cache import KeyValues
+from attn_research.layers.calling import call, mix
+from attn_research.layers.changes import Shared
+from attn_research.layers.config import BlockConfig, Features, Layer, Sublayer, Transform
 from attn_research.layers.dropout import Dropout
 from attn_research.layers.kernels.accelerated import Automatic
 from attn_research.layers.kernels.plain import Kernel
 from attn_research.layers.masks import Bidirectional, Mask
+from attn_research.layers.paper import Attention, PositionWise, normaliser_of, wiring_of
 from attn_research.layers.places import Places, places_for
 from attn_research.layers.positions import NoPositions, Positions
 from attn_research.layers.variant import Params
 
-Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
-_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "relu": jax.nn.relu,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
-    "silu": jax.nn.silu,
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class BlockConfig:
-    """The defaults are the paper's base model."""
-
-    d_model: int = 512
-    d_ff: int = 2048
-    heads: int = 8
-    d_k: int = 64
-    d_v: int = 64
-    dropout: float = 0.1
-    attention_dropout: float = 0.0
-    activation_dropout: float = 0.0
-    temperature: float | None = None
-    activation: Activation = "relu"
-    gated: bool = False
-    biases: bool = True
-    norm: Literal["layer", "rms"] = "layer"
-    norm_epsilon: float = 1e-6
-    pre_norm: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("d_model", "d_ff", "heads", "d_k", "d_v", "norm_epsilon", "temperature"):
-            if (value := getattr(self, name)) is not None and value <= 0:
-                raise ValueError(f"{name} must be above 0, not {value}")
-        for name in ("dropout", "attention_dropout", "activation_dropout"):
-            if not 0 <= (value := getattr(self, name)) < 1:
-                raise ValueError(f"{name} must be at least 0 and below 1, not {value}")
-        if self.norm not in ("layer", "rms"):
-            raise ValueError(f"norm must be 'layer' or 'rms', not {self.norm!r}")
-
-
-def make_norm(config: BlockConfig) -> nn.Module:
-    if config.norm == "rms":
-        return nn.RMSNorm(epsilon=config.norm_epsilon, dtype=jnp.float32)
-    return nn.LayerNorm(epsilon=config.norm_epsilon, use_bias=config.biases, dtype=jnp.float32)
-
-
-class FeedForward(nn.Module, kw_only=True):
-    """Equation 2: FFN(x) = max(0, x W_1 + b_1) W_2 + b_2."""
-
-    d_ff: int
-    activation: Activation = "relu"
-    gated: bool = False
-    biases: bool = True
-    dropout: float = 0.0
-    dtype: DTypeLike = jnp.float32
-
-    @nn.compact
-    def __call__(self, x: Sequence, *, train: bool = False) -> Sequence:
-        if self.activation not in _ACTIVATIONS:
-            raise ValueError(f"activation {self.activation!r} is not one of {list(_ACTIVATIONS)}")
-        xavier = nn.initializers.xavier_uniform()
-        dense = functools.partial(
-            nn.Dense, use_bias=self.biases, kernel_init=xavier, dtype=self.dtype
-        )
-        hidden = _ACTIVATIONS[self.activation](dense(self.d_ff, name="hidden")(x))
-        if self.gated:
-            hidden *= dense(self.d_ff, name="gate")(x)
-        return dense(x.shape[-1], name="out")(Dropout(self.dropout)(hidden, train=train))
+_SUBLAYERS = ("self_attention", "cross_attention", "feed_forward")
 
 
 class Block(nn.Module, kw_only=True):
@@ -99,87 +34,86 @@ class Block(nn.Module, kw_only=True):
     kernel: Kernel = Automatic()
     cross_kernel: Kernel = Automatic()
     position_params: Params | None = None
+    index: int = 0
+    layers: int = 1
     dtype: DTypeLike = jnp.float32
 
+    @property
+    def layer(self) -> Layer:
+        names = "config index layers mask positions kernel position_params dtype"
+        return Layer(**{name: getattr(self, name) for name in names.split()})
+
     def setup(self) -> None:
-        config = self.config
-        attention = functools.partial(
-            MultiHeadAttention,
-            d_model=config.d_model,
-            heads=config.heads,
-            d_k=config.d_k,
-            d_v=config.d_v,
-            temperature=config.temperature,
-            dropout=config.attention_dropout,
-            biases=config.biases,
-            dtype=self.dtype,
-        )
-        self.self_attention = attention(
-            mask=self.mask,
-            positions=self.positions,
-            kernel=self.kernel,
-            position_params=self.position_params,
-        )
-        self.cross_attention = attention(kernel=self.cross_kernel)
-        self.feed_forward = FeedForward(
-            d_ff=config.d_ff,
-            activation=config.activation,
-            gated=config.gated,
-            biases=config.biases,
-            dropout=config.activation_dropout,
-            dtype=self.dtype,
-        )
-        self.self_attention_norm = make_norm(config)
-        self.cross_attention_norm = make_norm(config)
-        self.feed_forward_norm = make_norm(config)
+        config, layer = self.config, self.layer
+        if config.pattern:
+            raise ValueError("pattern has no effect on one block; give the config to a stack")
+        self.self_attention = (config.mixer or Attention()).build(layer)
+        cross = Layer(config=config, index=self.index, kernel=self.cross_kernel, dtype=self.dtype)
+        self.cross_attention = MultiHeadAttention.of(cross, kv_heads=None, changes=())
+        self.feed_forward = (config.feed_forward or PositionWise()).build(layer)
+        for name in _SUBLAYERS:
+            setattr(self, f"{name}_norm", normaliser_of(config).build(layer))
+            setattr(self, f"{name}_second_norm", normaliser_of(config).build(layer))
+        self.wiring = wiring_of(config).build(layer)
         self.dropout = Dropout(config.dropout)
 
     def __call__(
         self,
-        x: Sequence,
+        x: Features,
         places: Places | None = None,
         *,
         memory: Memory | None = None,
         memory_places: Places | None = None,
+        shared: Shared | None = None,
         train: bool = False,
-    ) -> Sequence:
-        places = places_for(x, places)
-        attend = functools.partial(self.self_attention, places=places, train=train)
-        x = self._sublayer(x, attend, self.self_attention_norm, train)
-        if memory is not None:
-            attend = functools.partial(
-                self.cross_attention,
-                places=places,
-                memory=memory,
-                memory_places=memory_places,
-                train=train,
-            )
-            x = self._sublayer(x, attend, self.cross_attention_norm, train)
-        feed_forward = functools.partial(self.feed_forward, train=train)
-        return self._sublayer(x, feed_forward, self.feed_forward_norm, train)
+    ) -> Features:
+        attend = functools.partial(
+            self.cross_attention, memory=memory, memory_places=memory_places, train=train
+        )
+        cross = None if memory is None else attend
+        return self._run(x, places_for(x, places), None, cross, shared, train)[0]
 
     def extend(
-        self, x: Sequence, places: Places, cache: Cache, memory: KeyValues | None = None
-    ) -> tuple[Sequence, Cache]:
+        self,
+        x: Features,
+        places: Places,
+        cache: Any,
+        memory: KeyValues | None = None,
+        *,
+        shared: Shared | None = None,
+    ) -> tuple[Features, Any]:
         """The same block for new positions only, given the past and the projected memory."""
+        attend = functools.partial(self.cross_attention.attend, source=memory, cached=True)
+        return self._run(x, places, cache, None if memory is None else attend, shared, False)
 
-        def attend_to_past(x: Sequence) -> Sequence:
-            nonlocal cache
-            x, cache = self.self_attention.extend(x, places, cache)
-            return x
+    @nn.nowrap
+    def _run(
+        self,
+        x: Features,
+        places: Places,
+        state: Any,
+        cross: Callable[..., Any] | None,
+        shared: Shared | None,
+        train: bool,
+    ) -> tuple[Features, Any]:
+        handed, states = {} if shared is None else shared, []
 
-        x = self._sublayer(x, attend_to_past, self.self_attention_norm, False)
-        if memory is not None:
-            attend = functools.partial(
-                self.cross_attention.attend, places=places, source=memory, cached=True
-            )
-            x = self._sublayer(x, attend, self.cross_attention_norm, False)
-        return self._sublayer(x, self.feed_forward, self.feed_forward_norm, False), cache
+        def self_attention(x: Features) -> Features:
+            y, new = mix(self.self_attention, self.layer, x, places, state, handed, train)
+            states.append(new)
+            return y
 
-    def _sublayer(
-        self, x: Sequence, sublayer: Callable[[Sequence], Sequence], norm: nn.Module, train: bool
-    ) -> Sequence:
-        """Sections 3.1 and 5.4: LayerNorm(x + Dropout(Sublayer(x)))."""
-        if self.config.pre_norm:
-            return x + self.dropout(sublayer(norm(x)), train=train)
-        return norm(x + self.dropout(sublayer(x), train=train))
+        def feed_forward(x: Features) -> Features:
+            return call(self.feed_forward, x, places=places, shared=handed, train=train)
+
+        def sublayer(name: str, function: Transform) -> Sublayer:
+            norms = getattr(self, f"{name}_norm"), getattr(self, f"{name}_second_norm")
+            return Sublayer(name, function, *norms, functools.partial(self.dropout, train=train))
+
+        sublayers = [sublayer("self_attention", self_attention)]
+        if cross is not None:
+            sublayers.append(sublayer("cross_attention", functools.partial(cross, places=places)))
+        x = self.wiring(x, [*sublayers, sublayer("feed_forward", feed_forward)])
+        if state is not None and len(states) > 1:
+            raise ValueError("a wiring that calls self-attention twice cannot decode from a cache")
+        return x, states[0] if states else state

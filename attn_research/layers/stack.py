@@ -1,23 +1,31 @@
 """Stacks of blocks over any `[batch, length, d_model]` array."""
 
+import dataclasses
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from attn_research.layers.attention import Memory, Sequence
-from attn_research.layers.block import Block, BlockConfig, make_norm
-from attn_research.layers.cache import Cache, KeyValues
+from attn_research.layers.attention import Memory
+from attn_research.layers.block import Block
+from attn_research.layers.cache import KeyValues
+from attn_research.layers.calling import empty_state
+from attn_research.layers.changes import Shared
+from attn_research.layers.config import BlockConfig, Features, Layer, LayerOverride
 from attn_research.layers.dropout import Dropout
 from attn_research.layers.kernels.accelerated import Automatic
 from attn_research.layers.kernels.plain import Kernel
+from attn_research.layers.logs import is_logging, log_diagnostic, sampled
 from attn_research.layers.masks import Bidirectional, Causal, Mask
+from attn_research.layers.paper import normaliser_of, wiring_of
 from attn_research.layers.places import Places, places_for
 from attn_research.layers.positions import Positions, Sinusoidal
-from attn_research.layers.variant import Sizes, declare_params
+from attn_research.layers.variant import Params, Sizes, declare_params
 
 
 class Stack(nn.Module, kw_only=True):
-    """Positions, dropout, then `layers` blocks. Only a pre-norm stack ends in a further norm."""
+    """Positions, dropout, then `layers` blocks, and a further norm if the wiring asks for one."""
 
     config: BlockConfig
     layers: int
@@ -30,43 +38,63 @@ class Stack(nn.Module, kw_only=True):
 
     def setup(self) -> None:
         config, causal = self.config, self.mask.reach()[0] >= 0
+        if len(config.pattern) > self.layers:
+            raise ValueError(f"pattern has {len(config.pattern)} entries for {self.layers} layers")
         sizes = Sizes(config.d_model, config.heads, config.d_k, config.d_v, causal)
         self.position_params = declare_params(self, "position_table", self.positions, sizes)
-        self.blocks = [
-            Block(
-                config=config,
-                mask=self.mask,
-                positions=self.positions,
-                kernel=self.kernel,
-                cross_kernel=self.cross_kernel,
-                position_params=self.position_params,
-                dtype=self.dtype,
-            )
-            for _ in range(self.layers)
-        ]
+        layers = [self._layer(index, self.position_params) for index in range(self.layers)]
+        self.blocks = [Block(cross_kernel=self.cross_kernel, **vars(layer)) for layer in layers]
         self.dropout = Dropout(config.dropout)
-        self.final_norm = make_norm(config)
+        last = self._layer(max(0, self.layers - 1), None)
+        ends_in_norm = wiring_of(config).final_norm
+        self.final_norm = normaliser_of(config).build(last) if ends_in_norm else lambda x: x
 
     def __call__(
         self,
-        x: Sequence,
+        x: Features,
         places: Places | None = None,
         *,
         memory: Memory | None = None,
         memory_places: Places | None = None,
         train: bool = False,
-    ) -> Sequence:
+    ) -> Features:
         places = places_for(x, places)
 
-        def apply(block: Block, x: Sequence, memory: Memory | None) -> Sequence:
-            return block(x, places, memory=memory, memory_places=memory_places, train=train)
+        def apply(block: Block, x: Any, memory: Any, shared: Shared) -> tuple[Features, Shared]:
+            seen = {"memory": memory, "memory_places": memory_places, "shared": dict(shared)}
+            return block(x, places, **seen, train=train), seen["shared"]
 
+        shared: Shared = {}
         x = self.dropout(self._place(x, places), train=train)
-        for block in self.blocks:
-            x = (nn.remat(apply) if self.remat else apply)(block, x, memory)
-        return self.final_norm(x) if self.config.pre_norm else x
+        for index, block in enumerate(self.blocks):
+            x, shared = (nn.remat(apply) if self.remat else apply)(block, x, memory, shared)
+            if is_logging(self):
+                real = sampled(places.segments, 1) != 0
+                square = (jnp.square(sampled(x, 1)).mean(-1) * real).sum() / real.sum().clip(1)
+                log_diagnostic(self, f"activation/{self.name}.{index}", jnp.sqrt(square))
+        return self.final_norm(x)
 
-    def _place(self, x: Sequence, places: Places) -> Sequence:
+    @nn.nowrap
+    def _layer(self, index: int, position_params: Params | None) -> Layer:
+        """After the pattern's entry for it."""
+        config = self.config
+        own = config.pattern[index % len(config.pattern)] if config.pattern else LayerOverride()
+        if config.pattern:
+            parts = {name: getattr(own, name) for name in ("attention", "mixer", "feed_forward")}
+            parts = {name: part for name, part in parts.items() if part is not None}
+            config = dataclasses.replace(config, pattern=(), **parts)
+        return Layer(
+            config=config,
+            index=index,
+            layers=self.layers,
+            mask=self.mask if own.mask is None else self.mask & own.mask,
+            positions=own.positions or self.positions,
+            position_params=position_params if own.positions is None else None,
+            kernel=own.kernel or self.kernel,
+            dtype=self.dtype,
+        )
+
+    def _place(self, x: Features, places: Places) -> Features:
         if x.shape[-1] != self.config.d_model:
             raise ValueError(f"the input has {x.shape[-1]} features, not {self.config.d_model}")
         # The residual stream stays in float32; `dtype` is for the matrix products.
@@ -86,10 +114,10 @@ class Decoder(Stack, kw_only=True):
     mask: Mask = Causal()
 
     @nn.nowrap
-    def empty_cache(self, *, batch: int, length: int) -> tuple[Cache, ...]:
-        config = self.config
-        sizes = {"heads": config.heads, "d_k": config.d_k, "d_v": config.d_v}
-        return (Cache.empty(batch=batch, length=length, dtype=self.dtype, **sizes),) * self.layers
+    def empty_cache(self, *, batch: int, length: int) -> tuple[Any, ...]:
+        """Each layer's state: for attention, a `Cache`."""
+        layers = (self._layer(index, None) for index in range(self.layers))
+        return tuple(empty_state(layer, batch=batch, length=length) for layer in layers)
 
     def project_memory(self, memory: Memory, places: Places | None = None) -> tuple[KeyValues, ...]:
         """Each layer's keys and values for cross-attention, computed once for all steps."""
@@ -98,13 +126,15 @@ class Decoder(Stack, kw_only=True):
 
     def extend(
         self,
-        x: Sequence,
+        x: Features,
         places: Places,
-        cache: tuple[Cache, ...],
+        cache: tuple[Any, ...],
         memory: tuple[KeyValues, ...] | None = None,
-    ) -> tuple[Sequence, tuple[Cache, ...]]:
+    ) -> tuple[Features, tuple[Any, ...]]:
+        shared: Shared = {}
         x, extended = self._place(x, places_for(x, places)), []
-        for layer, block in enumerate(self.blocks):
-            x, past = block.extend(x, places, cache[layer], memory[layer] if memory else None)
+        for index, block in enumerate(self.blocks):
+            source = memory[index] if memory else None
+            x, past = block.extend(x, places, cache[index], source, shared=shared)
             extended.append(past)
-        return self.final_norm(x) if self.config.pre_norm else x, tuple(extended)
+        return self.final_norm(x), tuple(extended)

@@ -1,10 +1,14 @@
 """The settings of a model."""
 
+import abc
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from attn_research.errors import UserError
+from jax import Array
+from jaxtyping import Float, PRNGKeyArray
+
 from attn_research.layers import (
     Automatic,
     Bidirectional,
@@ -19,10 +23,33 @@ from attn_research.layers import (
     Sinusoidal,
     Splash,
 )
+from attn_research.layers.config import Features, Part
+
+Logits = Float[Array, "batch length vocab"]
+Project = Callable[[Features], Logits]
+Weight = Float[Array, "*shape"]
 
 MAX_LAYERS = 1000
 KERNEL_SLOTS = ("encoder_kernel", "decoder_kernel", "cross_kernel")
-_NEED_AN_ENCODER = ("encoder_mask", "encoder_kernel", "cross_kernel")
+_NEED_AN_ENCODER = ("encoder_mask", "encoder_kernel", "cross_kernel", "encoder_layers")
+_PART_SLOTS = "mixer feed_forward normaliser wiring attention pattern output"
+
+
+class Output(Part, abc.ABC):
+    """What turns the decoder's features into logits."""
+
+    @abc.abstractmethod
+    def build(self, config: "ModelConfig") -> Callable[[Features, Project], Logits]:
+        """Called on the features, and on the function that multiplies by the output matrix."""
+
+
+class Initialisation(Part, abc.ABC):
+    @abc.abstractmethod
+    def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: "ModelConfig") -> Weight:
+        """The first value of a parameter such as "decoder/blocks_0/feed_forward/out/kernel".
+
+        `usual` is what its own module drew, and `key` is for this parameter alone.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +67,23 @@ class ModelConfig(BlockConfig):
     scale_embeddings: bool = True
     tie_output: bool = True
     logit_scale: float = 1.0
+    encoder_layers: int | None = None  # None is `layers`
+    output: Output | None = None
+    initialisation: Initialisation | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 1 <= self.layers <= MAX_LAYERS:
-            raise ValueError(f"layers must be from 1 to {MAX_LAYERS}, not {self.layers}")
+        for name in ("layers", "encoder_layers"):
+            if (depth := getattr(self, name)) is not None and not 1 <= depth <= MAX_LAYERS:
+                raise ValueError(f"{name} must be from 1 to {MAX_LAYERS}, not {depth}")
+        if len(self.pattern) > (depth := min(self.depths.values())):
+            raise ValueError(f"pattern has {len(self.pattern)} entries for {depth} layers")
+        for positions in (each.positions for each in self.pattern if each.positions is not None):
+            if type(positions).embed is not Positions.embed:
+                raise ValueError(f"pattern cannot hold {positions}, which is added to the input")
+        for part in (self.output, self.initialisation):
+            if isinstance(part, Part):
+                part.check(self)
         if self.logit_scale <= 0:
             raise ValueError(f"logit_scale must be above 0, not {self.logit_scale}")
         if isinstance(self.positions, Rotary) and self.d_k % 2:
@@ -53,18 +92,31 @@ class ModelConfig(BlockConfig):
             if self.decoder_only and getattr(self, name) != getattr(ModelConfig, name):
                 raise ValueError(f"{name} has no effect on a decoder-only model")
 
+    @property
+    def depths(self) -> dict[str, int]:
+        encoder = {} if self.decoder_only else {"encoder": self.encoder_layers or self.layers}
+        return encoder | {"decoder": self.layers}
 
-def slots_for(variant: object, config: ModelConfig) -> list[str]:
-    """The fields of this model that the variant fits."""
-    slots = {Kernel: KERNEL_SLOTS, Positions: ["positions"], Mask: ["encoder_mask", "decoder_mask"]}
-    for kind, names in slots.items():
-        if isinstance(variant, kind):
-            return [n for n in names if not (config.decoder_only and n in _NEED_AN_ENCODER)]
-    raise UserError(f"{variant!r} is not an instance of Kernel, Positions or Mask")
+    @property
+    def has_parts(self) -> bool:
+        """Whether its size and cost must be found by tracing, and not from the paper's formulas."""
+        built_in = all(
+            type(getattr(self, slot)).__module__.startswith("attn_research.layers.")
+            for slot in (*KERNEL_SLOTS, "positions")
+        )
+        shaping = (*_PART_SLOTS.split(), "kv_heads", "encoder_layers")
+        return not built_in or any(getattr(self, name) for name in shaping)
+
+    def kernel_slots(self) -> list[str]:
+        return [x for x in KERNEL_SLOTS if not (self.decoder_only and x in _NEED_AN_ENCODER)]
 
 
 def for_any_device(config: ModelConfig) -> ModelConfig:
     """The same function and parameters, without the kernels that need an accelerator."""
-    slots = (slot for slot in KERNEL_SLOTS if type(getattr(config, slot)) in (Splash, CuDNN))
-    changes: dict[str, Any] = dict.fromkeys(slots, Plain())
-    return dataclasses.replace(config, **changes)
+
+    def plain(spec: Any, slots: tuple[str, ...]) -> Any:
+        fused = (slot for slot in slots if type(getattr(spec, slot)) in (Splash, CuDNN))
+        return dataclasses.replace(spec, **dict.fromkeys(fused, Plain()))
+
+    pattern = tuple(plain(each, ("kernel",)) for each in config.pattern)
+    return dataclasses.replace(plain(config, KERNEL_SLOTS), pattern=pattern)

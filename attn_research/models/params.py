@@ -1,5 +1,6 @@
 """Making and counting a model's parameters."""
 
+import zlib
 from typing import Any
 
 import jax
@@ -14,7 +15,19 @@ Params = dict[str, Any]
 def init_params(model: Transformer, key: PRNGKeyArray) -> Params:
     """Flax derives each key from the parameter's path, so rows agree wherever shapes do."""
     tokens = Tokens(*[jax.ShapeDtypeStruct((1, 1), "int32")] * 3)
-    return model.lazy_init(key, tokens, None if model.config.decoder_only else tokens)["params"]
+    config = model.config
+    params = model.lazy_init(key, tokens, None if config.decoder_only else tokens)["params"]
+    if (part := config.initialisation) is None:
+        return params
+
+    def initial(where: Any, usual: jax.Array) -> jax.Array:
+        path = jax.tree_util.keystr(where, simple=True, separator="/")
+        own = jax.random.fold_in(key, zlib.crc32(path.encode()))
+        if (value := part.initial(path, usual, own, config)).shape != usual.shape:
+            raise ValueError(f"{part} gives {path} the shape {value.shape}, not {usual.shape}")
+        return value.astype(usual.dtype)
+
+    return jax.tree.map_with_path(initial, params)
 
 
 def abstract_params(model: Transformer) -> Params:

@@ -1,6 +1,7 @@
 """The paper's Figure 1, and the same model without its encoder."""
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,12 +10,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from attn_research.layers import Causal, Decoder, Encoder
-from attn_research.layers.cache import Cache, KeyValues
-from attn_research.models.config import ModelConfig
+from attn_research.layers.cache import KeyValues
+from attn_research.models.config import Logits, ModelConfig
 from attn_research.models.tokens import Tokens
 
 Features = Float[Array, "batch length d_model"]
-Logits = Float[Array, "batch length vocab"]
 
 
 class Transformer(nn.Module, kw_only=True):
@@ -30,9 +30,10 @@ class Transformer(nn.Module, kw_only=True):
         # Section 3.4: one matrix embeds both languages and projects the output.
         self.embedding = self.param("embedding", init, shape)
         self.output = self.embedding if config.tie_output else self.param("output", init, shape)
+        self.output_part = None if config.output is None else config.output.build(config)
         self.encoder = Encoder(
             config=config,
-            layers=config.layers,
+            layers=config.encoder_layers or config.layers,
             mask=config.encoder_mask,
             positions=config.positions,
             kernel=config.encoder_kernel,
@@ -75,6 +76,11 @@ class Transformer(nn.Module, kw_only=True):
         return self.encoder(self._embed(source), source.places, train=train)
 
     def logits(self, features: Features) -> Logits:
+        if self.output_part is None:
+            return self._project(features)
+        return self.output_part(features, self._project)
+
+    def _project(self, features: Float[Array, "batch length d_model"]) -> Logits:
         features = (features * self.config.logit_scale).astype(self.dtype)
         output = self.output.astype(self.dtype)
         # As a matrix: on a CPU with bfloat16 instructions, JAX 0.7 cannot run the 3-D product.
@@ -85,12 +91,12 @@ class Transformer(nn.Module, kw_only=True):
     def project_source(self, source: Tokens) -> tuple[KeyValues, ...]:
         return self.decoder.project_memory(self.encode(source), source.places)
 
-    def empty_cache(self, *, batch: int, length: int) -> tuple[Cache, ...]:
+    def empty_cache(self, *, batch: int, length: int) -> tuple[Any, ...]:
         return self.decoder.empty_cache(batch=batch, length=length)
 
     def extend(
-        self, target: Tokens, cache: tuple[Cache, ...], memory: tuple[KeyValues, ...] | None = None
-    ) -> tuple[Logits, tuple[Cache, ...]]:
+        self, target: Tokens, cache: tuple[Any, ...], memory: tuple[KeyValues, ...] | None = None
+    ) -> tuple[Logits, tuple[Any, ...]]:
         """`__call__` for new target positions only."""
         features, cache = self.decoder.extend(self._embed(target), target.places, cache, memory)
         return self.logits(features), cache

@@ -45,7 +45,9 @@ class RowSummary:
 
     @property
     def flops(self) -> float:
-        return training_flops(self.record.config, self.record.data.get("vocab_size"))
+        return training_flops(
+            self.record.config, self.record.data.get("vocab_size"), self.record.flops_per_token
+        )
 
     @property
     def peak_rate(self) -> float:

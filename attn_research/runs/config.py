@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import attn_research.parts  # noqa: F401  # so that a config can name any built-in part
 from attn_research.data.config import DataConfig
 from attn_research.inference.config import DecodeConfig
 from attn_research.models.config import ModelConfig

@@ -12,12 +12,19 @@ def training_tokens(config: dict[str, Any]) -> int:
     return config["train"]["batch_tokens"] * config["train"]["steps"]
 
 
-def training_flops(config: dict[str, Any], vocab_size: int | None = None) -> float:
-    """`vocab_size` is the tokenizer's, which can be smaller than the config asks for."""
+def context_of(config: dict[str, Any]) -> int:
+    return config["task"].get("context") or TYPICAL_CONTEXT  # running text has one; pairs do not
+
+
+def training_flops(
+    config: dict[str, Any], vocab_size: int | None = None, per_token: float | None = None
+) -> float:
+    """`vocab_size` is the tokenizer's, which can be smaller than the config asks for.
+
+    `per_token` is the record's count. One that has none is of a model with the paper's parts.
+    """
     model: Any = SimpleNamespace(**config["model"])
-    window = config["task"].get("context")  # which running text has, and pairs do not
-    per_token = flops_per_token(
-        model, vocab_size or config["data"]["vocab_size"], window or TYPICAL_CONTEXT
-    )
-    reads_source_too = model.decoder_only and window is None
+    vocab_size = vocab_size or config["data"]["vocab_size"]
+    per_token = per_token or flops_per_token(model, vocab_size, context_of(config))
+    reads_source_too = model.decoder_only and "context" not in config["task"]
     return per_token * (1 + reads_source_too) * training_tokens(config)

@@ -1,7 +1,6 @@
 """What a run is known by, and refusing a folder that belongs to another."""
 
 import dataclasses
-import functools
 import importlib.metadata
 import platform
 from collections.abc import Iterable
@@ -16,39 +15,18 @@ from attn_research.data.store import Store
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.errors import UserError, require
 from attn_research.files import digest, file_digest
-from attn_research.models.config import ModelConfig, for_any_device
-from attn_research.models.params import abstract_params, count_params
+from attn_research.models.config import for_any_device
+from attn_research.models.counts import parameter_counts
+from attn_research.models.params import abstract_params
 from attn_research.models.transformer import Transformer
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
+from attn_research.runs.size import token_flops
 from attn_research.specs import differences, fingerprint, to_json
 from attn_research.specs.serialise import CODE, display, operational_paths
 from attn_research.training.compile import CompiledStep, compute_type
 
 _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"
-_ADD_NO_PARAMETERS = (
-    "dropout attention_dropout activation_dropout temperature activation norm_epsilon "
-    "scale_embeddings logit_scale"
-)
-
-
-def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
-    """Tracing is slow, so models that differ only in depth, d_ff or rates share one trace."""
-    plain = {name: getattr(ModelConfig, name) for name in _ADD_NO_PARAMETERS.split()}
-    narrow = dataclasses.replace(for_any_device(model), layers=1, d_ff=1, **plain)
-    count, in_a_layer, positions = _traced_counts(narrow, vocab_size)
-    inputs = 2 if model.gated else 1
-    for_each_unit = (inputs + 1) * model.d_model + inputs * model.biases
-    wider = (1 if model.decoder_only else 2) * (model.d_ff - 1) * for_each_unit
-    return count - in_a_layer + model.layers * (in_a_layer + wider), positions
-
-
-@functools.lru_cache(4096)
-def _traced_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int, int]:
-    params = abstract_params(Transformer(config=model, vocab_size=vocab_size))
-    blocks = [params[stack]["blocks_0"] for stack in ("encoder", "decoder") if stack in params]
-    count, positions = count_params(params)
-    return count, sum(x.size for x in jax.tree.leaves(blocks)), positions
 
 
 def check_kernels(config: RunConfig, device: Any) -> None:
@@ -101,6 +79,7 @@ def new_record(config: RunConfig, store: Store) -> Record:
         data={"name": config.task.data_name(config.data), **data},
         params=params,
         position_params=position_params,
+        flops_per_token=token_flops(config, facts["vocab_size"]),
         notices=facts["notices"],
     )
 

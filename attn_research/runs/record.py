@@ -26,11 +26,13 @@ class Record:
     data: dict[str, Any]
     params: int
     position_params: int
+    flops_per_token: float | None = None
     step: int = 0
     train_seconds: float = 0.0
     notices: list[str] = field(default_factory=list)
     environments: list[dict[str, Any]] = field(default_factory=list)  # each that took part
     curve: list[list[float]] = field(default_factory=list)  # step, training loss, dev loss
+    diagnostics: dict[str, list[Any]] = field(default_factory=dict)  # columns, thinned
     sentences: dict[str, list[Any]] = field(default_factory=dict)
     # For a metric that reports do not know: its `measure`, and `without_block` or why it `cannot`.
     measured: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """A fair trial of some changes, with no sweep file."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -8,11 +9,11 @@ from typing import Any
 
 from attn_research.errors import UserError, require, unknown
 from attn_research.files import local_path
-from attn_research.models.config import slots_for
+from attn_research.parts.slots import changes_for
 from attn_research.report.summary import Report
 from attn_research.report.write import write_report
 from attn_research.runs.config import SCALES, RunConfig
-from attn_research.specs import parse_settings
+from attn_research.specs import override, parse_settings
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.executors import Local
 from attn_research.sweeps.grids import Changes
@@ -91,14 +92,22 @@ def _changes_of(value: Any, name: str, base: RunConfig, scale: str) -> Changes:
         joined: dict[str, Any] = {}
         for part in _JOIN.split(value):
             for path, setting in _changes_of(_look_up(part.strip()), name, base, scale).items():
-                require(joined.setdefault(path, setting) == setting, f"{name} sets {path} twice")
+                if path == "model.attention" and path in joined:  # such changes stack
+                    both = (
+                        override(base, {path: x}).model.attention for x in (joined[path], setting)
+                    )
+                    joined[path] = tuple(dict.fromkeys(itertools.chain(*both)))
+                else:
+                    require(
+                        joined.setdefault(path, setting) == setting, f"{name} sets {path} twice"
+                    )
         return joined
     if isinstance(value, Row):
         return {**value.changes, **value.at_scale.get(scale, {})}
     if isinstance(value, Mapping):
         return value
     try:
-        return {f"model.{slot}": value for slot in slots_for(value, base.model)}
+        return changes_for(value, base.model)
     except UserError as error:
         raise UserError(
             f'{name}: {error}, nor a row of changes such as {{"model.heads": 4}}'

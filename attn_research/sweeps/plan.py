@@ -7,9 +7,8 @@ from attn_research.errors import require
 from attn_research.report.folder import FILE as SWEEP_FILE
 from attn_research.report.folder import Outline, run_folder
 from attn_research.runs import identity
-from attn_research.runs.cost import training_flops
 from attn_research.runs.record import FILE
-from attn_research.specs import to_json
+from attn_research.runs.size import run_flops
 from attn_research.sweeps.selection import Selection
 
 
@@ -36,7 +35,7 @@ def plan(selection: Selection, out: Path) -> list[dict[str, Any]]:
                 "params": params,
                 "position_params": position_params,
                 "steps": first.train.steps,
-                "flops": training_flops(to_json(first)),
+                "flops": run_flops(first),
                 "runs": len(configs),
                 "runs_left": left,
             }

@@ -14,8 +14,7 @@ from attn_research.report.statistics import round_of
 from attn_research.report.summary import read_report
 from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
-from attn_research.runs.cost import training_flops
-from attn_research.specs import to_json
+from attn_research.runs.size import run_flops
 from attn_research.sweeps import tuning
 from attn_research.sweeps.experiment import Experiment
 from attn_research.sweeps.jobs import Job
@@ -35,7 +34,7 @@ class Schedule:
         self.experiment, self.mesh = experiment, mesh
         self.rows = {row: experiment.configs[row] for row in experiment.selection.runs}
         self.flops = {
-            row: training_flops(to_json(config), experiment.store(config).facts["vocab_size"])
+            row: run_flops(config, experiment.store(config).facts["vocab_size"])
             for row, config in self.rows.items()
         }
         self.totals: dict[str, tuple[int, int]] = {}  # the fewest and most runs of each row

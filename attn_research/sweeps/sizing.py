@@ -3,20 +3,21 @@
 import math
 
 from attn_research.errors import UserError
+from attn_research.models.counts import parameter_counts
 from attn_research.report.findings import SAME_SIZE
 from attn_research.runs.config import RunConfig
-from attn_research.runs.cost import training_flops, training_tokens
-from attn_research.runs.identity import parameter_counts
+from attn_research.runs.cost import training_tokens
+from attn_research.runs.size import run_flops
 from attn_research.specs import override, to_json
 
-_SIZE_FIELDS = ("layers", "d_model", "d_ff")
+_SIZE_FIELDS = ("layers", "encoder_layers", "d_model", "d_ff")
+_STRIDE = 192  # of d_ff; a part may divide it among experts, or take two thirds of it
 
 
 def _amount(config: RunConfig, vocab_size: int, match: str) -> float:
     if match == "params":
         return parameter_counts(config.model, vocab_size)[0]
-    fields = to_json(config)
-    return training_flops(fields, vocab_size) / training_tokens(fields)
+    return run_flops(config, vocab_size) / training_tokens(to_json(config))
 
 
 def matched(
@@ -30,8 +31,10 @@ def matched(
     resizes = any(getattr(row.model, name) != getattr(base.model, name) for name in _SIZE_FIELDS)
     if resizes or abs(have / wanted - 1) <= SAME_SIZE / 2:
         return row
-    wider = override(row, {"model.d_ff": row.model.d_ff + 1})
-    each_unit = _amount(wider, vocab_sizes[0], match) - have
+    wider = override(row, {"model.d_ff": row.model.d_ff + _STRIDE})
+    each_unit = (_amount(wider, vocab_sizes[0], match) - have) / _STRIDE
+    if each_unit <= 0:  # a feed-forward part that sets its own size
+        return None
     exact = row.model.d_ff + (wanted - have) / each_unit
     for multiple in (64, 8, 1):  # round widths are faster, and divide over a mesh
         d_ff = multiple * round(exact / multiple)

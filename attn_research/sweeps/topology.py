@@ -22,8 +22,7 @@ from attn_research.devices.process import python_path
 from attn_research.errors import UserError, log, require, unknown
 from attn_research.layers.kernels.accelerated import assume_platform
 from attn_research.runs.config import RunConfig
-from attn_research.runs.cost import training_flops
-from attn_research.specs import to_json
+from attn_research.runs.size import run_flops
 from attn_research.training.compile import USABLE_MEMORY, DoesNotFit, compile_step, make_recipe
 
 _MEMORY_GIB = {"v4": 30.75, "v5e": 15.75, "v5p": 95.0, "v6e": 31.25}
@@ -85,7 +84,7 @@ def _fit(config: RunConfig, layout: Layout, limit: float) -> dict[str, Any]:
             step = compile_step(recipe, feed, layout, limit)
     except DoesNotFit as error:
         return {"fits": False, "reason": str(error)}
-    flops = training_flops(to_json(config))
+    flops = run_flops(config)
     peak = (peak_flops(layout.device.device_kind) or 0) * layout.mesh.size
     return {
         "fits": True,

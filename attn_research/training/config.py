@@ -1,8 +1,13 @@
 """The settings of training. The defaults are the paper's, sections 5.1 to 5.4."""
 
+import abc
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import optax
+
+from attn_research.models.loss import Loss
 from attn_research.specs import operational
 
 
@@ -19,12 +24,23 @@ def _fractions(spec: Any, *names: str, below_one: bool) -> None:
             raise ValueError(f"{name} must be {'below' if below_one else 'at most'} 1, not {value}")
 
 
+class Optimizer(abc.ABC):
+    @abc.abstractmethod
+    def build(
+        self, rate: optax.Schedule, config: "OptimizerConfig"
+    ) -> optax.GradientTransformation | Sequence[optax.GradientTransformation]:
+        """Any Optax transformation, or several to chain. Clipping comes before it.
+
+        `rate` is the config's schedule, at the rate that tuning has chosen.
+        """
+
+
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
     warmup_steps: int = 4000
     peak_rate: float | None = None  # None is the paper's (d_model · warmup_steps)^-0.5
     rate_scale: float = 1.0
-    decay: Literal["inverse_sqrt", "cosine"] = "inverse_sqrt"
+    decay: Literal["inverse_sqrt", "cosine", "constant"] = "inverse_sqrt"
     final_rate: float = 0.0  # where a cosine ends
     cooldown: float = 0.0  # the last share of the steps, over which the rate is scaled down to 0
     beta1: float = 0.9
@@ -32,6 +48,7 @@ class OptimizerConfig:
     epsilon: float = 1e-9
     weight_decay: float = 0.0
     clip_norm: float | None = None
+    method: Optimizer | None = None
 
     def __post_init__(self) -> None:
         _at_least(self, 1, "warmup_steps")
@@ -58,6 +75,7 @@ class TrainConfig:
     average_last: int = 1
     average_every: int | None = None  # None is 1.5% of the steps, the paper's ten minutes
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    loss: Loss | None = None
     microbatches: int | None = operational(None)  # None is the fewest that fit in memory
     remat: bool = operational(False)
     checkpoint_every: int = operational(1500)

@@ -108,7 +108,7 @@ class Loop:
 
     def _collect(self, *, leave: int) -> None:
         while len(self._queued) > leave:
-            sums = [float(np.asarray(x)) for x in self._queued.popleft()]
+            sums = [float(np.asarray(x)) for x in self._queued.popleft()[:3]]
             self.step += 1
             if not math.isfinite(sums[0]):
                 raise Diverged(f"the loss is not finite at step {self.step:,}")

@@ -1,5 +1,6 @@
 """Adam and the learning rate, section 5.3."""
 
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import jax
@@ -10,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from attn_research.training.config import OptimizerConfig
+from attn_research.training.config import Optimizer, OptimizerConfig
 
 
 class Rates(NamedTuple):
@@ -33,6 +34,8 @@ def learning_rate(
     if config.decay == "cosine":
         remaining = (1 + jnp.cos(jnp.pi * (step - warmup) / max(1, steps - warmup))) / 2
         decayed = final + (peak - final) * remaining
+    elif config.decay == "constant":
+        decayed = peak
     else:
         decayed = peak * (warmup / step) ** 0.5
     rate = jnp.where(step <= warmup, peak * step / warmup, decayed)
@@ -41,19 +44,30 @@ def learning_rate(
     return rate
 
 
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Section 5.3. With `weight_decay` it is AdamW, which here leaves vectors alone."""
+
+    def build(
+        self, rate: optax.Schedule, config: OptimizerConfig
+    ) -> list[optax.GradientTransformation]:
+        stages = [optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)]
+        if config.weight_decay:
+            stages.append(
+                optax.add_decayed_weights(
+                    config.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
+                )
+            )
+        return [*stages, optax.scale_by_learning_rate(rate)]
+
+
 def make_optimizer(
     config: OptimizerConfig, rates: Rates, *, steps: int
 ) -> optax.GradientTransformation:
     def rate(updates_so_far: ArrayLike) -> Array:
         return learning_rate(config, rates, updates_so_far + 1, steps=steps)
 
-    stages = [optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)]
-    if config.clip_norm is not None:
-        stages.insert(0, optax.clip_by_global_norm(config.clip_norm))
-    if config.weight_decay:
-        stages.append(
-            optax.add_decayed_weights(
-                config.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
-            )
-        )
-    return optax.chain(*stages, optax.scale_by_learning_rate(rate))
+    built = (config.method or Adam()).build(rate, config)
+    stages = [built] if isinstance(built, optax.GradientTransformation) else list(built)
+    clipping = [] if config.clip_norm is None else [optax.clip_by_global_norm(config.clip_norm)]
+    return optax.chain(*clipping, *stages)

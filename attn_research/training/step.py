@@ -1,5 +1,6 @@
-"""One update, as a pure function. jit and pmap both wrap it."""
+"""One update, as a pure function. Every device, jit, pmap and a run's lane all take this path."""
 
+import collections
 import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,17 +8,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
+from flax import struct, traverse_util
 from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
-from attn_research.models.loss import cross_entropy
+from attn_research.layers.attention import LARGEST_LOGIT
+from attn_research.layers.logs import LOGS, LOSSES
+from attn_research.layers.products import cpu_rules
+from attn_research.models.loss import CrossEntropy, cross_entropy, cross_entropy_of_features
 from attn_research.models.params import Params, init_params
 from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
-from attn_research.training import cpu
 from attn_research.training.config import OptimizerConfig, TrainConfig
 from attn_research.training.optimizer import Rates, make_optimizer
+
+Scalar = Float[Array, ""]
 
 
 class TrainState(struct.PyTreeNode):
@@ -29,9 +34,10 @@ class TrainState(struct.PyTreeNode):
 
 
 class Sums(NamedTuple):
-    loss: Float[Array, ""]
-    nll: Float[Array, ""]
-    tokens: Float[Array, ""]
+    loss: Scalar
+    nll: Scalar
+    tokens: Scalar
+    diagnostics: dict[str, Scalar]
 
 
 @dataclass(frozen=True)
@@ -39,16 +45,16 @@ class Recipe:
     model: Transformer
     train: TrainConfig
     optimizer: OptimizerConfig  # but for its rates, which `update` is given
-    tuned_for_cpu: bool = False
+    tuned_for_cpu: bool = False  # which changes derivative rules, and never what is computed
 
-    def _adam(self, rates: Rates) -> optax.GradientTransformation:
+    def _optimizer(self, rates: Rates) -> optax.GradientTransformation:
         return make_optimizer(self.optimizer, rates, steps=self.train.steps)
 
     def initial_state(self, seed: Int[Array, ""] | int) -> TrainState:
         init_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
         params = init_params(self.model, init_key)
         average = jax.tree.map(jnp.zeros_like, params) if self.train.average_last > 1 else None
-        optimizer = self._adam(Rates(0.0, 0.0)).init(params)
+        optimizer = self._optimizer(Rates(0.0, 0.0)).init(params)
         return TrainState(jnp.int32(0), params, optimizer, average, jax.random.key_data(key))
 
     def update(
@@ -56,13 +62,15 @@ class Recipe:
     ) -> tuple[TrainState, Sums]:
         """`batches` has microbatches along a first axis. `axis` names pmap's axis."""
         gradient, sums = self.gradient(state, batches, axis=axis)
-        changes, optimizer = self._adam(rates).update(gradient, state.optimizer, state.params)
+        changes, optimizer = self._optimizer(rates).update(gradient, state.optimizer, state.params)
         step, params = state.step + 1, optax.apply_updates(state.params, changes)
         average = state.average
         if average is not None:
             back, offset = jnp.divmod(self.train.steps - step, self.train.averaging_stride)
             share = ((offset == 0) & (back < self.train.average_last)) / self.train.average_last
             average = jax.tree.map(lambda total, x: total + share * x, average, params)
+        sizes = {"gradient_norm": _norm(gradient), "update_ratio": _norm(changes) / _norm(params)}
+        sums = sums._replace(diagnostics=sums.diagnostics | sizes)
         return TrainState(step, params, optimizer, average, state.key), sums
 
     def gradient(
@@ -77,39 +85,78 @@ class Recipe:
         def part(index: Array | int) -> tuple[Params, Sums]:
             batch = jax.tree.map(lambda x: x[index], batches)
             loss = functools.partial(self._loss, batch, jax.random.fold_in(key, index), state.step)
-            return jax.grad(loss, has_aux=True)(state.params)
+            with cpu_rules(self.tuned_for_cpu):
+                return jax.grad(loss, has_aux=True)(state.params)
 
         if (count := len(batches.labels)) == 1:
-            total = part(0)
+            gradient, sums = part(0)
+            each = jax.tree.map(lambda x: x[None], sums)
         else:
-            zeros = jax.tree.map(jnp.zeros_like, (state.params, Sums(*jnp.zeros(3))))
-            total = lax.fori_loop(
-                0, count, lambda i, sum_: jax.tree.map(jnp.add, sum_, part(i)), zeros
-            )
-        gradient, sums = total if axis is None else lax.psum(total, axis)
+
+            def add(total: Params, index: Array) -> tuple[Params, Sums]:
+                gradient, sums = part(index)
+                return jax.tree.map(jnp.add, total, gradient), sums
+
+            zeros = jax.tree.map(jnp.zeros_like, state.params)
+            gradient, each = lax.scan(add, zeros, jnp.arange(count))
+        if axis is not None:
+            gradient, each = lax.psum(gradient, axis), lax.all_gather(each, axis, tiled=True)
+        sums = _joined(each)
         return jax.tree.map(lambda x: x / jnp.maximum(sums.tokens, 1), gradient), sums
 
     def _loss(
         self, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""], params: Params
-    ) -> tuple[Float[Array, ""], Sums]:
-        target = batch.target
+    ) -> tuple[Scalar, Sums]:
+        target, labels, weights = batch.target, batch.labels, batch.weights
         if self.train.scheduled_sampling:
             share = self.train.scheduled_sampling * (step + 1) / self.train.steps
             target = mix_in_samples(self.model, params, batch, share, jax.random.fold_in(key, 1))
-        model = cpu.with_tuned_attention(self.model) if self.tuned_for_cpu else self.model
-        bound, smoothing = (
-            model.bind({"params": params}, rngs={"dropout": key}),
-            self.train.label_smoothing,
+        model = self.model.bind({"params": params}, rngs={"dropout": key}, mutable=[LOGS, LOSSES])
+        config, smoothing = model.config, self.train.label_smoothing
+        features = model.features(target, batch.source, train=True)
+        logits = (
+            None if (self.train.loss, config.output) == (None, None) else model.logits(features)
         )
-        if self.tuned_for_cpu:
-            with cpu.tuned_dense_layers():
-                features = bound.features(target, batch.source, train=True)
-            features *= model.config.logit_scale
-            losses = cpu.cross_entropy_of_features(features, bound.output, batch.labels, smoothing)
+        terms = {
+            name: sum((row * weights.sum(-1)).sum() for row in rows)
+            for name, rows in _sown(model, LOSSES).items()
+        }
+        if logits is None:  # the paper's loss on the paper's output has a shortcut
+            inputs = (x.astype(model.dtype) for x in (features * config.logit_scale, model.output))
+            smoothed, nll = cross_entropy_of_features(*inputs, labels, smoothing)
+            loss = (smoothed * weights).sum() + sum(terms.values())
         else:
-            losses = cross_entropy(bound(target, batch.source, train=True), batch.labels, smoothing)
-        loss, nll = ((each * batch.weights).sum() for each in losses)
-        return loss, Sums(loss, nll, batch.weights.sum())
+            part = self.train.loss or CrossEntropy()
+            loss = part.total(logits, labels, weights, terms, smoothing=smoothing)
+            nll = cross_entropy(logits, labels)[1]
+        tokens, logs = weights.sum(), _sown(model, LOGS)
+        diagnostics = {
+            name: (jnp.max if name == LARGEST_LOGIT else jnp.mean)(jnp.stack(values))
+            for name, values in logs.items()
+        } | {f"part/{name}": term / jnp.maximum(tokens, 1) for name, term in terms.items()}
+        return loss, Sums(loss, (nll * weights).sum(), tokens, diagnostics)
+
+
+def _sown(model: Transformer, collection: str) -> dict[str, list[Array]]:
+    """By name, from all the model's modules."""
+    found = collections.defaultdict(list)
+    for path, values in traverse_util.flatten_dict(model.variables.get(collection, {})).items():
+        found[path[-1]] += values
+    return found
+
+
+def _joined(each: Sums) -> Sums:
+    """Of microbatches and devices. One that holds only empty rows has no say."""
+    share = each.tokens / jnp.maximum(each.tokens.sum(), 1)
+    diagnostics = {
+        name: x.max() if name == LARGEST_LOGIT else jnp.where(share > 0, x * share, 0).sum()
+        for name, x in each.diagnostics.items()
+    }
+    return Sums(each.loss.sum(), each.nll.sum(), each.tokens.sum(), diagnostics)
+
+
+def _norm(tree: Params) -> Scalar:
+    return jnp.sqrt(sum(jnp.square(x).sum() for x in jax.tree.leaves(tree)))
 
 
 def mix_in_samples(

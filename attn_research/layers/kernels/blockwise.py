@@ -11,7 +11,6 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from attn_research.layers.kernels.plain import (
-    HIDDEN,
     Attended,
     Context,
     ExactKernel,
@@ -20,6 +19,7 @@ from attn_research.layers.kernels.plain import (
     Values,
 )
 from attn_research.layers.places import Places
+from attn_research.layers.products import HIDDEN
 from attn_research.layers.variant import Params
 
 Carry = TypeVar("Carry")
@@ -108,6 +108,8 @@ def _forward(q: Blocks, k: Blocks, v: Blocks, context: Context) -> tuple[Blocks,
 
     zeros = jnp.zeros((*q.shape[:-1], 1), jnp.float32)
     start = (zeros + HIDDEN, zeros, jnp.zeros((*q.shape[:-1], v.shape[-1]), jnp.float32))
+    if context.sinks is not None:  # a key that every query has seen already
+        start = (zeros + context.sinks()[:, None, None], zeros + 1, start[2])
     peaks, totals, sums = _over_tiles(visit, context, start)
     totals = jnp.where(totals == 0, 1, totals)  # a query that saw no key
     out = sums / totals
@@ -117,26 +119,32 @@ def _forward(q: Blocks, k: Blocks, v: Blocks, context: Context) -> tuple[Blocks,
 def _backward(saved: Any, d_out: Blocks) -> tuple[Blocks, Blocks, Blocks, Context]:
     q, k, v, context, out, log_totals = saved
     expected = (d_out * out).sum(-1, keepdims=True)
+    hooks = {"bias": context.bias, "adjust": context.adjust}
 
-    def share(i: Index, tile: Context, q: Queries, k: Keys, v: Values, bias: Any) -> Array:
+    def share(i: Index, tile: Context, q: Queries, k: Keys, v: Values, hooks: Any) -> Array:
         """A scalar whose gradient is this tile's share; `expected` is the softmax's own term."""
-        logits = tile.replace(bias=bias).logits(q, k) - log_totals[i]
+        logits = tile.replace(**hooks).logits(q, k) - log_totals[i]
         weights = jnp.exp(jnp.where(tile.visible(), logits, HIDDEN))
         return (tile.average(weights, v) * d_out[i]).sum() - (weights * expected[i]).sum()
 
     def visit(i: Index, j: Index, tile: Context, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         gradient = jax.grad(functools.partial(share, i, tile), argnums=(0, 1, 2, 3))
-        dq, dk, dv, d_bias = gradient(q[i], k[j], v[j], context.bias)
+        dq, dk, dv, d_hooks = gradient(q[i], k[j], v[j], hooks)
         return (
             carry[0].at[i].add(dq),
             carry[1].at[j].add(dk),
             carry[2].at[j].add(dv),
-            jax.tree.map(jnp.add, carry[3], d_bias),
+            jax.tree.map(jnp.add, carry[3], d_hooks),
         )
 
-    start = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), (q, k, v, context.bias))
-    dq, dk, dv, d_bias = _over_tiles(visit, context, start)
-    d_context = jax.tree.map(lambda _: None, context).replace(bias=d_bias)
+    start = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), (q, k, v, hooks))
+    dq, dk, dv, d_hooks = _over_tiles(visit, context, start)
+    d_context = jax.tree.map(lambda _: None, context).replace(**d_hooks)
+    if context.sinks is not None:
+        d_sinks = -(jnp.exp(context.sinks()[:, None, None] - log_totals) * expected).sum(
+            (0, 1, 3, 4)
+        )
+        d_context = d_context.replace(sinks=jax.tree.map(lambda _: d_sinks, context.sinks))
     return dq.astype(q.dtype), dk.astype(k.dtype), dv.astype(v.dtype), d_context
 
 

@@ -14,6 +14,7 @@ from attn_research.errors import UserError
 from attn_research.layers.dropout import dropout
 from attn_research.layers.masks import Bidirectional, Mask
 from attn_research.layers.places import Places
+from attn_research.layers.products import HIDDEN, cpu_attention, uses_cpu_rules
 from attn_research.layers.variant import Params, Variant
 
 Queries = Float[Array, "batch heads queries d_k"]
@@ -21,9 +22,6 @@ Keys = Float[Array, "batch heads keys d_k"]
 Values = Float[Array, "batch heads keys d_v"]
 Attended = Float[Array, "batch heads queries d_v"]
 Weights = Float[Array, "batch heads queries keys"]
-
-# Finite, so that a query that sees no key gives no NaN.
-HIDDEN = -1e30
 
 
 class Context(struct.PyTreeNode):
@@ -38,6 +36,15 @@ class Context(struct.PyTreeNode):
     dropout: float = struct.field(pytree_node=False, default=0.0)
     dropout_key: PRNGKeyArray | None = None
     cached: bool = struct.field(pytree_node=False, default=False)  # true while decoding
+    # From the layer's attention changes, as `Partial`s too.
+    adjust: Callable[[Array], Array] | None = None
+    sinks: Callable[[], Array] | None = None
+    layer: int = struct.field(pytree_node=False, default=0)  # its index in the stack
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether this is Equation 1 with a mask and nothing else."""
+        return all(x is None for x in (self.bias, self.dropout_key, self.adjust, self.sinks))
 
     def visible(self) -> Bool[Array, "batch 1 queries keys"]:
         """Where the mask allows it, within one segment, and never padding."""
@@ -49,6 +56,8 @@ class Context(struct.PyTreeNode):
         """QKᵀ, scaled and biased but not yet masked, in float32."""
         logits = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
         logits *= self.scale
+        if self.adjust is not None:
+            logits = self.adjust(logits)
         if self.bias is None:
             return logits
         query, key = self.queries.positions, self.keys.positions
@@ -57,7 +66,11 @@ class Context(struct.PyTreeNode):
     def softmax(self, logits: Weights) -> Weights:
         """Over the visible keys. A query that sees none gets all zeros."""
         visible = self.visible()
-        weights = jax.nn.softmax(jnp.where(visible, logits, HIDDEN))
+        logits = jnp.where(visible, logits, HIDDEN)
+        if self.sinks is not None:
+            log_total = jax.nn.logsumexp(logits, axis=-1, keepdims=True)
+            return jnp.exp(logits - jnp.logaddexp(log_total, self.sinks()[:, None, None]))
+        weights = jax.nn.softmax(logits)
         return weights * visible.any(-1, keepdims=True)
 
     def average(self, weights: Weights, v: Values) -> Attended:
@@ -106,4 +119,6 @@ class Plain(ExactKernel):
     """Stores all the weights. The reference for every other kernel."""
 
     def attend(self, params: Params, q: Queries, k: Keys, v: Values, context: Context) -> Attended:
+        if uses_cpu_rules() and context.is_plain:
+            return cpu_attention(q * context.scale, k, v, context.visible())
         return scaled_dot_product_attention(q, k, v, context)

@@ -1,0 +1,45 @@
+"""What a module hands to training besides its output. Elsewhere these do nothing."""
+
+import contextlib
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, Shaped
+
+LOGS, LOSSES = "logs", "losses"  # Flax collections
+FLOP_SHARE = "flop_share_"
+_SAMPLED = 8
+
+
+def is_logging(module: nn.Module) -> bool:
+    return module.is_mutable_collection(LOGS) and not module.is_initializing()
+
+
+def log_value(module: nn.Module, name: str, value: ArrayLike) -> None:
+    """Logs the mean of `value`, over the layers too, as `part/NAME`."""
+    log_diagnostic(module, f"part/{name}", value)
+
+
+def log_diagnostic(module: nn.Module, name: str, value: ArrayLike) -> None:
+    if is_logging(module):
+        module.sow(LOGS, name, lax.stop_gradient(jnp.mean(jnp.asarray(value, jnp.float32))))
+
+
+def add_loss(module: nn.Module, name: str, value: Float[Array, " batch"]) -> None:
+    """Adds each row's `value` to the loss of every token that the row predicts, and logs it."""
+    if module.is_mutable_collection(LOSSES) and not module.is_initializing():
+        module.sow(LOSSES, name, value.astype(jnp.float32))
+
+
+def flop_share(share: float) -> contextlib.AbstractContextManager[None]:
+    """Within it only this share of the products is counted, as for experts that are not chosen."""
+    return jax.named_scope(f"{FLOP_SHARE}{share:.12f}")
+
+
+def sampled(x: Shaped[Array, "..."], axis: int) -> Shaped[Array, "..."]:
+    """A few evenly spaced positions, so that a diagnostic costs next to nothing."""
+    stride = -(-x.shape[axis] // _SAMPLED)
+    return lax.stop_gradient(lax.slice_in_dim(x, stride - 1, None, stride, axis))

@@ -1,0 +1,95 @@
+"""A base class for each slot of the config, what a part needs, and the parts that are built in."""
+
+from attn_research.layers.cache import Cache, KeyValues
+from attn_research.layers.changes import AttentionChange
+from attn_research.layers.config import (
+    FFN,
+    Layer,
+    LayerOverride,
+    Mixer,
+    Normaliser,
+    Sublayer,
+    Wiring,
+)
+from attn_research.layers.logs import add_loss, flop_share, log_value
+from attn_research.layers.paper import (
+    Attention,
+    LayerNorm,
+    PositionWise,
+    PostNorm,
+    PreNorm,
+    RMSNorm,
+)
+from attn_research.layers.recurrence import recur, shift
+from attn_research.models.config import Initialisation, Output
+from attn_research.models.loss import CrossEntropy, Loss
+from attn_research.parts.attention import (
+    Differential,
+    OutputGate,
+    QKNorm,
+    Sinks,
+    SoftCap,
+    ValueResidual,
+)
+from attn_research.parts.delta_net import GatedDeltaNet
+from attn_research.parts.feed_forward import Experts, SquaredReLU
+from attn_research.parts.initialisations import DeepNormInit, DepthScaled
+from attn_research.parts.latent import LatentAttention
+from attn_research.parts.normalisers import DynamicTanh, NoNorm
+from attn_research.parts.objectives import LogitCap, ZLoss
+from attn_research.parts.optimizers import Muon
+from attn_research.parts.wirings import DeepNorm, Parallel, ReZero, Sandwich, SublayerNorm
+from attn_research.training.config import Optimizer
+from attn_research.training.optimizer import Adam
+
+__all__ = [
+    "FFN",
+    "Adam",
+    "Attention",
+    "AttentionChange",
+    "Cache",
+    "CrossEntropy",
+    "DeepNorm",
+    "DeepNormInit",
+    "DepthScaled",
+    "Differential",
+    "DynamicTanh",
+    "Experts",
+    "GatedDeltaNet",
+    "Initialisation",
+    "KeyValues",
+    "LatentAttention",
+    "Layer",
+    "LayerNorm",
+    "LayerOverride",
+    "LogitCap",
+    "Loss",
+    "Mixer",
+    "Muon",
+    "NoNorm",
+    "Normaliser",
+    "Optimizer",
+    "Output",
+    "OutputGate",
+    "Parallel",
+    "PositionWise",
+    "PostNorm",
+    "PreNorm",
+    "QKNorm",
+    "RMSNorm",
+    "ReZero",
+    "Sandwich",
+    "Sinks",
+    "SoftCap",
+    "SquaredReLU",
+    "Sublayer",
+    "SublayerNorm",
+    "ValueResidual",
+    "Wiring",
+    "ZLoss",
+    "add_loss",
+    "flop_share",
+    "log_value",
+    "recur",
+    "shift",
+]

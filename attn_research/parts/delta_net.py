@@ -1,0 +1,85 @@
+"""Linear attention with a recurrent state."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from attn_research.layers import Places
+from attn_research.layers.config import BlockConfig, Features, Layer, Mixer
+from attn_research.layers.recurrence import recur, shift
+
+Matrix = Float[Array, "batch heads d_k d_v"]
+
+
+@dataclass(frozen=True)
+class GatedDeltaNet(Mixer):
+    """Yang et al. 2024: S ← αS + k βᵀ(v - (αS)ᵀk), and the output is Sᵀq.
+
+    q, k and v first pass a causal convolution over `taps` positions.
+    """
+
+    taps: int = 4
+
+    def check(self, config: BlockConfig) -> None:
+        if self.taps < 1:
+            raise ValueError(f"taps must be at least 1, not {self.taps}")
+
+    def build(self, layer: Layer) -> nn.Module:
+        return _GatedDeltaNet(layer, self.taps)
+
+    def empty_state(self, layer: Layer, *, batch: int, length: int) -> Any:
+        heads, d_k, d_v = layer.config.heads, layer.config.d_k, layer.config.d_v
+        recent = [jnp.zeros((batch, heads * (2 * d_k + d_v))) for _ in range(self.taps - 1)]
+        return recent, jnp.zeros((batch, heads, d_k, d_v))
+
+
+def _delta_rule(inputs: Any, s: Matrix) -> tuple[Float[Array, "batch heads d_v"], Matrix]:
+    q, k, v, alpha, beta = inputs
+    s *= alpha[..., None, None]
+    error = v - (k[..., None] * s).sum(-2)
+    s += k[..., None] * (beta[..., None] * error)[..., None, :]
+    return (q[..., None] * s).sum(-2), s
+
+
+def _unit_length(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return x * jax.lax.rsqrt((x * x).sum(-1, keepdims=True) + 1e-6)
+
+
+class _GatedDeltaNet(nn.Module):
+    layer: Layer
+    taps: int
+
+    @nn.compact
+    def __call__(self, x: Features, places: Places, state: Any) -> tuple[Features, Any]:
+        config, dense, (recent, s) = self.layer.config, self.layer.dense, state
+        heads, d_k, d_v = config.heads, config.d_k, config.d_v
+
+        def project(name: str, width: int) -> Array:
+            return dense(heads * width, name=name, use_bias=False)(x).astype(jnp.float32)
+
+        def by_head(x: Array) -> Array:
+            return x.reshape(*x.shape[:2], heads, -1)
+
+        earlier = project("qkv", 2 * d_k + d_v)
+        taps = self.param("taps", nn.initializers.lecun_normal(), (self.taps, earlier.shape[-1]))
+        mixed, kept = earlier * taps[0], []
+        for tap, last in zip(taps[1:], recent, strict=True):
+            earlier, last = shift(earlier, last, places)
+            mixed, kept = mixed + earlier * tap, [*kept, last]
+        q, k, v = map(by_head, jnp.split(nn.silu(mixed), [heads * d_k, 2 * heads * d_k], axis=-1))
+        # As in the authors' code, α starts near 1: a rate up to 16 times a step near 0.01.
+        log_rate = self.param(
+            "log_rate", lambda key: jnp.log(jax.random.uniform(key, (heads,), minval=1, maxval=16))
+        )
+        step_bias = self.param("step_bias", nn.initializers.constant(-4.6), (heads,))
+        alpha = jnp.exp(-jnp.exp(log_rate) * nn.softplus(project("decay", 1) + step_bias))
+        beta = nn.sigmoid(project("strength", 1))
+        inputs = _unit_length(q) / d_k**0.5, _unit_length(k), v, alpha, beta
+        y, s = recur(_delta_rule, inputs, s, places)
+        y = nn.RMSNorm(config.norm_epsilon, name="norm")(y) * nn.silu(by_head(project("gate", d_v)))
+        return dense(config.d_model, name="out")(y.reshape(*x.shape[:2], -1)), (kept, s)
