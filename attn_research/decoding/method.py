@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,8 +41,6 @@ class Search(NamedTuple):
 
 
 class Method(abc.ABC):
-    # Whether a step may overwrite the state. One that reorders it is faster with a fresh copy.
-    in_place: ClassVar[bool]
     beam: int = 1  # the hypotheses of a sentence
 
     @abc.abstractmethod
@@ -50,8 +48,11 @@ class Method(abc.ABC):
         """No cap may exceed `steps`."""
 
     @abc.abstractmethod
-    def advance(self, step: Step, search: Search, *, eos: int) -> Search:
-        """One token more. `step` returns log-probabilities. A done sentence keeps what it found."""
+    def advance(self, step: Step, search: Search, *, eos: int, in_place: bool = False) -> Search:
+        """One token more. `step` returns log-probabilities. A done sentence keeps what it found.
+
+        `in_place` copies as few of the state's rows as it can, one at a time, which suits a CPU.
+        """
 
 
 def nothing_found(batch: int, n_best: int, steps: int, score: float) -> Found:
@@ -62,6 +63,30 @@ def nothing_found(batch: int, n_best: int, steps: int, score: float) -> Found:
 
 def take_rows(state: Any, rows: Int[Array, " rows"]) -> Any:
     return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds") if x.ndim else x, state)
+
+
+def copy_rows(state: Any, rows: Int[Array, " rows"], source: Any = None) -> Any:
+    """Row i becomes `rows[i]` of `source`, or of `state` itself, unless that is negative.
+
+    No row may be both read and written. Each of these rows may span several of an array's.
+    """
+    (targets,) = jnp.nonzero(rows >= 0, size=len(rows))
+
+    def copy(number: Array, state: Any) -> Any:
+        target = targets[number]
+
+        def read(x: Array) -> Array:
+            span = len(x) // len(rows) if x.ndim else 0
+            return lax.dynamic_slice_in_dim(x, rows[target] * span, span) if span else x
+
+        def write(x: Array, new: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(x, new, target * len(new), 0) if x.ndim else x
+
+        # Without the barrier XLA would copy the whole array, which it both reads and writes.
+        new = lax.optimization_barrier(jax.tree.map(read, state if source is None else source))
+        return jax.tree.map(write, state, new)
+
+    return lax.fori_loop(0, (rows >= 0).sum(), copy, state)
 
 
 def pick(tree: Any, places: Int[Array, "batch k"]) -> Any:

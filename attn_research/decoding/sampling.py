@@ -26,7 +26,6 @@ class Sampling(Method):
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
-    in_place = True
 
     def restrict(self, log_probs: Float[Array, "rows vocab"]) -> Float[Array, "rows vocab"]:
         logits = (log_probs - log_probs.max(-1, keepdims=True)) / self.temperature
@@ -45,7 +44,7 @@ class Sampling(Method):
             jnp.int32(0), start, nothing_found(len(start.caps), 1, steps, 0), start.caps < 1
         )
 
-    def advance(self, step: Step, search: Search, *, eos: int) -> Search:
+    def advance(self, step: Step, search: Search, *, eos: int, in_place: bool = False) -> Search:
         start, found, index = search.start, search.found, search.length
         log_probs, state = step(start.state, start.tokens)
         if self.temperature == 0:

@@ -14,6 +14,7 @@ class DecodeConfig:
     beam: int = 4
     alpha: float = 0.6
     length_offset: float = 5.0
+    early_stop: bool = False
     extra_length: int = 50
     max_source_length: int = 1024
     batch_size: int = operational(32)

@@ -31,6 +31,7 @@ from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
 
 _WORTH_COMPILING = 10**9  # sentences × parameters, from which more shapes repay their compiling
+_WORTH_REGROUPING = 10**10  # caps × parameters, below which one program costs a CPU least
 _CACHE_BYTES = 2**30  # on each device
 _ONE_SHAPE = 128  # tokens; in a compiled loop, all inputs up to this length share a program
 _ACCELERATOR_BATCHES = 8  # an accelerator takes so many at once, if their caches fit
@@ -69,7 +70,8 @@ class Engine:
     ) -> list[list[Result]]:
         """Sorted by length into a few shapes. Each result depends on its own request alone."""
         programs = programs_for(self.model, self.layout, self.special, method)
-        run = self._in_loops if _on_accelerator(self.layout) else self._in_steps
+        small = sum(request.cap for request in requests) * _size(params) < _WORTH_REGROUPING
+        run = self._in_loops if small or _on_accelerator(self.layout) else self._in_steps
         found = dict(run(programs, params, requests, batch_size, seed))
         return [_results(found[index]) for index in range(len(requests))]
 
@@ -83,9 +85,12 @@ class Engine:
     ) -> Finds:
         """One program for each bucket, which takes a batch from start to end."""
         for bucket in buckets(requests, together=_ONE_SHAPE):
-            fitting = _CACHE_BYTES // self._sentence_bytes(bucket, programs.method.beam)
-            large = min(_ACCELERATOR_BATCHES * batch_size, fitting) * self.layout.row_shards
-            rows = self._rows(max(bucket.rows(batch_size), large), len(requests))
+            rows = bucket.rows(batch_size)
+            if _on_accelerator(self.layout):
+                fitting = _CACHE_BYTES // self._sentence_bytes(bucket, programs.method.beam)
+                each = min(_ACCELERATOR_BATCHES * batch_size, fitting)
+                rows = max(rows, each * self.layout.row_shards)
+            rows = self._rows(rows, len(requests))
             batches, lengths = bucket.batches(rows), (bucket.source_length, bucket.prompt_length)
             inputs = (self._inputs(requests, owners, *lengths, seed) for owners in batches)
             found = jax.device_get([programs.whole(params, each, bucket.steps) for each in inputs])
@@ -102,8 +107,7 @@ class Engine:
         seed: int,
     ) -> Finds:
         """As many batches at a time as memory allows, which the host steps and regroups."""
-        cost = len(requests) * sum(x.size for x in jax.tree.leaves(params))
-        many_shapes = cost >= _WORTH_COMPILING
+        many_shapes = len(requests) * _size(params) >= _WORTH_COMPILING
 
         def begin(owners: Int[np.ndarray, " rows"], bucket: Bucket, slots: list[int]) -> Group:
             longest = max(len(requests[i].source) for i in owners[owners != VACANT])
@@ -157,6 +161,10 @@ class Engine:
             np.full(len(batch), seed, np.uint32),
         )
         return self.layout.put_rows(inputs)
+
+
+def _size(params: Params) -> int:
+    return sum(x.size for x in jax.tree.leaves(params))
 
 
 def _on_accelerator(layout: Layout) -> bool:

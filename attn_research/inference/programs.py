@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Int
 
-from attn_research.decoding.method import Found, Method, Search, Start, take_rows
+from attn_research.decoding.method import Found, Method, Search, Start, copy_rows, take_rows
 from attn_research.devices.layout import KEPT_PROGRAMS, Layout
 from attn_research.layers.cache import KeyValues
 from attn_research.models.params import Params
@@ -63,9 +63,10 @@ class Programs:
         self.model, self.layout, self.special, self.method = model, layout, special, method
         self.whole = layout.jit(self._whole, static_argnums=2)
         self.begin = layout.jit(self._begin, static_argnums=(2, 3, 4))
-        self.advance = layout.jit(self._advance, donate_argnums=(2,) if method.in_place else ())
+        self.advance = layout.jit(self._advance, donate_argnums=2, static_argnums=3)
         self.widen = layout.jit(self._widen, static_argnums=1)
-        self.merge = layout.jit(self._merge)
+        self.merge = layout.jit(self._merge, donate_argnums=0)
+        self.select = layout.jit(self._select)
 
     def _whole(self, params: Params, inputs: Inputs, steps: int) -> Found:
         """A batch from start to end, without a return to the host."""
@@ -73,7 +74,7 @@ class Programs:
         memory, search = self._begin(params, inputs, source_slots, steps, steps)
         search = lax.while_loop(
             lambda search: ~search.done.all(),
-            lambda search: self._advance(params, memory, search)[0],
+            lambda search: self._step(params, memory, search, first=False, in_place=False),
             search,
         )
         return lax.with_sharding_constraint(search.found, self.layout.replicated)
@@ -101,9 +102,17 @@ class Programs:
         return self._by_rows((memory, search))
 
     def _advance(
-        self, params: Params, memory: Memory, search: Search
+        self, params: Params, memory: Memory, search: Search, first: bool
     ) -> tuple[Search, tuple[Bool[Array, " batch"], Found]]:
         """Also what is done and found so far, where every host can read it."""
+        search = self._step(params, memory, search, first, in_place=self.layout.mesh.size == 1)
+        news = lax.with_sharding_constraint((search.done, search.found), self.layout.replicated)
+        return search, news
+
+    def _step(
+        self, params: Params, memory: Memory, search: Search, first: bool, in_place: bool
+    ) -> Search:
+        """At the `first` step a sentence's hypotheses are alike, so the model reads only one."""
         special = self.special
         ids = np.arange(self.model.vocab_size)
         is_blank, with_eos = np.isin(ids, special.blank), (*special.suppressed, special.eos)
@@ -124,26 +133,31 @@ class Programs:
             state = _State(cache, position + (left > 1), left - 1, needs_text, jnp.bool_(True))
             return log_probs, state
 
+        def first_step(state: _State, token: Array) -> tuple[Array, _State]:
+            rows, beam = jnp.arange(len(token)), self.method.beam
+            return take_rows(step(*take_rows((state, token), rows[::beam])), rows // beam)
+
         with self.layout.tracing(self.model.dtype):
-            search = self.method.advance(step, search, eos=special.eos)
-        news = lax.with_sharding_constraint((search.done, search.found), self.layout.replicated)
-        return self._by_rows(search), news
+            search = self.method.advance(
+                first_step if first else step, search, eos=special.eos, in_place=in_place
+            )
+        return self._by_rows(search)
 
     def _widen(self, search: Search, extra: int) -> Search:
         state = search.start.state
         state = state._replace(cache=_widened(state.cache, extra))
         return self._by_rows(search._replace(start=search.start._replace(state=state)))
 
-    def _merge(self, first: Both, second: Both, picks: Int[Array, " picks"]) -> Both:
-        """The sentences of two batches, numbered through, that `picks` names."""
+    def _merge(self, into: Both, source: Both, picks: Int[Array, " batch"]) -> Both:
+        """Each row gets the sentence of `source` that `picks` names, unless that is negative."""
+        return self._by_rows(copy_rows(into, picks, source))
 
-        def take(a: Array, b: Array) -> Array:
-            if not a.ndim:
-                return a
-            both = jnp.concatenate([a, b]).reshape(2 * len(first[1].done), -1, *a.shape[1:])
-            return take_rows(both, picks).reshape(-1, *a.shape[1:])
+    def _select(self, both: Both, picks: Int[Array, " picks"]) -> Both:
+        def take(x: Array) -> Array:
+            sentences = x.reshape(len(both[1].done), -1, *x.shape[1:])
+            return take_rows(sentences, picks).reshape(-1, *x.shape[1:])
 
-        return self._by_rows(jax.tree.map(take, first, second))
+        return self._by_rows(jax.tree.map(lambda x: take(x) if x.ndim else x, both))
 
     def _by_rows(self, tree: Any) -> Any:
         rows, whole = self.layout.by_rows(), self.layout.replicated

@@ -1,13 +1,12 @@
 """A search that the host drives, so that unfinished sentences can be merged into fewer batches."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import jax
 import numpy as np
-from jax import Array
 from jaxtyping import Int
 
 from attn_research.decoding.method import Found, Search
@@ -15,8 +14,6 @@ from attn_research.devices.process import usable_cores
 from attn_research.inference.programs import Memory, Programs
 from attn_research.inference.shapes import VACANT
 from attn_research.models.params import Params
-
-_STRIDE = 2  # steps between looks at which sentences are done
 
 
 @dataclass
@@ -36,37 +33,38 @@ def search_in_step(
     programs: Programs, params: Params, groups: list[Group], slots: Sequence[int]
 ) -> Iterator[tuple[int, Found]]:
     """Each request with what it found. The caches have `slots[0]` slots, and grow to the others."""
-    length, (room, *later), compiled = 0, slots, False
+    room, *later = slots
+    many_shapes = bool(later)
     # XLA spreads one small step badly over the cores, so the groups run side by side.
-    side_by_side = programs.layout.mesh.size == 1
-    with ThreadPoolExecutor(len(usable_cores())) as threads:
-        while groups:
-            if length == room:
+    cores = len(usable_cores()) if programs.layout.mesh.size == 1 else 1
+    with ThreadPoolExecutor(cores) as threads:
+        for length in itertools.count():
+            if widens := length == room:
                 for group in groups:
                     group.search = programs.widen(group.search, later[0] - room)
-                room, compiled = later.pop(0), False
-            stride = min(_STRIDE, room - length)
-            parallel = side_by_side and compiled and len(groups) > 1
-            advance = functools.partial(_advance, programs, params, stride, wait=parallel)
-            news = jax.device_get(
-                list(threads.map(advance, groups) if parallel else map(advance, groups))
-            )
-            length, compiled = length + stride, True
-            for group, (done, found) in zip(groups, news, strict=True):
-                for row in group.live[done[group.live]]:
-                    yield int(group.owners[row]), Found(*(x[row] for x in found))
-                group.owners[done] = VACANT
+                room = later.pop(0)
+            first = length == 0 and many_shapes and programs.method.beam > 1
+            advance = functools.partial(_advance, programs, params, first)
+            # A new shape is compiled by one thread alone.
+            alone = len(groups) if cores == 1 or len(groups) == 1 else int(widens or length < 2)
+            for finds in [*map(advance, groups[:alone]), *threads.map(advance, groups[alone:])]:
+                yield from finds
             _merge_groups(programs, groups)
-            if len(groups) == 1 and len(slots) > 1:
+            if not groups:
+                return
+            if len(groups) == 1 and many_shapes:
                 _shrink(programs, groups[0])
 
 
 def _advance(
-    programs: Programs, params: Params, steps: int, group: Group, *, wait: bool
-) -> tuple[Array, Found]:
-    for _ in range(steps):
-        group.search, news = programs.advance(params, group.memory, group.search)
-    return jax.block_until_ready(news) if wait else news
+    programs: Programs, params: Params, first: bool, group: Group
+) -> list[tuple[int, Found]]:
+    """One step. The requests that it finishes leave the group."""
+    group.search, (done, found) = programs.advance(params, group.memory, group.search, first)
+    rows = group.live[np.asarray(done)[group.live]]
+    finds = [(int(group.owners[row]), Found(*(np.asarray(x)[row] for x in found))) for row in rows]
+    group.owners[rows] = VACANT
+    return finds
 
 
 def _merge_groups(programs: Programs, groups: list[Group]) -> None:
@@ -79,8 +77,8 @@ def _merge_groups(programs: Programs, groups: list[Group]) -> None:
             if not (count := min(len(leaving.live), rows - len(group.live))):
                 continue
             movers, vacant = leaving.live[:count], np.flatnonzero(group.owners == VACANT)[:count]
-            picks = np.arange(rows, dtype=np.int32)
-            picks[vacant] = rows + movers
+            picks = np.full(rows, -1, np.int32)
+            picks[vacant] = movers
             group.memory, group.search = programs.merge(
                 (group.memory, group.search), (leaving.memory, leaving.search), picks
             )
@@ -92,8 +90,5 @@ def _shrink(programs: Programs, last: Group) -> None:
     rows = len(last.owners) // 4
     if rows >= max(4, len(last.live)) and rows % programs.layout.row_shards == 0:
         picks = np.argsort(last.owners == VACANT, kind="stable")[:rows].astype(np.int32)
-        both = last.memory, last.search
-        (last.memory, last.search), last.owners = (
-            programs.merge(both, both, picks),
-            last.owners[picks],
-        )
+        last.memory, last.search = programs.select((last.memory, last.search), picks)
+        last.owners = last.owners[picks]

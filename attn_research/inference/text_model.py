@@ -139,7 +139,11 @@ class TextModel:
         decode = self._decode_with(beam=beam, batch_size=batch_size)
         require(1 <= n_best <= decode.beam, f"n_best must be from 1 to the beam, not {n_best}")
         method = BeamSearch(
-            beam=decode.beam, n_best=n_best, alpha=decode.alpha, length_offset=decode.length_offset
+            beam=decode.beam,
+            n_best=n_best,
+            alpha=decode.alpha,
+            length_offset=decode.length_offset,
+            early_stop=decode.early_stop,
         )
         chosen = Sampling() if decode.beam == 1 else method
         return self._run(prompts, chosen, decode, max_tokens, prefix, 0, first_line)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -25,19 +26,20 @@ def following(state, token):
     return (state * 31 + token + 1) % STATES
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def search(method, table, states, caps):
+@functools.partial(jax.jit, static_argnums=(0, 4))
+def search(method, table, states, caps, in_place=False):
     def step(state, token):
         state = following(state, token)
         return table[state], state
 
     keys = jax.random.split(jax.random.key(0), len(states))
     begun = method.begin(Start(states, jnp.ones_like(states), caps, keys), steps=STEPS)
-    return jax.lax.fori_loop(0, STEPS, lambda _, x: method.advance(step, x, eos=EOS), begun).found
+    advance = functools.partial(method.advance, step, eos=EOS, in_place=in_place)
+    return jax.lax.fori_loop(0, STEPS, lambda _, x: advance(x), begun).found
 
 
-def found_by(method, table, states, caps):
-    found = jax.device_get(search(method, table, np.array(states), np.array(caps)))
+def found_by(method, table, states, caps, in_place=False):
+    found = jax.device_get(search(method, table, np.array(states), np.array(caps), in_place))
     return [
         [(tuple(tokens[:n]), score) for tokens, n, score, _ in zip(*row, strict=True)]
         for row in zip(*found, strict=True)
@@ -56,13 +58,16 @@ def penalised(table, state, tokens, alpha):
     return log_prob(table, state, tokens) / ((5 + len(tokens)) / 6) ** alpha
 
 
-def never_stopping(table, state, cap, beam, alpha):
+def plain_search(table, state, cap, beam, alpha, enough=math.inf):
+    """To the cap, or until `enough` outputs have ended from within the beam."""
     alive, finished = [()], []
     for length in range(1, cap + 1):
         longer = ((*tokens, token) for tokens in alive for token in range(VOCAB))
         best = sorted(longer, key=lambda tokens: -log_prob(table, state, tokens))[: 2 * beam]
         finished += [tokens for tokens in best if tokens[-1] == EOS or length == cap]
         alive = [tokens for tokens in best if tokens[-1] != EOS][:beam]
+        if (enough := enough - sum(tokens[-1] == EOS for tokens in best[:beam])) <= 0:
+            break
     return sorted(finished, key=lambda tokens: -penalised(table, state, tokens, alpha))
 
 
@@ -78,13 +83,23 @@ def test_a_wide_beam_equals_enumeration(alpha):
         assert [-score for _, score in found] == pytest.approx([s for s, _ in ranked], rel=1e-5)
 
 
-@pytest.mark.parametrize("alpha", [0.6, 3.0])
-def test_stopping_early_changes_nothing_and_caps_are_per_sentence(alpha):
+@pytest.mark.parametrize(("alpha", "in_place"), [(0.6, False), (3.0, False), (3.0, True)])
+def test_stopping_early_changes_nothing_and_caps_are_per_sentence(alpha, in_place):
     table, caps = script(1), [1 + n % STEPS for n in range(60)]
     method = BeamSearch(beam=3, n_best=2, alpha=alpha)
-    for state, found in enumerate(found_by(method, table, range(60), caps)):
-        expected = never_stopping(table, state, caps[state], 3, alpha)[:2]
+    for state, found in enumerate(found_by(method, table, range(60), caps, in_place)):
+        expected = plain_search(table, state, caps[state], 3, alpha)[:2]
         assert [tokens for tokens, _ in found] == expected
+
+
+def test_the_usual_early_stop_ends_when_a_beam_of_outputs_has_finished():
+    table, method = script(1), BeamSearch(beam=5, alpha=3.0, early_stop=True)
+    found = [tokens for [(tokens, _)] in found_by(method, table, range(60), [STEPS] * 60, True)]
+    early, late = (
+        [plain_search(table, state, STEPS, 5, 3.0, enough)[0] for state in range(60)]
+        for enough in (5, math.inf)
+    )
+    assert found == early != late
 
 
 def test_a_model_that_never_ends_gives_its_best_live_beam():
@@ -92,7 +107,7 @@ def test_a_model_that_never_ends_gives_its_best_live_beam():
     [[(tokens, _)]] = found_by(BeamSearch(beam=3), table, [5], [7])
     assert len(tokens) == 7
     assert EOS not in tokens
-    assert tokens == never_stopping(table, 5, 7, 3, 0.6)[0]
+    assert tokens == plain_search(table, 5, 7, 3, 0.6)[0]
 
 
 def test_greedy_takes_the_likeliest_token_until_eos_or_the_cap():

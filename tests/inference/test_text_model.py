@@ -80,7 +80,7 @@ def test_cached_beams_score_as_the_full_pass_does_up_to_the_last_slot(changes):
 
 @pytest.mark.parametrize(
     ("method", "mesh"),
-    [(BeamSearch(beam=2, n_best=2), "data=2"), (Sampling(temperature=1), "data=1")],
+    [(BeamSearch(beam=3, n_best=2), "data=1"), (Sampling(temperature=1), "data=2")],
 )
 def test_regrouping_and_growing_caches_change_no_result_and_save_steps(method, mesh, monkeypatch):
     """Every batch has a long output, so it is only by closing up that any can stop early."""
@@ -96,6 +96,7 @@ def test_regrouping_and_growing_caches_change_no_result_and_save_steps(method, m
 
     monkeypatch.setattr(stepping, "_merge_groups", watch)
     monkeypatch.setattr(engine, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine, "_WORTH_REGROUPING", 0)
     monkeypatch.setattr(shapes, "sorted", lambda numbers, key: list(numbers), raising=False)
     found = model.engine.search(model.params, requests, method, batch_size=16)
     assert [[x.ids for x in best] for best in found] == [[x.ids for x in best] for best in expected]
@@ -124,6 +125,7 @@ def test_an_accelerator_finds_the_same_with_one_program_and_one_call_a_batch(
     texts = [[300 + n] * length for n, length in enumerate(lengths)]
     sides = [([], [BOS, *text]) if changes else (text, [BOS]) for text in texts]
     requests = [Request(*both, 4 + n, False, n) for n, both in enumerate(sides)]
+    monkeypatch.setattr(engine, "_WORTH_REGROUPING", 0)
     expected = model.engine.search(model.params, requests, method, batch_size=64)
 
     programs, calls = programs_for(model.model, model.layout, model.engine.special, method), []

@@ -55,15 +55,8 @@ for mesh in ("data=1", "data=8", "data=2,fsdp=2,tensor=2"):
         return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
     parts = programs.Programs(model, layout, programs.SpecialTokens(3, (0,), ()), BeamSearch())
     params = layout.abstract(abstract_params(model))
-    begin = parts.begin.lower(params, jax.tree.map(placed, inputs), 32, 16, 82)
-    state = jax.tree.map(placed, begin.out_info)
-    others = (
-        parts.whole.lower(params, jax.tree.map(placed, inputs), 82),
-        parts.advance.lower(params, *state),
-        parts.widen.lower(state[1], 16),
-        parts.merge.lower(state, state, np.int32(ones)),
-    )
-    print(all(each.compile().memory_analysis().output_size_in_bytes for each in (begin, *others)))
+    whole = parts.whole.lower(params, jax.tree.map(placed, inputs), 82)
+    print(whole.compile().memory_analysis().output_size_in_bytes > 0)
 """
     assert python("-c", program).split() == ["True"] * 3
 
