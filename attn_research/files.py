@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import platformdirs
 
 from attn_research.errors import UserError
+from attn_research.locks import locked
 
 
 class NewerFormat(UserError):
@@ -104,9 +104,9 @@ def building(folder: Path) -> Iterator[Path | None]:
             yield scratch
 
 
-def lock_for(folder: Path) -> filelock.BaseFileLock:
+def lock_for(folder: Path) -> contextlib.AbstractContextManager[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    return filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
+    return locked(folder.with_name(f".{folder.name}.lock"), wait=True)
 
 
 @contextlib.contextmanager

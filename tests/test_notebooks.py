@@ -1,7 +1,13 @@
 """Each notebook from top to bottom, in a real kernel, with a tiny model in its SETTINGS."""
 
+import os
 import re
+import subprocess
+import sys
 import threading
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import nbclient
 import nbformat
@@ -23,10 +29,55 @@ def test_a_notebook_stores_no_output_and_uses_only_public_modules(path):
     assert modules <= {"", ".layers", ".analysis", ".testing"}
 
 
+def cell_with(text, path=TABLE3):
+    [source] = [cell.source for cell in nbformat.read(path, 4).cells if text in cell.source]
+    return source
+
+
+@pytest.mark.parametrize("beside", ["attn_research-1-py3-none-any.whl", None])
+def test_the_first_cell_finds_a_wheel_or_asks_once(beside, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / (beside or "other.whl")).touch()
+    ask = mock.Mock(return_value="git+URL ")
+    with (
+        mock.patch("importlib.util.find_spec", lambda _: None),
+        mock.patch("subprocess.run") as run,
+    ):
+        exec(cell_with("SOURCE ="), {"input": ask})
+    assert run.call_args.args[0][-1] == (str(tmp_path / beside) if beside else "git+URL")
+    assert ask.call_count == (beside is None)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_stops_at_a_failing_doctor_before_it_starts_jax(path, tmp_path, capsys):
+    cells = [cell.source for cell in nbformat.read(path, 4).cells]
+    assert cells.index(cell_with("DOCTOR =", path)) < cells.index(cell_with("import jax\n", path))
+    (python := tmp_path / "python").write_text('#!/bin/sh\necho "failed: $*"; exit 1')
+    python.chmod(0o755)
+    names = {"sys": SimpleNamespace(executable=python, modules={}), "subprocess": subprocess}
+    with pytest.raises(RuntimeError, match="a check failed"):
+        exec(cell_with("DOCTOR =", path), names)
+    assert capsys.readouterr().out == "failed: -m attn_research doctor\n"
+
+
+@pytest.mark.parametrize("kaggle", [False, True])
+def test_drive_is_for_colab_alone_and_is_flushed_even_after_a_stop(kaggle, monkeypatch):
+    monkeypatch.setitem(sys.modules, "google.colab", colab := mock.Mock())
+    monkeypatch.setattr("attn_research.run_sweep", mock.Mock(side_effect=KeyboardInterrupt))
+    if kaggle:
+        monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
+    names = {"sys": sys, "os": os, "Path": Path, "SCALE": "demo"}
+    with pytest.raises(KeyboardInterrupt):
+        exec(cell_with("on_colab =") + "\n" + cell_with("run_sweep("), names)
+    calls = [call[0] for call in colab.drive.method_calls]
+    assert calls == ([] if kaggle else ["mount", "flush_and_unmount", "mount"])
+
+
 def client_for(path, settings):
     notebook = nbformat.read(path, 4)
+    chosen = {"SETTINGS": settings, "ROWS": ["base"], "SEEDS": 1, "DOCTOR": False}
     for cell in notebook.cells:
-        for name, value in {"SETTINGS": settings, "ROWS": ["base"], "SEEDS": 1}.items():
+        for name, value in chosen.items():
             cell.source = re.sub(f"(?m)^{name} = .*", f"{name} = {value!r}", cell.source)
     return nbclient.NotebookClient(notebook, timeout=600)
 

@@ -21,8 +21,9 @@ from attn_research.specs.overrides import _paths
 from tests.support import PAIRS, ROOT, SMALL_LANGUAGE_MODEL, cells, record_of
 
 STORED = ROOT / "tests/stored"
-ORDER = """errors files figures specs layers models decoding data metrics devices inference tasks
-training parts testing pretrained analysis runs doctor report sweeps cli""".split()  # noqa: SIM905
+ORDER = """errors locks files figures specs layers models decoding data metrics devices
+inference tasks training parts testing pretrained analysis runs doctor report sweeps
+cli""".split()  # noqa: SIM905
 
 
 def arguments_of(name, function):

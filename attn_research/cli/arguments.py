@@ -87,7 +87,7 @@ def _workers(command: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="OPTION=VALUE",
-        help="for sbatch, such as time=4:00:00 partition=gpu gpus-per-node=1",
+        help="for sbatch, such as time=4:00:00 partition=gpu gpus-per-node=1 exclusive",
     )
 
 

@@ -10,7 +10,6 @@ from attn_research.cli.options import join_hosts, settings
 from attn_research.devices import hosts
 from attn_research.errors import UserError, log, require
 from attn_research.files import local_path
-from attn_research.specs import parse_settings
 from attn_research.sweeps import executors
 from attn_research.sweeps.lookup import load_sweep
 from attn_research.sweeps.selection import Selection, Trial
@@ -50,10 +49,10 @@ def _selection(arguments: Namespace, trial: Trial, command: str) -> tuple[Select
 
 def _executor(arguments: Namespace) -> executors.Executor:
     if arguments.executor == "slurm":
-        from attn_research.sweeps.slurm import Slurm
+        from attn_research.sweeps.slurm import Slurm, parse_options
 
         executors.keep_off_accelerators()
-        return Slurm(parse_settings(arguments.slurm, flag="--slurm"), arguments.workers)
+        return Slurm(parse_options(arguments.slurm), arguments.workers)
     require(not arguments.slurm, "--slurm needs --executor slurm")
     join_hosts(arguments)
     return executors.local_executor(arguments.workers, arguments.mesh)

@@ -139,7 +139,18 @@ def _unpack(archive: Path, method: str, folder: Path) -> None:
         shutil.unpack_archive(archive, folder, "zip")
     else:
         with tarfile.open(archive) as members:
-            members.extractall(folder, filter="data")
+            if hasattr(tarfile, "data_filter"):
+                members.extractall(folder, filter="data")
+            else:  # before Python 3.11.4
+                members.extractall(folder, map(_harmless, members))
+
+
+def _harmless(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    path = Path(member.name)
+    if path.is_absolute() or ".." in path.parts or not (member.isfile() or member.isdir()):
+        raise tarfile.TarError(f"{member.name} is not a plain file or folder within its archive")
+    member.mode = 0o755 if member.isdir() else 0o644
+    return member
 
 
 def _write(

@@ -1,7 +1,9 @@
 """Agreement between the hosts of one run. With one host these cost nothing."""
 
 import json
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -22,11 +24,33 @@ def join(coordinator: str | None, hosts: int | None, index: int | None) -> None:
             coordinator,
             hosts,
             index,
+            local_device_ids=slurm_gpus(os.environ),
             coordinator_bind_address=coordinator,  # the default listens on every interface
             cluster_detection_method="deactivate" if coordinator else None,
         )
     except ValueError as error:
         raise UserError(f"cannot find the other hosts ({error}); give --coordinator") from None
+
+
+def slurm_gpus(environment: Mapping[str, str]) -> list[int] | None:
+    """Which of the visible GPUs are this task's. Left to itself, JAX takes one for each task."""
+    visible = len(re.findall("[^,]+", environment.get("CUDA_VISIBLE_DEVICES", "")))
+    counts = environment.get("SLURM_STEP_TASKS_PER_NODE")
+    if not (visible and counts) or "JAX_LOCAL_DEVICE_IDS" in environment:
+        return None
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", counts)  # such as 2(x3),1
+    by_node = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+    tasks = by_node[int(environment["SLURM_NODEID"])]
+    binding = " ".join(environment.get(name, "") for name in ("SLURMD_TRES_BIND", "SLURM_GPU_BIND"))
+    on_node = int(environment.get("SLURM_GPUS_ON_NODE", visible))
+    if visible < max(tasks, on_node) or re.search("per_task|single", binding):
+        return list(range(visible))  # Slurm has divided them already
+    require(
+        visible % tasks == 0,
+        f"{tasks} tasks cannot share this node's {visible} GPUs evenly; start one task a node",
+    )
+    first = int(environment["SLURM_LOCALID"]) * (visible // tasks)
+    return list(range(first, first + visible // tasks))
 
 
 def check_joined() -> None:

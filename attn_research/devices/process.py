@@ -8,6 +8,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 
 from attn_research.errors import log
 from attn_research.files import cache_folder, digest
@@ -18,7 +19,15 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+    return list(range(int(os.environ.get("PJRT_NPROC") or os.cpu_count() or 1)))
+
+
+def confine_to(cores: Sequence[int]) -> None:
+    """macOS cannot pin a process, but XLA there still starts no more threads than it is told."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+    else:
+        os.environ["PJRT_NPROC"] = str(len(cores))
 
 
 def python_path() -> str:

@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from attn_research.errors import UserError, log, require
 from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.train import Busy
+from attn_research.specs import parse_settings
 from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.portability import check_portable
@@ -27,6 +28,10 @@ from attn_research.training.stopping import Interrupted
 
 _MOST_TIMEOUTS = 1000  # a long run may need many time limits' worth of queue
 _LONGEST_POLL = 60.0  # seconds
+_NEED_NO_VALUE = (
+    "contiguous exclusive get-user-env hold nice no-kill overcommit oversubscribe propagate reboot "
+    "requeue spread-job use-min-nodes"
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,14 @@ class _Task:
         return submitit.helpers.DelayedSubmission(self)
 
 
+def parse_options(words: Iterable[str]) -> dict[str, str | bool]:
+    options: dict[str, str | bool] = {}
+    for word in words:
+        alone = word.replace("_", "-") in _NEED_NO_VALUE.split()
+        options |= {word: True} if alone else parse_settings([word], flag="--slurm")
+    return {name.replace("_", "-"): value for name, value in options.items()}
+
+
 def minutes(limit: str) -> int:
     """submitit needs a number, and fails only once the limit is reached if it has none."""
     match = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", limit)
@@ -69,16 +82,19 @@ def minutes(limit: str) -> int:
 
 @dataclass(frozen=True)
 class Slurm:
-    options: Mapping[str, str]  # sbatch's, without their dashes
+    options: Mapping[str, str | bool]  # sbatch's, without their dashes
     workers: int | None = None
     cores = None
 
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None:
         require(bool(shutil.which("sbatch")), "--executor slurm needs sbatch, which is not on PATH")
         require("time" in self.options, "give a time limit, such as --slurm time=4:00:00")
-        minutes(self.options["time"])
+        minutes(str(self.options["time"]))
         for name in {"nodes", "ntasks", "ntasks-per-node", "array"} & self.options.keys():
-            raise UserError(f"--slurm {name} is not for a sweep, whose runs are one task each")
+            require(
+                name != "array" and self.options[name] == "1",
+                f"--slurm {name} is not for a sweep, whose runs are one task each",
+            )
         check_portable(configs)
 
     def run(self, agenda: Agenda, out: Path) -> None:
@@ -89,12 +105,14 @@ class Slurm:
     def _submit(self, jobs: list[Job], out: Path) -> list[tuple[submitit.Job, Job]]:
         executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_MOST_TIMEOUTS)
         options = dict(self.options)
+        cpus = options.get("cpus-per-task")  # which srun did not inherit from 22.05 to 23.11
         executor.update_parameters(
             job_name=options.pop("job-name", "attn"),
-            time=minutes(options.pop("time")),
+            time=minutes(str(options.pop("time"))),
             array_parallelism=self.workers or len(jobs),
             setup=[f"export PYTHONPATH={shlex.quote(process.python_path())}"],
-            additional_parameters=options | {"requeue": True},
+            srun_args=[f"--cpus-per-task={cpus}"] if cpus else [],
+            additional_parameters=options | {"requeue": True, "ntasks": 1},  # for gpus-per-task
         )
         try:
             with executor.batch():
@@ -114,7 +132,7 @@ def _queued(ids: set[str]) -> set[str] | None:
 
     submitit's own states come from sacct, which a cluster without accounting lacks.
     """
-    query = ["squeue", "--noheader", "--array", "--me", "--format=%i"]
+    query = ["squeue", "--all", "--noheader", "--array", "--me", "--format=%i"]
     listing = subprocess.run(query, capture_output=True, text=True, check=False)
     return ids & set(listing.stdout.split()) if listing.returncode == 0 else None
 

@@ -167,6 +167,20 @@ def archive(members):
     return content.getvalue()
 
 
+@pytest.mark.filterwarnings("ignore:Python 3.14 will:DeprecationWarning")
+def test_archives_unpack_safely_on_a_python_without_tar_filters(tmp_path, monkeypatch):
+    from attn_research.data.tfds import _unpack
+
+    unfiltered = tarfile.TarFile.extractall
+    monkeypatch.delattr(tarfile, "data_filter", raising=False)
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda *given: unfiltered(*given))
+    (tmp_path / "a.tgz").write_bytes(archive({"dev/a.en": "A dog.", "../outside": "x"}))
+    with pytest.raises(tarfile.TarError, match="outside is not a plain file"):
+        _unpack(tmp_path / "a.tgz", "TAR_GZ", tmp_path / "unpacked")
+    assert (tmp_path / "unpacked/dev/a.en").read_text() == "A dog."
+    assert not (tmp_path / "outside").exists()
+
+
 def both_sides(stem, pairs):
     return {f"{stem}.{x}": "".join(f"{p[n]}\n" for p in pairs) for n, x in enumerate(("en", "de"))}
 

@@ -15,7 +15,7 @@ cd "$scratch"
 extras=$(env/bin/python -c '
 import sys, tomllib
 extras = tomllib.load(sys.stdin.buffer)["project"]["optional-dependencies"]
-print(*(f"--extra={name}" for name in extras if name not in ("cuda", "tpu")))
+print(*(f"--extra={name}" for name in extras if not name.startswith(("cuda", "tpu"))))
 ' <"$root/pyproject.toml")
 "$uv" build --quiet --wheel --python env --out-dir dist "$root"
 # shellcheck disable=SC2086
@@ -33,6 +33,7 @@ trial="--set model.layers=1 train.steps=8 optimizer.warmup_steps=2 optimizer.pea
 run=sweep/runs/base/seed-0
 
 commands=(
+    "attn doctor"
     "attn prepare"
     "attn plan table3 --rows base"
     "attn sweep table3 --rows base --seeds 1 --workers 0 --out sweep $tiny"

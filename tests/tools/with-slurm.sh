@@ -35,9 +35,14 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
-NodeName=node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=2
+NodeName=node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:4
+GresTypes=gpu
 PartitionName=main Nodes=node Default=YES State=UP
+PartitionName=unlisted Nodes=node Hidden=YES State=UP
 CONF
+# Slurm hands out whatever devices it is told are GPUs.
+for n in 0 1 2 3; do ln -s /dev/null "$home/gpu$n"; done
+echo "Name=gpu File=$home/gpu[0-3] Flags=nvidia_gpu_env" >"$home/gres.conf"
 
 munged --force --socket="$home/munge.socket" --key-file="$home/munge.key" \
     --pid-file="$home/munge.pid" --log-file="$home/munge.log" --seed-file="$home/munge.seed"

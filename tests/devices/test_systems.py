@@ -1,0 +1,69 @@
+"""File systems and operating systems other than the one under the tests."""
+
+import errno
+import fcntl
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from attn_research import UserError
+from attn_research.files import building
+from tests.support import environment, wait_until
+
+
+def without_flock(monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+
+
+def build(folder):
+    with building(folder) as scratch:
+        (scratch / "text").touch()
+
+
+def test_a_marker_left_by_another_node_is_named_and_deleting_it_is_the_way_out(
+    tmp_path, monkeypatch, caplog
+):
+    without_flock(monkeypatch, errno.ENOSYS)
+    (marker := tmp_path / ".data.lock").write_text("1234\nanother-node\n")
+    (builder := threading.Thread(target=build, args=[tmp_path / "data"], daemon=True)).start()
+    wait_until(lambda: "delete that file" in caplog.text or not builder.is_alive())
+    assert f"{marker} is taken" in caplog.text
+    assert not (tmp_path / "data").exists()
+    marker.unlink()
+    builder.join()
+    assert (tmp_path / "data/text").exists()
+
+
+def test_a_file_system_that_refuses_locks_is_named(tmp_path, monkeypatch):
+    without_flock(monkeypatch, errno.ENOLCK)
+    with pytest.raises(UserError, match=r"cannot lock .*\.data\.lock, as its file system has no"):
+        build(tmp_path / "data")
+
+
+def test_windows_is_pointed_to_wsl_before_anything_is_built(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="use WSL"):
+        patch.setattr(sys, "platform", "win32")
+        build(tmp_path / "data")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")  # noqa: PTH112
+def test_without_affinity_a_worker_still_keeps_to_its_share_of_the_cores():
+    program = """
+import os, pathlib
+del os.sched_setaffinity, os.sched_getaffinity
+from attn_research.devices import process
+process.confine_to([4, 5, 6, 7, 8])
+import jax
+jax.devices()
+names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+print(len(process.usable_cores()), sum("Eigen" in name for name in names))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment(), text=True)
+    assert printed.split() == ["5", "5"]
