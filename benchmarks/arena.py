@@ -14,7 +14,6 @@ from typing import Any
 from attn_research.devices import process
 
 Turn = Callable[[], float]  # does some work, waits for it, and says how much it was
-_WARM_TURNS = 2
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,9 @@ def _serve(line: Connection, work: Any, allocator: bool, core: int | None) -> No
         line.send(turns[system]() / (time.perf_counter() - start))
 
 
-def contest(entries: Iterable[Entry], work: Any, rounds: int) -> dict[Entry, list[float]]:
+def contest(
+    entries: Iterable[Entry], work: Any, rounds: int, *, warm_turns: int = 2
+) -> dict[Entry, list[float]]:
     """Each entry's work a second in each round, summed over its processes."""
     rates: dict[Entry, list[float]] = {entry: [] for entry in entries}
     context, lines = multiprocessing.get_context("spawn"), {}
@@ -57,10 +58,10 @@ def contest(entries: Iterable[Entry], work: Any, rounds: int) -> dict[Entry, lis
             far_end.close()
             stack.callback(worker.join)
             stack.callback(worker.kill)
-        for number in range(-_WARM_TURNS, rounds):
+        for number in range(-warm_turns, rounds):
             print("warming up" if number < 0 else f"round {number + 1}", file=sys.stderr)
             for entry in list(rates)[:: -1 if number % 2 else 1]:
                 for home in entry.homes():
                     lines[home].send(entry.system)
                 rates[entry].append(sum(lines[home].recv() for home in entry.homes()))
-    return {entry: each[_WARM_TURNS:] for entry, each in rates.items()}
+    return {entry: each[warm_turns:] for entry, each in rates.items()}

@@ -1,4 +1,4 @@
-"""This project beside PyTorch, stock Flax and CTranslate2, at the same work in turns."""
+"""This project beside PyTorch and stock Flax, at the same work in turns."""
 
 import argparse
 import dataclasses
@@ -11,14 +11,12 @@ from collections.abc import Iterable
 
 from benchmarks.arena import Entry, contest
 
-PARTS = ("train-small", "train-paper", "decode-small", "decode-paper", "start")
+PARTS = ("train-small", "train-paper", "start")
 NAMES = {
     "ours.train": "attn-research",
-    "ours.decode": "attn-research",
     "pytorch.eager": "PyTorch, eager",
     "pytorch.compiled": "PyTorch, compiled",
     "stock_flax.train": "Stock Flax",
-    "ctranslate.decode": "CTranslate2",
 }
 Rates = dict[Entry, list[float]]
 
@@ -27,7 +25,7 @@ def set_ups(system: str, library: str, platform: str, *, plain: bool = True) -> 
     """`plain` adds the set-up without the allocator setting, which `attn` itself never uses."""
     entry = Entry(system, library)
     if importlib.util.find_spec(library) is None or (platform == "tpu" and library != "jax"):
-        print(f"{NAMES[system]} is left out: {library} is not installed or has no device here")
+        print(f"{system} is left out: {library} is not installed or has no device here")
         return []
     if platform != "cpu":
         return [entry]
@@ -90,13 +88,10 @@ def train(shape: str, options: argparse.Namespace, platform: str) -> None:
     show(rates, "Real target tokens/s", flops)
 
 
-def decode(shape: str, options: argparse.Namespace, platform: str) -> None:
-    from benchmarks.work import Decoding
-
-    work = Decoding(shape, options.run, every=4 if (shape, platform) == ("paper", "cpu") else 1)
-    entries = set_ups("ours.decode", "jax", platform, plain=False)
-    entries += set_ups("ctranslate.decode", "ctranslate2", platform)
-    show(contest(entries, work, options.rounds), "Sentences/s")
+def child_platform() -> str:
+    """Asked of a child, as this process must not take the accelerator."""
+    asking = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
+    return subprocess.check_output(asking, text=True).strip()
 
 
 def first_line(arguments: list[str]) -> float:
@@ -120,9 +115,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    # Asked of a child, as this process must not take the accelerator.
-    asking = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
-    platform = subprocess.check_output(asking, text=True).strip()
+    platform = child_platform()
     for part in options.parts:
         print(f"\n{part}, on {platform}", flush=True)
         if part == "start":
@@ -130,8 +123,7 @@ def main() -> None:
                 _, *warm = (first_line(arguments) for _ in range(options.rounds + 1))
                 print(f"attn {arguments[0]}: first line after {statistics.median(warm):.2f} s")
         else:
-            kind, shape = part.split("-")
-            {"train": train, "decode": decode}[kind](shape, options, platform)
+            train(part.removeprefix("train-"), options, platform)
 
 
 if __name__ == "__main__":

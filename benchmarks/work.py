@@ -1,19 +1,22 @@
 """What every system is given."""
 
 import dataclasses
+import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from attn_research import SCALES, DecodeConfig, RunConfig, TextModel, load_run, override
 from attn_research.data.store import SIDES, Sequences, read_examples
-from attn_research.files import local_path
+from attn_research.data.text import Pair
+from attn_research.files import local_path, write_atomically
 from attn_research.models.params import init_params
 from attn_research.models.transformer import Transformer
 from attn_research.runs import identity
 
-SEARCH, BATCH = DecodeConfig(), 32
+SEARCH = DecodeConfig()
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Decoding:
     shape: str
     run: str
     every: int  # take one sentence in so many
+    batch_size: int
+    outputs: Path  # a folder for what each system wrote
 
     def model(self) -> TextModel:
         import jax
@@ -65,15 +70,25 @@ class Decoding:
         params = jax.device_put(init_params(model, jax.random.key(0)), trained.layout.replicated)
         return dataclasses.replace(trained, model=model, params=params)
 
-    def batches(self, words: Any) -> list[tuple[list[list[int]], int | None]]:
-        """Sources, sorted by length, and the length that their outputs are held to."""
+    def examples(self, words: Any) -> list[Pair]:
+        """Shortest source first."""
         examples = read_examples(local_path(self.run) / "dev.json")[:: self.every]
-        sides = map(words.encode, zip(*examples, strict=True))
-        pairs = sorted(zip(*sides, strict=True), key=lambda pair: len(pair[0]))
+        return sorted(examples, key=lambda pair: len(words.encode(pair[:1])[0]))
+
+    def batches(self, words: Any) -> list[tuple[list[list[int]], int | None]]:
+        """Sources, and the length that their outputs are held to."""
+        pairs = [words.encode(pair) for pair in self.examples(words)]
+        size = self.batch_size
         return [
             (
                 [[*source, words.eos] for source, _ in batch],
                 None if self.shape == "small" else round(np.mean([len(y) + 1 for _, y in batch])),
             )
-            for batch in (pairs[n : n + BATCH] for n in range(0, len(pairs), BATCH))
+            for batch in (pairs[n : n + size] for n in range(0, len(pairs), size))
         ]
+
+    def keep(self, system: str, outputs: list[list[int]]) -> int:
+        """Leaves a turn's outputs to be scored, and counts them."""
+        if not (self.outputs / system).exists():
+            write_atomically(self.outputs / system, json.dumps(outputs))
+        return len(outputs)

@@ -65,6 +65,7 @@ def _convert(model: TextModel, words: list[str]) -> ctranslate2.Translator:
 def decode(work: Decoding) -> Turn:
     model = work.model()
     words = [*_MARKERS, *map(str, range(len(_MARKERS), model.model.vocab_size))]
+    numbers = {word: number for number, word in enumerate(words)}
     translator, batches = _convert(model, words), work.batches(model.vocabulary)
 
     source = batches[0][0][0]
@@ -78,14 +79,16 @@ def decode(work: Decoding) -> Turn:
     np.testing.assert_allclose(theirs.log_probs, ours, atol=0.01, err_msg="not the same model")
 
     def turn() -> float:
+        results = []
         for sources, held in batches:
-            translator.translate_batch(
+            results += translator.translate_batch(
                 [[words[n] for n in ids] for ids in sources],
                 beam_size=SEARCH.beam,
                 length_penalty=SEARCH.alpha,
                 min_decoding_length=held or 1,
                 max_decoding_length=held or len(sources[-1]) + SEARCH.extra_length,
             )
-        return sum(len(sources) for sources, _ in batches)
+        outputs = [[numbers[word] for word in result.hypotheses[0]] for result in results]
+        return work.keep("ctranslate.decode", outputs)
 
     return turn

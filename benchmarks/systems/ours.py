@@ -12,7 +12,7 @@ from attn_research.runs import identity
 from attn_research.training.compile import compile_step, initial_state, make_recipe, memory_limit
 from attn_research.training.optimizer import Rates
 from benchmarks.arena import Turn
-from benchmarks.work import BATCH, SEARCH, Decoding, Training
+from benchmarks.work import SEARCH, Decoding, Training
 
 
 def training(config: RunConfig, steps: int) -> Turn:
@@ -41,7 +41,16 @@ def train(work: Training) -> Turn:
 
 
 def decode(work: Decoding) -> Turn:
-    model, method = work.model(), BeamSearch(beam=SEARCH.beam, alpha=SEARCH.alpha)
+    return _search(work, "ours.decode", BeamSearch(beam=SEARCH.beam, alpha=SEARCH.alpha))
+
+
+def early_stop(work: Decoding) -> Turn:
+    method = BeamSearch(beam=SEARCH.beam, alpha=SEARCH.alpha, early_stop=True)
+    return _search(work, "ours.early_stop", method)
+
+
+def _search(work: Decoding, name: str, method: BeamSearch) -> Turn:
+    model = work.model()
     requests = [
         Request(
             source,
@@ -54,9 +63,9 @@ def decode(work: Decoding) -> Turn:
     ]
 
     def turn() -> float:
-        found = model.engine.search(model.params, requests, method, batch_size=BATCH)
+        found = model.engine.search(model.params, requests, method, batch_size=work.batch_size)
         if work.shape != "small" and any(best.ended for best, *_ in found):
             raise RuntimeError("an output ended before its length, so the work is not the same")
-        return len(found)
+        return work.keep(name, [best.ids for best, *_ in found])
 
     return turn
