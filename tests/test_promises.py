@@ -1,7 +1,9 @@
 """What must keep working: public names, stored files, and the order of the packages."""
 
 import argparse
+import ast
 import dataclasses
+import graphlib
 import importlib
 import inspect
 import json
@@ -13,16 +15,16 @@ import pytest
 from attn_research import RunConfig, compare, evaluate_run, override, train, write_report
 from attn_research.cli.arguments import parser
 from attn_research.data.store import Store
-from attn_research.report.folder import Outline
 from attn_research.report.table import setting
 from attn_research.runs.identity import row_fingerprint
 from attn_research.specs import from_json
 from attn_research.specs.overrides import _paths
+from attn_research.sweep_folder.outline import Outline
 from tests.support import PAIRS, ROOT, SMALL_LANGUAGE_MODEL, cells, record_of
 
 STORED = ROOT / "tests/stored"
 ORDER = """errors locks files figures specs layers models decoding data metrics devices
-inference tasks training parts testing pretrained analysis runs doctor report sweeps
+inference tasks training parts testing pretrained analysis runs doctor sweep_folder report sweeps
 cli""".split()  # noqa: SIM905
 
 
@@ -65,6 +67,39 @@ def test_each_package_imports_only_from_those_before_it():
         for path in place.rglob("*.py") if place.is_dir() else [place.with_suffix(".py")]:
             used = re.findall(r"from attn_research(?:\.| import )(\w+)", path.read_text("utf-8"))
             assert set(used) <= set(ORDER[: rank + 1]), path
+
+
+def import_circle(package):
+    """Any circle of modules, by imports at any depth: lazy ones and those for types count."""
+    files = {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in package.rglob("*.py")
+    }
+
+    def imported(path):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (each.name for each in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                names = (f"{node.module}.{each.name}" for each in node.names)
+                yield from (name if name in files else node.module for name in names)
+
+    try:
+        graphlib.TopologicalSorter({name: set(imported(x)) for name, x in files.items()}).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_no_modules_import_each_other_in_a_circle(tmp_path):
+    assert import_circle(ROOT / "attn_research") is None
+    (package := tmp_path / "p").mkdir()
+    (package / "a.py").write_text("def f():\n    from p import b")
+    (package / "b.py").write_text("if TYPE_CHECKING:\n    from p.a import f")
+    assert set(import_circle(package)) == {"p.a", "p.b"}
 
 
 @pytest.fixture

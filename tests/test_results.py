@@ -5,13 +5,16 @@ import shutil
 import pytest
 
 from attn_research import load_sweep, write_report
+from attn_research.report import condense, spreadsheets
 from attn_research.report.claims import AGREES, DISAGREES, UNCLEAR, judge
 from attn_research.report.findings import sentences
-from attn_research.report.folder import read_runs
 from attn_research.report.notes import notes
 from attn_research.report.rates import peak_rate
+from attn_research.report.summary import read_report
 from attn_research.report.table import results
 from attn_research.runs.identity import row_fingerprint
+from attn_research.sweep_folder import archive
+from attn_research.sweep_folder.reading import read_sweep
 from attn_research.sweeps.sizing import matched
 from attn_research.sweeps.tuning import at_rate
 from tests.support import ROOT, cells
@@ -26,7 +29,11 @@ def rebuilt(tmp_path_factory):
     reports = {}
     for name in SWEEPS:
         source, folder = RESULTS / name, tmp_path_factory.mktemp(name)
-        for path in [source / "sweep.json", *source.glob("*/*/*/record.json")]:
+        for path in [
+            source / "sweep.json",
+            *source.glob(archive.FILE),
+            *source.glob("*/*/*/record.json"),
+        ]:
             copy = folder / path.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
@@ -36,8 +43,9 @@ def rebuilt(tmp_path_factory):
 
 @pytest.mark.parametrize("name", SWEEPS)
 def test_the_records_are_finished_runs_of_what_is_declared_today(name):
-    sweep, (outline, rows) = load_sweep(SWEEPS[name]), read_runs([RESULTS / name])
-    for row, runs in rows.items():
+    sweep, stored = load_sweep(SWEEPS[name]), read_sweep([RESULTS / name])
+    outline = stored.outline
+    for row, runs in stored.runs.items():
         config, base = (sweep.config(x, scale=outline.scale or None) for x in (row, "base"))
         if outline.match:
             config = matched(config, base, (base.data.vocab_size,) * 2, outline.match)
@@ -51,6 +59,15 @@ def test_the_records_are_finished_runs_of_what_is_declared_today(name):
 @pytest.mark.parametrize("file", ["results.csv", "differences.csv"])
 def test_the_committed_tables_follow_from_the_records(rebuilt, name, file):
     assert cells(RESULTS / name / file) == pytest.approx(cells(rebuilt[name][1] / file))
+
+
+def test_real_records_condensed_give_the_same_intervals_in_a_few_kilobytes_each(rebuilt, tmp_path):
+    report, folder = rebuilt["table3-multi30k"]
+    records = condense.condensed(report, tmp_path)
+    condense.write_records(report, tmp_path, records)
+    (tmp_path / "found.csv").write_text(spreadsheets.differences(read_report([tmp_path])))
+    assert cells(tmp_path / "found.csv") == pytest.approx(cells(folder / "differences.csv"))
+    assert (tmp_path / archive.FILE).stat().st_size < 4000 * len(records)
 
 
 def test_the_docs_quote_the_comparison_as_it_is_printed(rebuilt):

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from attn_research.analysis.capture import capture_attention
 from attn_research.analysis.reading import teacher_forced
+from attn_research.analysis.view import AttentionMaps, View
 from attn_research.devices.layout import products_in
 from attn_research.errors import require
 from attn_research.inference.text_model import TextModel
@@ -23,17 +23,10 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class Inspection:
-    """By kind: "cross", "encoder" or "decoder". A translator's query is the token it writes."""
-
-    name: str
-    weights: dict[str, Float[np.ndarray, "layers heads queries keys"]]
-    queries: dict[str, list[str]]
-    keys: dict[str, list[str]]
+class Inspection(AttentionMaps):
+    """A notebook shows it as a `View`."""
 
     def _repr_html_(self) -> str:
-        from attn_research.analysis.view import View
-
         return View(self)._repr_html_()
 
 

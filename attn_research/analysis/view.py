@@ -2,14 +2,15 @@
 
 import html
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 import numpy as np
+from jaxtyping import Float
 from matplotlib.figure import Figure
 
 from attn_research import figures
-from attn_research.analysis.inspection import Inspection
 from attn_research.errors import require, unknown
 from attn_research.files import local_path, write_atomically
 
@@ -17,6 +18,16 @@ FORMATS = (".html", ".png", ".svg", ".pdf")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("attn_research.analysis", "."), autoescape=True
 )
+
+
+@dataclass(frozen=True)
+class AttentionMaps:
+    """By kind: "cross", "encoder" or "decoder". A translator's query is the token it writes."""
+
+    name: str
+    weights: dict[str, Float[np.ndarray, "layers heads queries keys"]]
+    queries: dict[str, list[str]]
+    keys: dict[str, list[str]]
 
 
 def check_format(path: Path) -> None:
@@ -29,7 +40,7 @@ class View:
 
     def __init__(
         self,
-        *inspections: Inspection,
+        *inspections: AttentionMaps,
         kind: str | None = None,
         layer: int | None = None,
         head: int | None = None,

@@ -16,6 +16,7 @@ def report(arguments: Namespace) -> None:
         out=arguments.out,
         baseline=arguments.baseline,
         split=arguments.split,
+        records=arguments.records,
         variants=classes_in(arguments.code),
     )
     page = local_path(arguments.out or arguments.folders[0]) / "report.html"

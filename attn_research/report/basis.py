@@ -4,9 +4,9 @@ from typing import Any
 
 from attn_research.metrics.blocks import MOST_BLOCKS
 from attn_research.metrics.measures import Measure
-from attn_research.report.folder import Outline
 from attn_research.runs.record import DATA_HASHES, Record
 from attn_research.specs.serialise import ABSENT, differences, display
+from attn_research.sweep_folder.outline import Outline
 
 RATE_PATHS = ("optimizer.peak_rate", "optimizer.rate_scale", "optimizer.final_rate")
 HOW_IT_RAN = (

@@ -1,13 +1,12 @@
 """What a row's tuning runs found."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
-from attn_research.report.folder import tuning_folders
 from attn_research.runs.record import Record
+from attn_research.sweep_folder.reading import Run
 from attn_research.training.config import OptimizerConfig
 
 _FAR_WORSE = 0.1  # nats a token
@@ -19,6 +18,11 @@ def peak_rate(config: dict[str, Any]) -> float:
     return OptimizerConfig(**fields).peak(config["model"]["d_model"])
 
 
+def half_steps_of(first: float, rate: float) -> int:
+    """A rate's place on the search's grid, each a factor of √2 from the last."""
+    return round(2 * math.log2(rate / first))
+
+
 def tuning_loss(record: Record) -> float:
     """Of a finished run."""
     return record.metrics["dev_loss"] if record.status == "done" else math.inf
@@ -27,13 +31,13 @@ def tuning_loss(record: Record) -> float:
 @dataclass(frozen=True)
 class RateSearch:
     records: dict[float, Record]  # by rising rate
+    first: float  # where the search began
     chosen: float | None  # the rate of the runs that judge
 
     @classmethod
-    def read(cls, folders: Sequence[Path], row: str, chosen: float | None) -> Self:
-        records = [Record.read(path) for each in folders for path in tuning_folders(each, row)]
-        records.sort(key=lambda record: (peak_rate(record.config), record.finished))
-        return cls({peak_rate(record.config): record for record in records}, chosen)
+    def of(cls, runs: Iterable[Run], first: float, chosen: float | None) -> Self:
+        records = {peak_rate(run.record.config): run.record for run in runs}
+        return cls(dict(sorted(records.items())), first, chosen)
 
     @property
     def losses(self) -> dict[float, float]:

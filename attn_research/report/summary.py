@@ -11,12 +11,13 @@ import numpy as np
 from attn_research.errors import UserError, unknown
 from attn_research.metrics.measures import BITS, BLEU, PPL, Measure, bleu_without_brevity
 from attn_research.report import basis
-from attn_research.report.folder import Outline, Run, read_runs
 from attn_research.report.rates import RateSearch, peak_rate
 from attn_research.report.scores import diverged_score, measures_in, score, why_unscored
 from attn_research.report.statistics import Difference, Score, compare, without_interval
 from attn_research.runs.cost import training_flops
 from attn_research.runs.record import Record
+from attn_research.sweep_folder.outline import Outline
+from attn_research.sweep_folder.reading import Run, read_sweep
 
 
 @dataclass(eq=False)
@@ -72,8 +73,6 @@ class Noise:
 
 @dataclass
 class Report:
-    """`print` gives the table; a notebook shows the whole page."""
-
     outline: Outline
     rows: list[RowSummary]
     measures: list[Measure]
@@ -120,21 +119,12 @@ class Report:
         configs = self.rows[0].record.config, row.record.config
         return basis.changed_fields(*configs, tuned=bool(self.outline.tuned_from))
 
-    def __str__(self) -> str:
-        from attn_research.report import formats
-
-        return formats.terminal(self)
-
-    def _repr_html_(self) -> str:
-        from attn_research.report import page
-
-        return page.in_notebook(self)
-
 
 def read_report(
     folders: Sequence[Path], *, baseline: str | None = None, split: str = "dev"
 ) -> Report:
-    outline, runs = read_runs(folders)
+    stored = read_sweep(folders)
+    outline, runs = stored.outline, stored.runs
     rows = [RowSummary(name, found, outline.rows[name]) for name, found in runs.items()]
     known = measures_in(record for row in rows for record in row.done)
     for row in rows:
@@ -150,10 +140,8 @@ def read_report(
     report = Report(asked, rows, measures, split, outline.baseline)
     rates = {row.name: row.peak_rate for row in rows}
     report.searches = {
-        name: search
-        for name in outline.rows
-        if name in outline.tuned_from
-        and (search := RateSearch.read(folders, name, rates.get(name))).records
+        name: RateSearch.of(found, outline.tuned_from[name], rates.get(name))
+        for name, found in stored.tuning.items()
     }
     if (base := report.baseline) is not None and base.done:
         if base.undeclared:

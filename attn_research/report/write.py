@@ -7,9 +7,11 @@ from pathlib import Path
 from attn_research import figures
 from attn_research.errors import log, require, unknown
 from attn_research.files import local_path, write_atomically
-from attn_research.report import formats, page, spreadsheets
-from attn_research.report.folder import FILE, read_runs, size_folder
+from attn_research.report import condense, formats, page, spreadsheets
 from attn_research.report.summary import Report, read_report
+from attn_research.sweep_folder.layout import size_folder
+from attn_research.sweep_folder.outline import FILE
+from attn_research.sweep_folder.reading import read_sweep
 
 Folder = str | os.PathLike[str]
 _TEXTS = {
@@ -24,6 +26,16 @@ _KINDS = ("svg", "pdf")
 REPORT_FILES = (*_TEXTS, "report.html", *(f"{x}.{kind}" for x in page.PLOTS for kind in _KINDS))
 
 
+class PrintableReport(Report):
+    """`print` gives the table; a notebook shows the whole page."""
+
+    def __str__(self) -> str:
+        return formats.terminal(self)
+
+    def _repr_html_(self) -> str:
+        return page.in_notebook(self)
+
+
 def write_report(
     folder: Folder,
     *more: Folder,
@@ -31,11 +43,13 @@ def write_report(
     baseline: str | None = None,
     split: str = "dev",
     variants: Iterable[type] = (),
+    records: bool = False,
 ) -> Report:
     """From the records of one sweep, perhaps in several folders, into `out` or the first.
 
     `baseline` names the row to judge against. `split="test"` first scores the finished runs that
-    still have their weights, for which `variants` are your own classes that they use.
+    still have their weights, for which `variants` are your own classes that they use. `records`
+    also copies the records into `out`, condensed into one small file that gives the same report.
     """
     if split not in ("dev", "test"):
         raise unknown("split", split, ("dev", "test"))
@@ -45,8 +59,8 @@ def write_report(
     def read(places: list[Path]) -> Report:
         report = read_report(places, baseline=baseline, split=split)
         if split == "test" and _score_test_set(places, variants):
-            return read_report(places, baseline=baseline, split=split)
-        return report
+            report = read_report(places, baseline=baseline, split=split)
+        return PrintableReport(**vars(report))
 
     report = read(folders)
     require(bool(report.rows), f"{folders[0]} has no runs to judge by yet")
@@ -59,8 +73,13 @@ def write_report(
         places = [size_folder(each, size) for each in folders]
         if (places := [x for x in places if (x / FILE).exists()]) and (rung := read(places)).rows:
             report.ladder[size] = rung
-            _write(rung, size_folder(target, size))
-    _write(report, target)
+    sizes = {size_folder(target, size): x for size, x in (report.ladder | {1.0: report}).items()}
+    if records:
+        copies = {place: condense.condensed(each, place) for place, each in sizes.items()}
+        for place, each in sizes.items():
+            condense.write_records(each, place, copies[place])
+    for place, each in sizes.items():
+        _write(each, place)
     return report
 
 
@@ -69,7 +88,7 @@ def _score_test_set(folders: list[Path], variants: list[type]) -> int:
 
     waiting = [
         (row, run)
-        for row, runs in read_runs(folders)[1].items()
+        for row, runs in read_sweep(folders).runs.items()
         for run in runs
         if run.record.status == "done"
         and run.record.counts("test", "ppl") is None

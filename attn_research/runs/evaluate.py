@@ -11,6 +11,7 @@ from attn_research.data.tokenizer import Tokenizer
 from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log, require
 from attn_research.inference.text_model import TextModel
+from attn_research.metrics.blocks import in_blocks
 from attn_research.metrics.measures import PPL, Sums, Values, jackknife
 from attn_research.models.params import Params
 from attn_research.models.transformer import Transformer
@@ -51,9 +52,12 @@ class Evaluator:
         loss = float(found.loss.sum() / found.tokens.sum())
         if not loss < _LARGEST_LOSS:
             raise Diverged("the held-out perplexity is not finite")
-        counts = zip(found.loss.round(4).tolist(), found.tokens.astype(int).tolist(), strict=True)
+        sums = np.stack([found.loss, found.tokens], axis=1)
+        if not self.config.task.has_source:  # its windows are many, and of no interest one by one
+            sums = in_blocks(sums)
+        counts = [[round(nll, 4), int(tokens)] for nll, tokens in sums.tolist()]
         metrics = {PPL.key: math.exp(loss), "loss": loss}
-        return Evaluation(metrics, sentences={PPL.key: list(map(list, counts))}, predictions=found)
+        return Evaluation(metrics, sentences={PPL.key: counts}, predictions=found)
 
     def evaluate(
         self, params: Params, examples: list[Pair], split: str, known: Evaluation | None = None

@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
@@ -63,6 +63,14 @@ def what_it_computes(config: RunConfig) -> tuple[str, str]:
     decode = config.decode if config.task.has_source else DecodeConfig()
     plain = dataclasses.replace(config, decode=decode, score_test=False, metrics=())
     return fingerprint(plain), config.data.source
+
+
+def repeats(rows: Iterable[tuple[str, Hashable]]) -> Iterator[tuple[str, str]]:
+    """Of rows with their keys: each whose key an earlier one has, and that earlier row."""
+    seen: dict[Hashable, str] = {}
+    for row, key in rows:
+        if (first := seen.setdefault(key, row)) != row:
+            yield row, first
 
 
 def _looks_like(name: str, other: str) -> bool:
@@ -177,17 +185,13 @@ class Sweep:
             for name in self.select([self.baseline, *chosen])
         }
         cells = {str(name) for name in self.rows if isinstance(name, CellName)}
-        seen: dict[tuple[str, str], str] = {}
         wanted = set(chosen)
-        for name, config in configs.items():
-            first = seen.setdefault(what_it_computes(config), name)
-            if first == self.baseline != name and name in cells:
-                log.info("%s is the same as %s, and runs under that name", name, first)
-                wanted = wanted - {name} | {first}
-                continue
+        for name, first in repeats((name, what_it_computes(x)) for name, x in configs.items()):
             require(
-                first == name,
+                first == self.baseline and name in cells,
                 f"row {name} changes nothing that its model uses: it is the same as row {first}. "
                 "Remove it, or choose other rows with --rows",
             )
+            log.info("%s is the same as %s, and runs under that name", name, first)
+            wanted = wanted - {name} | {first}
         return {name: config for name, config in configs.items() if name in wanted}

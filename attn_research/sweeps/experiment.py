@@ -9,18 +9,19 @@ from typing import Any
 from attn_research.data import sources
 from attn_research.data.config import DataConfig
 from attn_research.data.store import Store
+from attn_research.devices import hosts
 from attn_research.errors import UserError, log, require
-from attn_research.report import folder as layout
 from attn_research.report.basis import changed_fields
-from attn_research.report.folder import Outline
 from attn_research.report.rates import peak_rate
 from attn_research.report.write import REPORT_FILES
 from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, Record
 from attn_research.specs import to_json
+from attn_research.sweep_folder import archive, layout
+from attn_research.sweep_folder.outline import FILE, Outline
 from attn_research.sweeps import sizing, tuning
-from attn_research.sweeps.declaration import what_it_computes
+from attn_research.sweeps.declaration import repeats, what_it_computes
 from attn_research.sweeps.selection import Selection
 from attn_research.tasks import Task
 from attn_research.testing import check_config
@@ -40,7 +41,8 @@ class Experiment:
         )
         self.folder, self.baseline = layout.size_folder(out, size), selection.sweep.baseline
         require(not self.folder.is_file(), f"{self.folder} is a file, not a folder")
-        self.old = Outline.read(self.folder) if (self.folder / layout.FILE).exists() else None
+        self.old = Outline.read(self.folder) if (self.folder / FILE).exists() else None
+        hosts.on_leader(lambda: archive.unpack(self.folder))
         self._check_folder()
         # With the rows that were not asked for but would be reported.
         self.declared = {
@@ -81,11 +83,11 @@ class Experiment:
         return config.optimizer.peak(config.model.d_model)
 
     def stored_runs(self) -> Iterator[tuple[Path, RunConfig]]:
-        """Every run in the folder that the report would show, with the config it ought to have."""
+        """Every run of the rows in the folder, spare ones too, with the config it ought to have."""
         for row, config in self.configs.items():
-            for folder in layout.tuning_folders(self.folder, row):
+            for folder in layout.tuning_folders(self.folder, row, spares=True):
                 yield folder, tuning.tuning_run(config, peak_rate(Record.read(folder).config))
-            for seed, folder in layout.run_folders(self.folder, row).items():
+            for seed, folder in layout.run_folders(self.folder, row, spares=True).items():
                 run = dataclasses.replace(config, seed=seed)
                 if self.trial.tune:
                     run = tuning.at_rate(run, peak_rate(Record.read(folder).config))
@@ -148,8 +150,8 @@ class Experiment:
     def _folders(self, row: str) -> list[Path]:
         if self.old is None:
             return []
-        judging = layout.run_folders(self.folder, row).values()
-        return [*judging, *layout.tuning_folders(self.folder, row)]
+        judging = layout.run_folders(self.folder, row, spares=True).values()
+        return [*judging, *layout.tuning_folders(self.folder, row, spares=True)]
 
     def _check_folder(self) -> None:
         old, folder, rows = self.old, self.folder, self.selection.sweep.named_rows
@@ -182,14 +184,13 @@ class Experiment:
             log.warning("row %s is no longer declared; its runs stay, but are not reported", row)
 
     def _check_tuning(self) -> None:
-        seen: dict[tuple[str, str], str] = {}
-        for row, config in self.declared.items():
-            first = seen.setdefault(what_it_computes(tuning.at_rate(config, 1.0)), row)
-            require(
-                first == row,
+        untuned = ((row, tuning.at_rate(config, 1.0)) for row, config in self.declared.items())
+        for row, first in repeats((row, what_it_computes(config)) for row, config in untuned):
+            raise UserError(
                 f"row {row} differs from row {first} only in its learning rate, which is tuned. "
-                "To start the search at another rate, give it with --set",
+                "To start the search at another rate, give it with --set"
             )
+        for row in self.declared:
             before = self.old.tuned_from.get(row) if self.old and self._has_runs(row) else None
             require(
                 before in (None, self.first_rate(row)),
@@ -206,16 +207,16 @@ class Experiment:
 
     def _check_distinct(self) -> None:
         """Settings that differ can still give the same model and the same tokens."""
-        seen: dict[tuple[str, ...], str] = {}
-        for row in self.selection.runs:
-            config = self.configs[row]
+
+        def key(config: RunConfig) -> tuple[str, ...]:
             identity.check_data(config, store := self.store(config))
             on_tokens = dataclasses.replace(
                 config, data=DataConfig(max_length=config.data.max_length)
             )
-            key = (*what_it_computes(on_tokens), *(store.facts[name] for name in DATA_HASHES))
-            require(
-                (first := seen.setdefault(key, row)) == row,
+            return *what_it_computes(on_tokens), *(store.facts[name] for name in DATA_HASHES)
+
+        for row, first in repeats((row, key(self.configs[row])) for row in self.selection.runs):
+            raise UserError(
                 f"row {row} changes nothing{f' at size {self.size:g}' * (self.size != 1)}: it has "
-                f"the model and the tokens of row {first}. Remove it, or choose other rows",
+                f"the model and the tokens of row {first}. Remove it, or choose other rows"
             )

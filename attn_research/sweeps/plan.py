@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from attn_research.errors import require
-from attn_research.report.folder import FILE as SWEEP_FILE
-from attn_research.report.folder import Outline, run_folder
 from attn_research.runs import identity
 from attn_research.runs.record import FILE
 from attn_research.runs.size import run_flops
+from attn_research.sweep_folder.layout import run_folder
+from attn_research.sweep_folder.outline import FILE as SWEEP_FILE
+from attn_research.sweep_folder.outline import Outline
 from attn_research.sweeps.selection import Selection
 
 

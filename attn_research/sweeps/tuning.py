@@ -18,6 +18,12 @@ def rate_at(first: float, half_steps: int) -> float:
     return float(f"{first * 2 ** (half_steps / 2):.3g}")
 
 
+def steps_around(centre: int) -> list[int]:
+    """All half steps, from the likeliest to be tried by a search that has come to `centre`."""
+    steps = range(_FARTHEST, -_FARTHEST - 1, -1)
+    return sorted(steps, key=lambda step: abs(step - centre) + 1.5 * (step % 2))
+
+
 def next_steps(losses: Mapping[int, float]) -> list[int]:
     """The half steps to try, given the loss at those that have finished. Empty at its end."""
     if missing := [step for step in (0, -2, 2) if step not in losses]:

@@ -13,13 +13,14 @@ from attn_research.data.store import write_examples
 from attn_research.metrics.measures import BLEU
 from attn_research.report import claims, wording
 from attn_research.report.basis import HOW_IT_RAN
-from attn_research.report.folder import Outline, run_folder
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import read_report
 from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.record import Record
 from attn_research.specs import to_json
 from attn_research.specs.serialise import operational_paths
+from attn_research.sweep_folder.layout import run_folder
+from attn_research.sweep_folder.outline import Outline
 from tests.support import table
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b 100% $x$ & #1", "../..", "_[x]|*y*"]

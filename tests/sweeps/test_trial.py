@@ -1,10 +1,13 @@
 """Tuning, matching, rounds and ladders, with runs whose loss follows a known formula."""
 
 import dataclasses
+import functools
 import logging
+import lzma
 import math
 import shutil
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,12 +18,15 @@ from attn_research import SCALES, Sweep, UserError, override, write_report
 from attn_research.layers import Rotary, Window
 from attn_research.models.params import abstract_params, count_params
 from attn_research.models.transformer import Transformer
-from attn_research.report import findings, notes
+from attn_research.report import findings, formats, notes, spreadsheets, write
 from attn_research.report.summary import read_report
 from attn_research.runs import identity
-from attn_research.sweeps import sizing, tuning
+from attn_research.sweep_folder import archive
+from attn_research.sweeps import launch as launcher
+from attn_research.sweeps import schedule, sizing, tuning
 from attn_research.sweeps.comparison import selection_of
 from attn_research.sweeps.launch import launch
+from attn_research.sweeps.schedule import Schedule
 from attn_research.sweeps.selection import Selection, Trial
 from tests.support import table
 
@@ -182,6 +188,88 @@ def test_a_trial_killed_after_any_run_goes_on_to_the_same_runs(trial, tmp_path):
             )
         ran += one.ran
     assert sorted(ran + trial("pre-norm", "rms-norm", out=tmp_path / "killed")) == sorted(whole)
+
+
+def in_lanes(monkeypatch, lanes):
+    monkeypatch.setattr(launcher, "Schedule", functools.partial(Schedule, lanes=lanes))
+
+
+def tables(folder):
+    report = read_report([folder])
+    sheets = spreadsheets.results, spreadsheets.differences, spreadsheets.tuning
+    return [formats.markdown(report), *(sheet(report) for sheet in sheets)]
+
+
+def test_spare_runs_save_waits_and_change_no_result(trial, tmp_path, monkeypatch):
+    class InWaves(Pretend):
+        def run(self, agenda, out):
+            self.waves = []
+            while jobs := agenda.new_jobs():
+                self.waves.append(len(jobs))
+                once = iter([list(jobs)])
+                super().run(
+                    SimpleNamespace(new_jobs=functools.partial(next, once, []), ended=agenda.ended),
+                    out,
+                )
+
+    changes, budget = ("pre-norm", "swiglu", "rms-norm"), dataclasses.replace(FAIR, max_seeds=12)
+    needed = trial(*changes, out=tmp_path / "one", executor=(one := InWaves()), trial=budget)
+    in_lanes(monkeypatch, 12)
+    ran = trial(*changes, out=tmp_path / "many", executor=(many := InWaves()), trial=budget)
+    assert set(ran) > set(needed)
+    assert many.waves == [48, 48]
+    assert len(one.waves) > 6
+    assert tables(tmp_path / "one") == tables(tmp_path / "many")
+
+    # Killed among spare runs, and taken up by a launcher that offers none.
+    with pytest.raises(Killed):
+        trial(
+            *changes, out=tmp_path / "killed", executor=(first := Pretend(limit=40)), trial=budget
+        )
+    in_lanes(monkeypatch, 1)
+    rest = trial(*changes, out=tmp_path / "killed", trial=budget)
+    assert set(rest) == set(needed) - set(first.ran)
+    assert tables(tmp_path / "killed") == tables(tmp_path / "one")
+
+
+def test_a_launcher_judges_once_a_round_and_reads_each_record_once(trial, monkeypatch):
+    looks, reads = [], []
+    existing = identity.existing_record
+    monkeypatch.setattr(schedule, "read_report", lambda x: looks.append(x) or read_report(x))
+    monkeypatch.setattr(identity, "existing_record", lambda *x: reads.append(x) or existing(*x))
+    ran = trial("pre-norm", "rms-norm", trial=dataclasses.replace(FAIR, sizes=(2,)))
+    assert len(looks) <= 2 * 3  # sizes × rounds
+    assert len(reads) <= 2 * len(ran)  # before it is trained, and after
+
+
+def test_condensed_records_give_the_same_tables_and_the_sweep_goes_on_from_them(
+    trial, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(write, "_write", lambda report, target: None)  # plots are slow
+    whole, small = tmp_path / "whole", tmp_path / "small"
+    ladder = dataclasses.replace(FAIR, sizes=(2,))
+    trial("pre-norm", "rms-norm", out=whole, trial=ladder)
+    text = str(write_report(whole, out=small, records=True))
+    assert not list(small.rglob("record.json"))
+    assert str(write_report(small, out=tmp_path / "again")) == text
+    assert tables(whole)[:2] == tables(small)[:2]
+    with pytest.raises(UserError, match="has run folders"):
+        write_report(whole, records=True)
+    shutil.rmtree(whole / "runs/pre-norm/seed-2")
+    with pytest.raises(UserError, match="holds records that these do not"):
+        write_report(whole, out=small, records=True)
+    packed = (small / archive.FILE).read_bytes()
+    for content, message in {
+        packed[:-20]: "is damaged",
+        lzma.compress(lzma.decompress(packed).replace(b'"runs/base/', b'"runs/../')): "no run's",
+        lzma.compress(b'{"format": 2}'): "newer format",
+    }.items():
+        (small / archive.FILE).write_bytes(content)
+        with pytest.raises(UserError, match=message):
+            write_report(small)
+    (small / archive.FILE).write_bytes(packed)
+    assert trial("pre-norm", "rms-norm", out=small, trial=ladder) == []
+    assert str(write_report(small)) == text
 
 
 def test_a_second_idea_reuses_the_base_and_a_larger_budget_adds_only_seeds(trial, tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 
 from attn_research import SCALES, Sweep
 from attn_research.metrics.blocks import in_blocks
-from attn_research.report.folder import read_runs
+from attn_research.sweep_folder.reading import read_sweep
 
 sweep = Sweep(
     title="Seeds for calibration",
@@ -27,7 +27,7 @@ sweep = Sweep(
 
 if __name__ == "__main__":
     lines = []
-    for row, runs in read_runs([Path(sys.argv[1])])[1].items():
+    for row, runs in read_sweep([Path(sys.argv[1])]).runs.items():
         blocks = np.array([in_blocks(np.array(run.record.sentences["ppl"])) for run in runs])
         seeds = ",\n".join(json.dumps(x, separators=",:") for x in blocks[..., 0].round(1).tolist())
         lines.append(f'"{row}": [\n{seeds}]')
