@@ -79,7 +79,10 @@ def _trial(command: argparse.ArgumentParser) -> None:
 
 def _workers(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--workers", type=int, help="runs at a time; default one a core or GPU; 0 is this process")
+    add("--workers", type=int, help="processes; default one a core, or a few a GPU; 0 is this one")
+    add(
+        "--lanes", type=int, help="the most runs in one program; default 1 on a CPU, else what fits"
+    )
     add("--executor", choices=["local", "slurm"], default="local")
     add(
         "--slurm",

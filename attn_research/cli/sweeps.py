@@ -51,11 +51,12 @@ def _executor(arguments: Namespace) -> executors.Executor:
     if arguments.executor == "slurm":
         from attn_research.sweeps.slurm import Slurm, parse_options
 
+        require(arguments.lanes is None, "--lanes cannot go with --executor slurm")
         executors.keep_off_accelerators()
         return Slurm(parse_options(arguments.slurm), arguments.workers)
     require(not arguments.slurm, "--slurm needs --executor slurm")
     join_hosts(arguments)
-    return executors.local_executor(arguments.workers, arguments.mesh)
+    return executors.local_executor(arguments.workers, arguments.mesh, arguments.lanes)
 
 
 def _run(

@@ -7,6 +7,8 @@ any number of hosts. An iterator that packs as it goes can do neither.
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -55,7 +57,6 @@ class Packing:
         self._sizes = np.repeat([len(row) for row, _ in patterns], [n for _, n in patterns])
         self._starts = np.cumsum(self._sizes) - self._sizes
         self.rows, self.pairs = len(self._sizes), len(kept)
-        self._epoch = functools.lru_cache(2)(self._deal)
 
     @property
     def fill(self) -> float:
@@ -68,12 +69,19 @@ class Packing:
         in_slot[self._slots_by_cell] = self._pairs[by_cell]
         return in_slot, shuffled(self.rows, seed, epoch, 1)
 
-    def picks(self, rows: Int[np.ndarray, " rows"], *, seed: int) -> Picks:
-        """The pairs in the given rows, which count on through the epochs. Row -1 is empty."""
+    def picker(self, seed: int) -> Callable[[Int[np.ndarray, " rows"]], Picks]:
+        """The pairs in the given rows, which count on through the epochs. Row -1 is empty.
+
+        Each keeps its own latest epochs, so runs that take turns do not evict each other's.
+        """
+        dealt = functools.lru_cache(2)(functools.partial(self._deal, seed))
+        return functools.partial(self._picks, dealt)
+
+    def _picks(self, dealt: Callable[[int], Any], rows: Int[np.ndarray, " rows"]) -> Picks:
         slots = np.arange(self._sizes.max())
         picks = np.full((len(rows), len(slots)), -1)
         for epoch in np.unique(rows[rows >= 0] // self.rows):
-            in_slot, row_order = self._epoch(seed, int(epoch))
+            in_slot, row_order = dealt(int(epoch))
             here = rows // self.rows == epoch
             chosen = row_order[rows[here] % self.rows, None]
             used = slots < self._sizes[chosen]

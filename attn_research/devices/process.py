@@ -70,6 +70,13 @@ def local_gpus() -> tuple[str, ...]:
     return tuple(listing.stdout.split()) if listing.returncode == 0 else ()
 
 
+def gpu_kind(gpu: str) -> str:
+    """As JAX names it; empty for a part of a GPU, which nvidia-smi does not list."""
+    query = ["nvidia-smi", f"--id={gpu}", "--query-gpu=name", "--format=csv,noheader"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return listing.stdout.strip() if listing.returncode == 0 else ""
+
+
 def quieten_libraries() -> None:
     """Our notices go to our own handlers; Orbax's and TFDS's running commentary goes nowhere."""
     log.setLevel(logging.INFO)

@@ -20,7 +20,7 @@ from attn_research.tasks.batches import HeldOutBatches
 from attn_research.tasks.metric import HeldOut, Metric, StandardMetric, measure_of
 from attn_research.tasks.task import Evaluation
 from attn_research.training.compile import compute_type
-from attn_research.training.loop import Diverged
+from attn_research.training.lane import Diverged
 
 _LARGEST_LOSS = 700  # whose exponential a float can still hold
 

@@ -24,7 +24,7 @@ from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.runs.size import token_flops
 from attn_research.specs import differences, fingerprint, to_json
 from attn_research.specs.serialise import CODE, display, operational_paths
-from attn_research.training.compile import CompiledStep, compute_type
+from attn_research.training.compile import Batches, compute_type
 
 _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"
 
@@ -115,8 +115,8 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
     return record
 
 
-def environment(compiled: CompiledStep, dtype: Any) -> dict[str, Any]:
-    layout, package = compiled.batches.layout, Path(__file__).parent.parent
+def environment(batches: Batches, dtype: Any) -> dict[str, Any]:
+    layout, package = batches.layout, Path(__file__).parent.parent
     code = (path for path in package.rglob("*.py") if "experiments" not in path.parts[-3:])
     return {
         "versions": {name: _version(name) for name in _LIBRARIES.split()},
@@ -128,7 +128,7 @@ def environment(compiled: CompiledStep, dtype: Any) -> dict[str, Any]:
         "hosts": jax.process_count(),
         "mesh": str(layout),
         "precision": np.dtype(dtype).name,
-        "microbatches": compiled.batches.microbatches,
+        "microbatches": batches.microbatches,
     }
 
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from attn_research.errors import log
 
 if TYPE_CHECKING:
-    from attn_research.training.loop import Progress
+    from attn_research.training.lane import Progress
 
 _LINE_EVERY = 60.0  # seconds
 

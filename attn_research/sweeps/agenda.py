@@ -8,6 +8,7 @@ from pathlib import Path
 from attn_research.devices import hosts
 from attn_research.errors import log
 from attn_research.report.wording import counted, headline
+from attn_research.runs.record import Record
 from attn_research.sweeps import tuning
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.schedule import Schedule, Wanted
@@ -15,7 +16,7 @@ from attn_research.sweeps.schedule import Schedule, Wanted
 _CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
 
 
-def _span(low: float, high: float, form: str) -> str:
+def _span(low: float, high: float, form: str = "d") -> str:
     return " to ".join(dict.fromkeys(format(value, form) for value in (low, high)))
 
 
@@ -49,6 +50,14 @@ class Agenda:
         rows = sum(len(schedule.rows) for schedule in self.schedules)
         return rows * max(3, self._trial.max_seeds or 0)
 
+    @functools.cached_property
+    def at_a_time(self) -> dict[str, int]:
+        """The most runs of each compiled program that can be due together."""
+        counts = collections.Counter(job.program for job in self.jobs.values())
+        if not self._trial.is_adaptive:
+            return counts
+        return dict.fromkeys(counts, max(tuning.FEWEST_RUNS, self._trial.max_seeds or 0))
+
     def state_cost(self, out: Path, cores: int | None) -> None:
         """`cores` are those that will do the work, if it is done on this machine's CPU."""
         trial, (runs, flops) = self._trial, self._left()
@@ -68,17 +77,23 @@ class Agenda:
             cost += f": roughly {guess} on {counted(cores, 'core')}"
         log.info("%s", cost)
 
-    def ended(self, job: Job, seconds: float | None = None, at_once: int = 1) -> None:
-        """`seconds` is what the run took, with `at_once` runs going on at a time."""
-        record, row = job.record, self._rows[job.folder]
-        self._ended += 1
-        self._over[row] += 1
-        if not hosts.on_leader(lambda: record is not None and record.finished):
-            self._failed.add(row)
+    def ended(self, *jobs: Job, seconds: float | None = None, at_once: int = 1) -> None:
+        """`seconds` is what they took together, with `at_once` such groups going on at a time."""
+        records = [job.record for job in jobs]
+        for job, record in zip(jobs, records, strict=True):
+            self._over[row := self._rows[job.folder]] += 1
+            if not hosts.on_leader(functools.partial(bool, record and record.finished)):
+                self._failed.add(row)
         if self._trial.is_adaptive:
             self._look_ahead()
-        if record is None:
-            return
+        for later, (job, record) in enumerate(zip(jobs, records, strict=True), 1 - len(jobs)):
+            self._ended += 1
+            if record is not None:
+                self._announce(job, record, seconds and seconds / len(jobs), at_once, -later)
+
+    def _announce(
+        self, job: Job, record: Record, seconds: float | None, at_once: int, unannounced: int
+    ) -> None:
         outcome = f"{record.status}: {record.error}"
         if record.status == "done":
             outcome = headline(record)
@@ -88,7 +103,7 @@ class Agenda:
         if self._flops and runs[1]:
             pace = self._seconds / self._flops / at_once
             outcome += f"; about {_duration(*(pace * each for each in flops))} left"
-        total = _span(self._ended + runs[0], self._ended + runs[1], "d")
+        total = _span(*(self._ended + unannounced + left for left in runs))
         log.info("[%d/%s] %s: %s", self._ended, total, job.name, outcome)
 
     def _look_ahead(self) -> None:

@@ -36,6 +36,7 @@ def compare(
     sizes: Sequence[float] = (),
     mesh: str | None = None,
     workers: int | None = None,
+    lanes: int | None = None,
 ) -> Report:
     """Matches, tunes and seeds each change and the base, and returns the report.
 
@@ -47,7 +48,7 @@ def compare(
     trial = Trial(tune=True, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
     selection = selection_of(changes, scale, settings, trial, "compare()")
     folder = default_folder(scale) if out is None else local_path(out)
-    launch(selection, folder, Local(workers), mesh=mesh)
+    launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh)
     return write_report(folder)
 
 

@@ -1,8 +1,6 @@
 """Where a sweep's runs are carried out on this machine."""
 
-import collections
 import os
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -11,15 +9,18 @@ import jax
 
 from attn_research.devices import hosts
 from attn_research.devices.layout import Layout
-from attn_research.devices.process import local_gpus, usable_cores
-from attn_research.errors import describe, log, require
+from attn_research.devices.process import gpu_kind, local_gpus, usable_cores
+from attn_research.errors import require
 from attn_research.runs.config import RunConfig
 from attn_research.runs.identity import check_kernels
-from attn_research.runs.progress import ProgressDisplay
-from attn_research.runs.train import Busy
 from attn_research.sweeps.agenda import Agenda
-from attn_research.sweeps.pool import BUSY_WAIT, Pool, Slot
+from attn_research.sweeps.groups import Grouping
+from attn_research.sweeps.in_process import run_here
+from attn_research.sweeps.pool import Pool, Slot
 from attn_research.sweeps.portability import check_portable
+
+_MOST_ON_A_GPU = 8  # workers; with small models, compiling and scoring take longer than training
+_MOST_LANES_ASKED = 256
 
 
 class Executor(Protocol):
@@ -36,19 +37,29 @@ class Local:
     """Worker processes on cores or on `gpus`. With no workers, this process and all its devices."""
 
     workers: int | None = None
-    gpus: tuple[str, ...] = ()  # those that this process has left alone, one for each worker
+    gpus: tuple[str, ...] = ()  # those that this process has left alone, for its workers
+    lanes: int | None = None  # None is one on a CPU, and elsewhere what the device has room for
+    _whole_mesh: bool = False  # whether each run must have the devices that --mesh describes
 
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None:
         require((self.workers or 0) >= 0, f"--workers must be 0 or more, not {self.workers}")
+        require(
+            self.lanes is None or 1 <= self.lanes <= _MOST_LANES_ASKED,
+            f"--lanes must be from 1 to {_MOST_LANES_ASKED}, not {self.lanes}",
+        )
         if self.gpus:
-            count = len(self.gpus)
-            require((self.workers or 0) <= count, f"--workers {self.workers} needs as many GPUs")
             check_portable(configs)
             return
         hosts.check_joined()
-        device = Layout.of(mesh).device
+        layout = Layout.of(mesh)
+        several = layout.mesh.size > 1 or layout.pmap
+        self._whole_mesh = jax.process_count() > 1 or (mesh is not None and several)
+        require(
+            not self._whole_mesh or (self.lanes or 1) == 1,
+            "--lanes puts several runs on one device, so it cannot go with a mesh of several",
+        )
         for config in configs:
-            check_kernels(config, device)
+            check_kernels(config, layout.device)
         if jax.default_backend() != "cpu" or jax.process_count() > 1:
             require(
                 (self.workers or 0) <= 1,
@@ -64,50 +75,52 @@ class Local:
 
     def run(self, agenda: Agenda, out: Path) -> None:
         if self.workers == 0:
-            _run_here(agenda)
+            self._run_here(agenda)
             return
-        cores = usable_cores()
+        cores, gpus = usable_cores(), self.gpus
+        grouping, count = Grouping(self.lanes or 1), len(cores)
+        if gpus:
+            grouping, count = Grouping(self.lanes, gpu_kind(gpus[0]), len(gpus)), len(gpus)
+            if _are_small(agenda, Grouping(None, grouping.device_kind)):
+                most = min(_MOST_ON_A_GPU * count, len(cores) // 2, len(agenda.at_a_time))
+                count = max(count, most)
         # Finished runs count too: a run resumed on more cores may round otherwise.
-        count = min(agenda.most_runs, self.workers or len(self.gpus) or len(cores))
-        slots = [
-            Slot(tuple(cores[n::count] or cores), self.gpus[n] if self.gpus else None)
-            for n in range(count)
-        ]
-        Pool(agenda, slots).run()
+        count = min(agenda.most_runs, self.workers or count)
+        if gpus:  # whose workers leave it to the system to share the cores
+            sharers = -(-count // len(gpus))
+            slots = [Slot(tuple(cores), gpus[n % len(gpus)], sharers) for n in range(count)]
+        else:
+            slots = [Slot(tuple(cores[n::count] or cores)) for n in range(count)]
+        Pool(agenda, slots, grouping).run()
+
+    def _run_here(self, agenda: Agenda) -> None:
+        mesh = next(iter(agenda.jobs.values())).mesh
+        devices = list(Layout.of(mesh).mesh.devices.flat)
+        on_cpu = devices[0].platform == "cpu"
+        grouping = Grouping(
+            self.lanes or (1 if on_cpu else None), devices[0].device_kind, len(devices)
+        )
+        if self._whole_mesh or (len(devices) > 1 and not _are_small(agenda, grouping)):
+            run_here(agenda, Grouping(1), [None])
+        else:
+            run_here(agenda, grouping, devices if len(devices) > 1 else [None])
 
 
-def local_executor(workers: int | None, mesh: str | None) -> Local:
-    """For a process in which JAX has not started: with several GPUs it leaves them to workers."""
+def _are_small(agenda: Agenda, grouping: Grouping) -> bool:
+    """Whether each run would leave most of a device idle."""
+    return all(grouping.most(job) > 1 for job in agenda.jobs.values())
+
+
+def local_executor(workers: int | None, mesh: str | None, lanes: int | None = None) -> Local:
+    """For a process in which JAX has not started: it leaves any GPUs to workers."""
     gpus = local_gpus()
-    if len(gpus) < 2 or mesh is not None or workers == 0 or jax.distributed.is_initialized():
-        return Local(workers)
+    if not gpus or mesh is not None or workers == 0 or jax.distributed.is_initialized():
+        return Local(workers, lanes=lanes)
     keep_off_accelerators()
-    return Local(workers, gpus)
+    return Local(workers, gpus, lanes)
 
 
 def keep_off_accelerators() -> None:
     """This process only; what it starts still sees them."""
     if not os.environ.get("JAX_PLATFORMS", "").startswith("cpu"):
         jax.config.update("jax_platforms", "cpu")
-
-
-def _run_here(agenda: Agenda) -> None:
-    waiting = collections.deque(agenda.new_jobs())
-    with ProgressDisplay() as display:
-        while waiting:
-            job, started = waiting.popleft(), time.monotonic()
-            try:
-                job.run(display.watcher(job.name))
-            except Busy:
-                waiting.append(job)
-                time.sleep(BUSY_WAIT)
-                continue
-            except Exception as error:
-                if jax.process_count() > 1:  # the other hosts may be anywhere in the run
-                    raise
-                log.debug("%s failed", job.name, exc_info=True)
-                job.record_failure(describe(error))
-            finally:
-                display.forget(job.name)
-            agenda.ended(job, time.monotonic() - started)
-            waiting += agenda.new_jobs()

@@ -1,28 +1,36 @@
 """One run of a sweep, as an executor is given it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from attn_research.data.store import Store
 from attn_research.devices.layout import Layout
+from attn_research.files import digest
 from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import FILE, Record
+from attn_research.runs.sharing import without_rates
 from attn_research.runs.train import Busy, claimed, train_prepared
-from attn_research.training.loop import Progress
+from attn_research.specs import to_json
+from attn_research.training.lane import Progress
 
 
 @dataclass(frozen=True)
 class Job:
-    row: str  # with its size; the jobs of one row share their compiled programs
     name: str
     config: RunConfig
     store: Store
     folder: Path
     mesh: str | None
     flops: float
+
+    @functools.cached_property
+    def program(self) -> str:
+        """The same for jobs that one compiled program serves."""
+        return digest([to_json(without_rates(self.config)), str(self.store.folder)])
 
     @property
     def record(self) -> Record | None:

@@ -34,6 +34,7 @@ def run_sweep(
     seeds: int | None = None,
     mesh: str | None = None,
     workers: int | None = None,
+    lanes: int | None = None,
     tune: bool = False,
     match: str | None = None,
     max_seeds: int | None = None,
@@ -43,7 +44,7 @@ def run_sweep(
     trial = Trial(tune=tune, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
     chosen = None if rows is None else list(rows)
     selection = Selection(sweep, scale, settings, chosen, seeds, trial, "run_sweep()")
-    launch(selection, local_path(out), Local(workers), mesh=mesh)
+    launch(selection, local_path(out), Local(workers, lanes=lanes), mesh=mesh)
     return write_report(out)
 
 

@@ -1,4 +1,4 @@
-"""Worker processes that take one job after another.
+"""Worker processes that take one group of jobs after another.
 
 multiprocessing's pools cannot say which job a killed worker held, and fork or re-run the main
 module; a worker here is a plain process that reads pickled jobs and writes JSON lines.
@@ -22,8 +22,9 @@ from attn_research.devices.process import python_path
 from attn_research.errors import log
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.sweeps.agenda import Agenda
+from attn_research.sweeps.groups import Group, Grouping
 from attn_research.sweeps.jobs import Job
-from attn_research.training.loop import Progress
+from attn_research.training.lane import Progress
 from attn_research.training.stopping import Interrupted, stop_requests
 
 BUSY_WAIT = 1.0  # seconds before a run that another launcher holds is tried again
@@ -33,19 +34,23 @@ BUSY_WAIT = 1.0  # seconds before a run that another launcher holds is tried aga
 class Slot:
     cores: tuple[int, ...]
     gpu: str | None = None
+    sharers: int = 1  # the workers on that GPU
 
     def environment(self) -> dict[str, str]:
         own = {"PYTHONPATH": python_path()}
         if self.gpu is None:
             return os.environ | own | {"JAX_PLATFORMS": "cpu"}
+        if self.sharers > 1:
+            own["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+            own["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{0.75 / self.sharers:.4f}"
         return os.environ | own | {"CUDA_VISIBLE_DEVICES": self.gpu}
 
 
 class _Worker:
     def __init__(self, slot: Slot, events: queue.Queue[tuple["_Worker", Any]]) -> None:
         self.slot = slot
-        self.job: Job | None = None
-        self.rows: set[str] = set()  # whose programs it has compiled
+        self.group: Group | None = None
+        self.programs: set[str] = set()  # that it has compiled
         self.started = 0.0
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "attn_research.sweeps.worker", *map(str, slot.cores)],
@@ -63,10 +68,10 @@ class _Worker:
                     events.put((self, json.loads(line)))
         events.put((self, {"exit": self.process.wait()}))
 
-    def start(self, job: Job) -> None:
+    def start(self, group: Group) -> None:
         assert self.process.stdin is not None
-        self.job, message = job, cloudpickle.dumps(job)
-        self.rows.add(job.row)
+        self.group, message = group, cloudpickle.dumps(group)
+        self.programs.add(group.jobs[0].program)
         self.started = time.monotonic()
         with contextlib.suppress(BrokenPipeError):  # its exit is on the way as an event
             self.process.stdin.write(len(message).to_bytes(8) + message)
@@ -81,7 +86,8 @@ class _Worker:
 
 
 class Pool:
-    def __init__(self, agenda: Agenda, slots: list[Slot]) -> None:
+    def __init__(self, agenda: Agenda, slots: list[Slot], grouping: Grouping) -> None:
+        self.grouping = grouping
         self.agenda, self.slots, self.display = agenda, slots, ProgressDisplay()
         self.waiting: list[Job] = []
         self.events: queue.Queue[tuple[_Worker, Any]] = queue.Queue()
@@ -97,7 +103,7 @@ class Pool:
                         self._stop()
                     if not self.stopping:
                         self._hand_out()
-                    if not any(worker.job for worker in self.workers):
+                    if not any(worker.group for worker in self.workers):
                         break
                     with contextlib.suppress(queue.Empty):
                         self._handle(*self.events.get(timeout=0.2), stop.is_set())
@@ -115,44 +121,53 @@ class Pool:
 
     def _hand_out(self) -> None:
         self.waiting += self.agenda.new_jobs()
-        idle = sum(worker.job is None for worker in self.workers)
-        for slot in self.slots[len(self.workers) :][: max(0, len(self.waiting) - idle)]:
-            self.workers.append(_Worker(slot, self.events))
-        for index, worker in enumerate(self.workers):
-            if worker.job is None and self.waiting:
-                if worker.process.poll() is not None:
-                    worker.dismiss()
-                    worker = self.workers[index] = _Worker(worker.slot, self.events)
-                job = self.waiting.pop(self._choice(worker))
-                self.watchers[job.name] = self.display.watcher(job.name)
-                worker.start(job)
+        while self.waiting:
+            idle = [worker for worker in self.workers if worker.group is None]
+            if not idle and len(self.workers) == len(self.slots):
+                return
+            due = {job.program for job in self.waiting}
+            if not idle:
+                self.workers.append(worker := _Worker(self.slots[len(self.workers)], self.events))
+            elif (
+                worker := max(idle, key=lambda x: bool(x.programs & due))
+            ).process.poll() is not None:
+                worker.dismiss()
+                index = self.workers.index(worker)
+                worker = self.workers[index] = _Worker(worker.slot, self.events)
+            group = self.grouping.take(self.waiting, self._choice(worker), self.agenda.at_a_time)
+            self.watchers[group.name] = self.display.watcher(group.name)
+            worker.start(group)
 
     def _choice(self, worker: _Worker) -> int:
-        """The first job whose programs no other worker has and this one lacks, if there is one."""
-        theirs = set().union(*(other.rows for other in self.workers)) - worker.rows
-        return next((n for n, job in enumerate(self.waiting) if job.row not in theirs), 0)
+        """The first job whose program no other worker has and this one lacks, if there is one."""
+        theirs = set().union(*(other.programs for other in self.workers)) - worker.programs
+        return next((n for n, job in enumerate(self.waiting) if job.program not in theirs), 0)
 
     def _handle(self, worker: _Worker, event: dict[str, Any], asked_to_stop: bool) -> None:
-        if (job := worker.job) is None:
+        if (group := worker.group) is None:
             return
         if "progress" in event:
-            self.watchers[job.name](Progress(**event["progress"]))
+            self.watchers[group.name](Progress(**event["progress"]))
             return
         if "notice" in event:
-            log.log(event["level"], "%s: %s", job.name, event["notice"])
+            log.log(event["level"], "%s: %s", group.name, event["notice"])
             return
-        worker.job = None
-        self.display.forget(job.name)
-        if "busy" in event:
-            self.waiting.append(job)
-            time.sleep(BUSY_WAIT)
-        elif "interrupted" in event or (asked_to_stop and "exit" in event):
+        worker.group = None
+        self.display.forget(group.name)
+        if "interrupted" in event or (asked_to_stop and "exit" in event):
             if not self.stopping:
                 self._stop()
-        else:
-            if "done" not in event:
-                job.record_failure(event.get("failed") or _cause_of_death(event["exit"]))
-            self.agenda.ended(job, time.monotonic() - worker.started, len(self.workers))
+            return
+        busy = event.get("busy", [])
+        ended = [job for n, job in enumerate(group.jobs) if n not in busy]
+        for job in () if "done" in event else ended:
+            job.record_failure(event.get("failed") or _cause_of_death(event["exit"]))
+        if ended:
+            seconds = time.monotonic() - worker.started
+            self.agenda.ended(*ended, seconds=seconds, at_once=len(self.workers))
+        if busy:
+            self.waiting += [group.jobs[n] for n in busy]
+            time.sleep(BUSY_WAIT)
 
 
 def _cause_of_death(code: int) -> str:

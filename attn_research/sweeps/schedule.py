@@ -101,7 +101,7 @@ class Schedule:
         which = f"at rate {rate:g}" if seed is None else f"seed {config.seed}"
         name = row + f" at size {size:g}," * (size != 1)
         store = self.experiment.store(config)
-        return Job(name, f"{name} {which}", config, store, folder, self.mesh, self.flops[row])
+        return Job(f"{name} {which}", config, store, folder, self.mesh, self.flops[row])
 
     def _run(self, row: str, rate: float | None, seed: int | None) -> tuple[Path, RunConfig]:
         config, out = self.rows[row], self.experiment.folder

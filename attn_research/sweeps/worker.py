@@ -1,5 +1,6 @@
-"""A worker process: pickled jobs from its launcher on stdin, JSON lines back on stdout."""
+"""A worker process: pickled groups of jobs on stdin, JSON lines back on stdout."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -45,23 +46,21 @@ class _Channel(logging.Handler):
 
 
 def _carry_out(message: bytes, channel: _Channel) -> dict[str, Any]:
-    from attn_research.runs.train import Busy
-
-    job = pickle.loads(message)
-    job.folder.mkdir(parents=True, exist_ok=True)
+    group = pickle.loads(message)
     logging.raiseExceptions = False  # a full disk is reported by the save that meets it
-    with (job.folder / "log.txt").open("a", encoding="utf-8") as file:
-        log.addHandler(handler := logging.StreamHandler(file))
+    with contextlib.ExitStack() as stack:
+        files = []
+        for job in group.jobs:
+            job.folder.mkdir(parents=True, exist_ok=True)
+            files.append(stack.enter_context((job.folder / "log.txt").open("a", encoding="utf-8")))
+            log.addHandler(handler := logging.StreamHandler(files[-1]))
+            stack.callback(log.removeHandler, handler)
         try:
-            job.run(channel.progress)
-        except Busy:
-            return {"busy": True}
+            return {"done": True, "busy": group.run(channel.progress)}
         except Exception:
-            traceback.print_exc(file=file)
+            for file in files:
+                traceback.print_exc(file=file)
             raise
-        finally:
-            log.removeHandler(handler)
-    return {"done": True}
 
 
 def main() -> None:

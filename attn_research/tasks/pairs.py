@@ -74,7 +74,7 @@ def _held_out(
     packing = Packing(source.lengths, target.lengths)
 
     def rows(numbers: RowNumbers) -> tuple[Batch, np.ndarray]:
-        picks = packing.picks(numbers, seed=0)
+        picks = packing.picker(0)(numbers)
         batch = assemble(source, target, picks, packing.lengths, joined)
         return batch, np.take_along_axis(picks, np.asarray(batch.target.segments) - 1, 1)
 
@@ -96,9 +96,10 @@ class PairTask(Task):
 
     def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
         source, target, packing, notices = _packed(store, data)
+        pick = packing.picker(seed)
 
         def rows(numbers: RowNumbers) -> Batch:
-            picks = packing.picks(numbers, seed=seed)
+            picks = pick(numbers)
             return assemble(source, target, picks, packing.lengths, model.decoder_only)
 
         left_out = len(source.lengths) - packing.pairs

@@ -7,6 +7,7 @@ every file. So a folder that was cut off, by a kill or by a copy, is never taken
 import os
 import re
 import shutil
+import threading
 import zlib
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from attn_research.files import NewerFormat, flush_folder, read_json, write_json
 FORMAT = 1
 KEPT = 2
 _MANIFEST = "manifest.json"
+_ORBAX = threading.Lock()  # it numbers its operations for the whole process
 
 
 def _checksum(path: Path) -> int:
@@ -55,7 +57,7 @@ def save(folder: Path, tree: Any, notes: dict[str, Any]) -> None:
 
     hosts.on_leader(clear)
     try:
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        with _ORBAX, ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             checkpointer.save(folder / "arrays", args=ocp.args.PyTreeSave(arrays))
     except (ValueError, OSError) as error:  # TensorStore reports a full disk as a ValueError
         if hosts.is_leader():
@@ -90,7 +92,7 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]]:
             raise UserError(f"{folder} holds {stored} for {name}, not {[x.dtype.name, *x.shape]}")
     placing = ocp.checkpoint_utils.construct_restore_args(wanted)
     request = ocp.args.PyTreeRestore(wanted, restore_args=placing, partial_restore=True)
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+    with _ORBAX, ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
         arrays = checkpointer.restore(folder / "arrays", args=request)
     tree = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
     return tree, manifest["notes"]

@@ -26,6 +26,7 @@ from attn_research.training.optimizer import Rates
 from attn_research.training.step import Recipe, Sums, TrainState
 
 USABLE_MEMORY = 0.9  # of an accelerator's; evaluation and queued batches need the rest
+_ONLY_LEARNING_RATES = Rates(np.float32(0), np.float32(0))
 
 
 class DoesNotFit(UserError):
@@ -74,6 +75,17 @@ class Batches:
     @property
     def rows_per_device(self) -> int:
         return math.ceil(self.rows / (self.microbatches * self.layout.row_shards))
+
+    def of(self, feed: Feed) -> "Batches":
+        return dataclasses.replace(self, feed=feed)
+
+    def several(self, first: int, count: int, room: int) -> Batch:
+        """The batches of `count` updates on one device, along a new axis of length `room`."""
+        shape = (room, self.microbatches, self.rows_per_device)
+        steps, places = np.arange(room)[:, None], np.arange(math.prod(shape[1:]))
+        wanted = (steps < count) & (places < self.rows)
+        batch = self.feed.rows(np.where(wanted, (first + steps) * self.rows + places, -1).ravel())
+        return jax.tree.map(lambda x: x.reshape(*shape, -1), batch)
 
     def on_host(self, step: int, *, own_only: bool = True) -> Batch:
         shape = (self.microbatches, self.rows_per_device * self.layout.row_shards)
@@ -132,17 +144,23 @@ def spread(recipe: Recipe, layout: Layout, method: str = "update") -> Any:
     return layout.jit(step, donate_argnums=(0,) if method == "update" else ())
 
 
-def abstract_inputs(recipe: Recipe, batches: Batches) -> tuple[TrainState, Batch, Rates]:
+def abstract_inputs(
+    recipe: Recipe, batches: Batches, rates: Rates = _ONLY_LEARNING_RATES
+) -> tuple[TrainState, Batch, Rates]:
     sharding = None if batches.layout.pmap else batches.layout.by_rows(1)
     batch = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
         batches.on_host(0, own_only=False),
     )
-    rate: Any = jax.ShapeDtypeStruct((), jnp.float32, sharding=batches.layout.replicated)
-    return abstract_state(recipe, batches.layout), batch, Rates(rate, rate)
+    place = batches.layout.replicated
+    rates = jax.tree.map(lambda x: jax.ShapeDtypeStruct((), x.dtype, sharding=place), rates)
+    return abstract_state(recipe, batches.layout), batch, rates
 
 
-def compile_step(recipe: Recipe, feed: Feed, layout: Layout, limit: float) -> CompiledStep:
+def compile_step(
+    recipe: Recipe, feed: Feed, layout: Layout, limit: float, rates: Rates = _ONLY_LEARNING_RATES
+) -> CompiledStep:
+    """`rates` are like those that the step will be given."""
     state = jax.tree.leaves(abstract_state(recipe, layout))
     at_rest = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in state)
     chosen, memory = recipe.train.microbatches, at_rest
@@ -150,8 +168,8 @@ def compile_step(recipe: Recipe, feed: Feed, layout: Layout, limit: float) -> Co
     while at_rest <= limit or chosen:
         batches = Batches(feed, layout, recipe.train.batch_tokens, microbatches)
         try:
-            compiled = update.lower(*abstract_inputs(recipe, batches)).compile()
-            memory = _memory(compiled.memory_analysis())
+            compiled = update.lower(*abstract_inputs(recipe, batches, rates)).compile()
+            memory = memory_of(compiled)
         except jax.errors.JaxRuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -170,6 +188,7 @@ def compile_step(recipe: Recipe, feed: Feed, layout: Layout, limit: float) -> Co
     )
 
 
-def _memory(use: Any) -> int:
+def memory_of(compiled: Any) -> int:
+    use = compiled.memory_analysis()
     outputs = use.output_size_in_bytes - use.alias_size_in_bytes
     return use.argument_size_in_bytes + use.temp_size_in_bytes + outputs

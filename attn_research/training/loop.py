@@ -1,154 +1,125 @@
-"""The training loop: steps, logs, checkpoints and stops."""
+"""The training loop: it keeps the devices fed, and tells each lane when to log, save and stop."""
 
 import collections
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from attn_research.devices import hosts
-from attn_research.errors import log
 from attn_research.models.params import Params
-from attn_research.training import checkpoint
-from attn_research.training.compile import CompiledStep, abstract_state, initial_state
-from attn_research.training.metrics_log import Line, MetricsLog
-from attn_research.training.optimizer import Rates, learning_rate
-from attn_research.training.step import Recipe, Sums, TrainState
+from attn_research.training.compile import abstract_state
+from attn_research.training.dispatch import Dispatch, loaded
+from attn_research.training.lane import Diverged, Lane
+from attn_research.training.metrics_log import MetricsLog
+from attn_research.training.step import Recipe, Sums
 from attn_research.training.stopping import Interrupted, StopRequest
 
-# The host reads the results of a step this far back, so the devices always have work queued and
-# the next batch is built and sent while they are busy.
-_AHEAD = 2
+_AHEAD = 2  # dispatches that the host's reading lags by, so the devices always have work queued
 _STOP_VOTE_EVERY = 10  # steps; a vote between hosts drains their queues
-_PROFILED = range(5, 10)  # steps after the start
-
-
-class Diverged(Exception):
-    """The loss or the weights are no longer finite."""
-
-
-@dataclass(frozen=True)
-class Progress:
-    step: int
-    steps: int
-    loss: float
-    tokens_per_second: float
-    seconds_left: float
+_PROFILED = range(5, 10)  # dispatches after the start
 
 
 @dataclass(kw_only=True)
 class Loop:
     recipe: Recipe
-    rates: Rates
-    compiled: CompiledStep
-    folder: Path
-    dev_loss: Callable[[Params], float]
-    utilisation: Callable[[float], Line]  # of tokens a second
-    on_progress: Callable[[Progress], None]
+    dispatch: Dispatch
+    lanes: list[Lane]
     stop: StopRequest
-    step: int = 0
-    seconds: float = 0.0  # in training steps, over all starts
-    _window: list[float] = field(default_factory=lambda: [0.0] * 4)  # the sums, and their seconds
-    _queued: collections.deque[Sums] = field(default_factory=collections.deque)
+    _queued: collections.deque[tuple[Sums, int, bool]] = field(default_factory=collections.deque)
     _clock: float = 0.0
 
-    def run(self, seed: int) -> Params:
-        """The final weights, averaged if the recipe asks for it."""
-        train, state = self.recipe.train, self._start(seed)
-        first, evaluate_every = self.step, train.evaluate_every or math.ceil(train.steps / 10)
+    def run(self, first: int) -> dict[Lane, Params]:
+        """The final weights, averaged if asked, of each lane that did not diverge.
+
+        Every lane has a checkpoint of step `first`, unless that is 0.
+        """
+        train, dispatch, state = self.recipe.train, self.dispatch, self._start(first)
+        rates = dispatch.join([lane.rates for lane in self.lanes])
         with contextlib.ExitStack() as stack:
-            metrics = (
-                stack.enter_context(MetricsLog(self.folder, first)) if hosts.is_leader() else None
-            )
+            for lane in self.lanes if hosts.is_leader() else ():
+                lane.metrics = stack.enter_context(MetricsLog(lane.folder, first))
             profile = stack.enter_context(contextlib.ExitStack())
+            batches = loaded(dispatch, [lane.feed for lane in self.lanes], self._spans(first))
+            stack.callback(batches.close)
             self._clock = time.perf_counter()
-            for step in range(first + 1, train.steps + 1):
-                if train.profile and step - first == _PROFILED.start:
-                    profile.enter_context(jax.profiler.trace(self.folder / "tensorboard"))
-                batch = self.compiled.batches.on_devices(step - 1)
-                state, sums = self.compiled.update(state, batch, self.rates)
-                self._queued.append(sums)
+            for number, (step, count, batch) in enumerate(batches, 1):
+                if train.profile and number == _PROFILED.start:
+                    profile.enter_context(jax.profiler.trace(self.lanes[0].folder / "tensorboard"))
+                state, sums = dispatch.run(state, batch, rates, count)
                 last = step == train.steps
-                evaluates = last or step % evaluate_every == 0
-                logs = evaluates or step % train.log_every == 0
+                evaluates = last or step % self._evaluate_every == 0
+                logs = not evaluates and step % train.log_every == 0
+                self._queued.append((sums, count, logs))
                 votes = jax.process_count() == 1 or step % _STOP_VOTE_EVERY == 0
                 stops = votes and not last and hosts.on_any(self.stop.is_set())
                 saves = stops or (step % train.checkpoint_every == 0 and not last)
-                self._collect(leave=0 if logs or saves else _AHEAD)
-                if step - first == _PROFILED.stop:
+                waits = evaluates or saves or (logs and dispatch.steps == 1)
+                self._collect(leave=0 if waits else _AHEAD)
+                if number == _PROFILED.stop:
                     profile.close()
-                if logs:
-                    line = self._line(state.params if evaluates else None)
-                    if metrics is not None:
-                        metrics.write(line)
-                if saves:
-                    self._save(state)
+                for lane, params in self._each(state.params).items() if evaluates else ():
+                    with _watching(lane):
+                        lane.log(params)
+                for lane, own in self._each(state).items() if saves else ():
+                    with _watching(lane):
+                        lane.save(own)
+                if all(lane.diverged for lane in self.lanes):
+                    return {}
                 if stops:
                     where = f"step {step:,} of {train.steps:,}"
                     raise Interrupted(f"stopped at {where}, and saved", self.stop.signal)
-                if logs or saves:
+                if evaluates or saves:
                     self._clock = time.perf_counter()
-        return state.params if state.average is None else state.average
+        return self._each(state.params if state.average is None else state.average)
 
-    def _start(self, seed: int) -> TrainState:
-        layout, parent = self.compiled.batches.layout, self.folder / "checkpoints"
-        newest = hosts.on_leader(lambda: checkpoint.newest_whole(parent))
-        if newest is None:
-            return initial_state(self.recipe, layout, seed)
-        state, notes = checkpoint.restore(parent / str(newest), abstract_state(self.recipe, layout))
-        self.step, self.seconds, self._window = notes["step"], notes["seconds"], notes["window"]
-        log.info("resuming %s from step %d", self.folder, self.step)
-        return state
+    @property
+    def _evaluate_every(self) -> int:
+        return self.recipe.train.evaluate_every or math.ceil(self.recipe.train.steps / 10)
+
+    def _start(self, first: int) -> Any:
+        if not first:
+            return self.dispatch.initial([lane.seed for lane in self.lanes])
+        like = abstract_state(self.recipe, self.dispatch.batches.layout)
+        return self.dispatch.join([lane.restore(first, like) for lane in self.lanes])
+
+    def _spans(self, done: int) -> Iterator[tuple[int, int]]:
+        """The steps done before and after each dispatch, which ends wherever something is due."""
+        train = self.recipe.train
+        periods = (train.log_every, train.checkpoint_every, self._evaluate_every)
+        while done < train.steps:
+            due = (done - done % period + period for period in periods)
+            yield done, (done := min(train.steps, done + self.dispatch.steps, *due))
+
+    def _each(self, joined: Any) -> dict[Lane, Any]:
+        live = {n: lane for n, lane in enumerate(self.lanes) if not lane.diverged}
+        return dict(zip(live.values(), self.dispatch.split(joined, list(live)), strict=True))
 
     def _collect(self, *, leave: int) -> None:
         while len(self._queued) > leave:
-            sums = [float(np.asarray(x)) for x in self._queued.popleft()[:3]]
-            self.step += 1
-            if not math.isfinite(sums[0]):
-                raise Diverged(f"the loss is not finite at step {self.step:,}")
+            sums, count, logs = self._queued.popleft()
+            named = {"loss": sums.loss, "nll": sums.nll, "tokens": sums.tokens, **sums.diagnostics}
+            shape = (self.dispatch.steps, self.dispatch.lanes)
+            table = {name: np.asarray(x, float).reshape(shape) for name, x in named.items()}
             previous, self._clock = self._clock, time.perf_counter()
-            self.seconds += self._clock - previous
-            added = (*sums, self._clock - previous)
-            self._window = [a + b for a, b in zip(self._window, added, strict=True)]
-            loss, _, tokens, seconds = self._window
-            steps = self.recipe.train.steps
-            left = (steps - self.step) * self.seconds / self.step
-            self.on_progress(Progress(self.step, steps, loss / tokens, tokens / seconds, left))
-
-    def _line(self, params: Params | None) -> Line:
-        (loss, nll, tokens, seconds), self._window = self._window, [0.0] * 4
-        steps = self.recipe.train.steps
-        rate = learning_rate(self.recipe.optimizer, self.rates, self.step, steps=steps)
-        line = {
-            "step": self.step,
-            "loss": loss / tokens,
-            "nll": nll / tokens,
-            "learning_rate": float(rate),
-            "tokens": tokens,
-            "tokens_per_second": tokens / seconds,
-            **self.utilisation(tokens / seconds),
-        }
-        if params is not None:
-            line["dev_loss"] = self.dev_loss(params)
-        return line
-
-    def _save(self, state: TrainState) -> None:
-        if not _all_finite(state):
-            raise Diverged(f"the weights are not finite after step {self.step:,}")
-        parent = self.folder / "checkpoints"
-        notes = {"step": self.step, "seconds": self.seconds, "window": self._window}
-        checkpoint.save(parent / str(self.step), state, notes)
-        hosts.on_leader(lambda: checkpoint.prune(parent, self.step))
+            for n, lane in enumerate(self.lanes):
+                if not lane.diverged:
+                    with _watching(lane):
+                        own = {name: x[:count, n] for name, x in table.items()}
+                        lane.took(own, self._clock - previous, len(self.lanes))
+                        if logs:
+                            lane.log(None)
 
 
-_is_finite = jax.jit(lambda x: jnp.isfinite(x).all())  # compiled once for each distinct shape
-
-
-def _all_finite(state: TrainState) -> bool:
-    return all(jax.device_get([_is_finite(x) for x in jax.tree.leaves(state)]))
+@contextlib.contextmanager
+def _watching(lane: Lane) -> Iterator[None]:
+    """A lane that diverges goes on computing, unread, and the others are none the worse."""
+    try:
+        yield
+    except Diverged as error:
+        lane.give_up(str(error))

@@ -1,14 +1,18 @@
 """A run's metrics, as JSON Lines and for TensorBoard."""
 
 import json
+import math
 import time
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from attn_research.files import write_atomically
 
-Line = dict[str, float]
+Line = dict[str, Any]  # None stands for a value that is not finite
+LAST_STEPS = 10  # that a diverged run logs one by one
+_POINTS = 30
+_NOT_DIAGNOSTICS = "nll tokens tokens_per_second model_flops_per_second mfu learning_rate dev_loss"
 
 
 def read_metrics(folder: Path) -> list[Line]:
@@ -19,6 +23,19 @@ def read_metrics(folder: Path) -> list[Line]:
         except ValueError:  # the line that a kill cut short
             break
     return lines
+
+
+def thinned(lines: list[Line], *, ends_badly: bool) -> dict[str, list[Any]]:
+    """The loss and the diagnostics as short columns, for a record."""
+    end = len(lines) - (LAST_STEPS if ends_badly else 1)
+    stride = math.ceil(len(lines) / _POINTS)
+    kept = [line for n, line in enumerate(lines, 1) if n % stride == 0 or n > end]
+    names = (x for x in (lines[-1] if lines else ()) if x not in _NOT_DIAGNOSTICS.split())
+    columns = {name: [line.get(name) for line in kept] for name in names}
+    return {
+        name: [float(f"{x:.4g}") if isinstance(x, float) else x for x in column]
+        for name, column in columns.items()
+    }
 
 
 class MetricsLog:
@@ -48,7 +65,8 @@ class MetricsLog:
 
         event = Event(wall_time=time.time(), step=line["step"])
         for name in line.keys() - {"step"}:
-            event.summary.value.add(tag=name, simple_value=line[name])
+            value = math.nan if line[name] is None else line[name]
+            event.summary.value.add(tag=name, simple_value=value)
         self._board.write_event(event)
         self._board.flush()
 

@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from attn_research.layers.dropout import DropRate
 from attn_research.training.config import Optimizer, OptimizerConfig
 
 
@@ -19,6 +20,8 @@ class Rates(NamedTuple):
 
     peak: ArrayLike
     final: ArrayLike
+    dropout: DropRate | None = None  # None is the config's own
+    smoothing: ArrayLike | None = None
 
     @classmethod
     def of(cls, config: OptimizerConfig, d_model: int) -> Self:
@@ -30,7 +33,7 @@ def learning_rate(
 ) -> Float[Array, ""]:
     """Equation 3: d_model^-0.5 · min(step^-0.5, step · warmup^-1.5). The first step is 1."""
     step, warmup = jnp.asarray(step, jnp.float32), config.warmup_steps
-    peak, final = map(jnp.asarray, rates)
+    peak, final = jnp.asarray(rates.peak), jnp.asarray(rates.final)
     if config.decay == "cosine":
         remaining = (1 + jnp.cos(jnp.pi * (step - warmup) / max(1, steps - warmup))) / 2
         decayed = final + (peak - final) * remaining

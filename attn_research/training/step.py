@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from attn_research.layers.attention import LARGEST_LOGIT
+from attn_research.layers.dropout import residual_dropout_at
 from attn_research.layers.logs import LOGS, LOSSES
 from attn_research.layers.products import cpu_rules
 from attn_research.models.loss import CrossEntropy, cross_entropy, cross_entropy_of_features
@@ -20,9 +21,10 @@ from attn_research.models.params import Params, init_params
 from attn_research.models.tokens import Batch, Tokens
 from attn_research.models.transformer import Transformer
 from attn_research.training.config import OptimizerConfig, TrainConfig
-from attn_research.training.optimizer import Rates, make_optimizer
+from attn_research.training.optimizer import Rates, learning_rate, make_optimizer
 
 Scalar = Float[Array, ""]
+_THE_CONFIGS = Rates(0.0, 0.0)  # dropout and smoothing
 
 
 class TrainState(struct.PyTreeNode):
@@ -61,7 +63,7 @@ class Recipe:
         self, state: TrainState, batches: Batch, rates: Rates, *, axis: str | None = None
     ) -> tuple[TrainState, Sums]:
         """`batches` has microbatches along a first axis. `axis` names pmap's axis."""
-        gradient, sums = self.gradient(state, batches, axis=axis)
+        gradient, sums = self.gradient(state, batches, rates, axis=axis)
         changes, optimizer = self._optimizer(rates).update(gradient, state.optimizer, state.params)
         step, params = state.step + 1, optax.apply_updates(state.params, changes)
         average = state.average
@@ -70,11 +72,17 @@ class Recipe:
             share = ((offset == 0) & (back < self.train.average_last)) / self.train.average_last
             average = jax.tree.map(lambda total, x: total + share * x, average, params)
         sizes = {"gradient_norm": _norm(gradient), "update_ratio": _norm(changes) / _norm(params)}
-        sums = sums._replace(diagnostics=sums.diagnostics | sizes)
+        rate = learning_rate(self.optimizer, rates, step, steps=self.train.steps)
+        sums = sums._replace(diagnostics=sums.diagnostics | sizes | {"learning_rate": rate})
         return TrainState(step, params, optimizer, average, state.key), sums
 
     def gradient(
-        self, state: TrainState, batches: Batch, *, axis: str | None = None
+        self,
+        state: TrainState,
+        batches: Batch,
+        rates: Rates = _THE_CONFIGS,
+        *,
+        axis: str | None = None,
     ) -> tuple[Params, Sums]:
         """Summed over all microbatches and devices, then divided once by the real tokens."""
         key = jax.random.wrap_key_data(state.key, impl="threefry2x32")
@@ -84,8 +92,10 @@ class Recipe:
 
         def part(index: Array | int) -> tuple[Params, Sums]:
             batch = jax.tree.map(lambda x: x[index], batches)
-            loss = functools.partial(self._loss, batch, jax.random.fold_in(key, index), state.step)
-            with cpu_rules(self.tuned_for_cpu):
+            loss = functools.partial(
+                self._loss, batch, jax.random.fold_in(key, index), state.step, rates.smoothing
+            )
+            with cpu_rules(self.tuned_for_cpu), residual_dropout_at(rates.dropout):
                 return jax.grad(loss, has_aux=True)(state.params)
 
         if (count := len(batches.labels)) == 1:
@@ -105,14 +115,17 @@ class Recipe:
         return jax.tree.map(lambda x: x / jnp.maximum(sums.tokens, 1), gradient), sums
 
     def _loss(
-        self, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""], params: Params
+        self, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""], smoothing: Any, params: Params
     ) -> tuple[Scalar, Sums]:
         target, labels, weights = batch.target, batch.labels, batch.weights
         if self.train.scheduled_sampling:
             share = self.train.scheduled_sampling * (step + 1) / self.train.steps
             target = mix_in_samples(self.model, params, batch, share, jax.random.fold_in(key, 1))
         model = self.model.bind({"params": params}, rngs={"dropout": key}, mutable=[LOGS, LOSSES])
-        config, smoothing = model.config, self.train.label_smoothing
+        config, smoothing = (
+            model.config,
+            self.train.label_smoothing if smoothing is None else smoothing,
+        )
         features = model.features(target, batch.source, train=True)
         logits = (
             None if (self.train.loss, config.output) == (None, None) else model.logits(features)

@@ -24,17 +24,22 @@ class StopRequest:
         self.signal = number
 
 
+_heard: list[StopRequest] = []
+
+
 @contextlib.contextmanager
 def stop_requests() -> Iterator[StopRequest]:
     """SIGUSR2 is how Slurm, through submitit, warns of a time limit."""
-    requested = StopRequest()
+    if threading.current_thread() is not threading.main_thread():  # which alone hears signals
+        yield _heard[-1] if _heard else StopRequest()
+        return
+    _heard.append(requested := StopRequest())
     names = ("SIGINT", "SIGTERM", "SIGUSR2")
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
     previous = {n: signal.signal(n, requested.set) for n in numbers}
     try:
         yield requested
     finally:
+        _heard.pop()
         for number, handler in previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,37 +1,44 @@
 """The training step and the search, as `attn` runs them."""
 
 import itertools
+import math
 
 import jax
+import numpy as np
 
 from attn_research import RunConfig
 from attn_research.decoding.beam import BeamSearch
 from attn_research.devices.layout import Layout
 from attn_research.inference.shapes import Request
 from attn_research.runs import identity
-from attn_research.training.compile import compile_step, initial_state, make_recipe, memory_limit
-from attn_research.training.optimizer import Rates
+from attn_research.runs.sharing import rates_of
+from attn_research.runs.size import run_flops
+from attn_research.training.compile import make_recipe
+from attn_research.training.dispatch import compile_dispatch, loaded
 from benchmarks.arena import Turn
 from benchmarks.work import SEARCH, Decoding, Training
 
 
-def training(config: RunConfig, steps: int) -> Turn:
+def training(config: RunConfig, steps: int, lanes: int = 1, *, several: bool = True) -> Turn:
+    """Without `several`, a dispatch is one step on any device."""
     store, layout = identity.prepared(config), Layout.of("data=1")
-    vocab_size = store.facts["vocab_size"]
+    vocab_size, rates = store.facts["vocab_size"], rates_of(config)
     recipe = make_recipe(config.model, vocab_size, config.train, config.optimizer, layout.device)
-    feed = config.task.feed(store, config.model, config.data, 0)
-    step = compile_step(recipe, feed, layout, memory_limit(layout))
-    state, numbers = initial_state(recipe, layout, 0), itertools.count()
-    rates = Rates.of(config.optimizer, config.model.d_model)
+    feeds = [config.task.feed(store, config.model, config.data, seed) for seed in range(lanes)]
+    flops = run_flops(config, vocab_size) / config.train.steps if several else math.inf
+    dispatch = compile_dispatch(recipe, rates, feeds[0], layout, lanes, flops)
+    state, given = dispatch.initial(range(lanes)), dispatch.join([rates] * lanes)
+    count = min(steps, dispatch.steps)
+    batches = loaded(dispatch, feeds, ((n, n + count) for n in itertools.count(0, count)))
 
     def turn() -> float:
         nonlocal state
-        counts = []
-        for number in itertools.islice(numbers, steps):
-            state, sums = step.update(state, step.batches.on_devices(number), rates)
-            counts.append(sums.tokens)
+        tokens = []
+        for _, _, batch in itertools.islice(batches, steps // count):
+            state, sums = dispatch.run(state, batch, given, count)
+            tokens.append(sums.tokens)
         jax.block_until_ready(state)
-        return sum(map(float, counts))
+        return float(np.sum(jax.device_get(tokens)))
 
     return turn
 

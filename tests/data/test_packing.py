@@ -20,7 +20,7 @@ def wmt_like(count):
 def test_each_pair_comes_whole_and_exactly_once_an_epoch(lengths, seed, epoch):
     sides = np.array(lengths).T
     packing = Packing(*sides)
-    picks = packing.picks(np.append(epoch * packing.rows + np.arange(packing.rows), -1), seed=seed)
+    picks = packing.picker(seed)(np.append(epoch * packing.rows + np.arange(packing.rows), -1))
     assert sorted(picks[picks >= 0]) == list(range(len(lengths)))
     for side, room in zip(sides, packing.lengths, strict=True):
         sequences = [[100 * pair + n for n in range(size - 1)] for pair, size in enumerate(side)]
@@ -35,16 +35,16 @@ def test_each_pair_comes_whole_and_exactly_once_an_epoch(lengths, seed, epoch):
 def test_order_is_a_function_of_the_seed_and_the_row_number_alone():
     first, second = Packing(*wmt_like(500)), Packing(*wmt_like(500))
     rows = np.arange(3 * first.rows)
-    order = first.picks(rows, seed=1)
-    np.testing.assert_array_equal(second.picks(rows[::-7], seed=1), order[::-7])
-    assert (first.picks(rows, seed=2) != order).any()
+    order = first.picker(1)(rows)
+    np.testing.assert_array_equal(second.picker(1)(rows[::-7]), order[::-7])
+    assert (first.picker(2)(rows) != order).any()
     assert (order[: first.rows] != order[first.rows : 2 * first.rows]).any()
 
 
 def test_rows_are_full_and_long_pairs_are_left_out():
     source, target = wmt_like(30_000)
     packing = Packing(source, target, max_length=100)
-    picks = packing.picks(np.arange(packing.rows), seed=0)
+    picks = packing.picker(0)(np.arange(packing.rows))
     assert packing.fill > 0.95
     assert sorted(picks[picks >= 0]) == np.flatnonzero(np.maximum(source, target) <= 100).tolist()
 

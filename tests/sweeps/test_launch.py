@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from attn_research import SCALES, Sweep, UserError, override, run_sweep
-from attn_research.devices import process
+from attn_research.runs.size import run_flops
 from attn_research.sweeps import executors
 from attn_research.sweeps.lookup import load_value
 from tests.support import (
@@ -164,11 +164,22 @@ def test_a_global_that_cannot_reach_a_worker_is_named(tmp_path):
         executors.Local().check(None, [config])
 
 
-def test_each_gpu_gets_one_worker(monkeypatch):
-    used = []
+@pytest.mark.parametrize(
+    ("scale", "cores", "expected"),
+    [("paper", 16, "257"), ("mini", 2, "257"), ("mini", 12, "257257")],
+)
+def test_small_models_share_a_gpu_and_large_ones_have_their_own(
+    scale, cores, expected, monkeypatch
+):
+    used, config = [], SCALES[scale]
     monkeypatch.setattr(executors, "local_gpus", lambda: ("2", "5", "7"))
+    monkeypatch.setattr(executors, "gpu_kind", lambda gpu: "NVIDIA H200")
+    monkeypatch.setattr(executors, "usable_cores", lambda: list(range(cores)))
     monkeypatch.setattr(executors.Pool, "run", lambda pool: used.extend(pool.slots))
-    executors.local_executor(None, None).run(SimpleNamespace(most_runs=9), None)
-    assert [slot.environment()["CUDA_VISIBLE_DEVICES"] for slot in used] == ["2", "5", "7"]
+    job = SimpleNamespace(config=config, flops=run_flops(config))
+    agenda = SimpleNamespace(most_runs=9, jobs={0: job}, at_a_time=dict.fromkeys(range(9), 1))
+    executors.local_executor(None, None).run(agenda, None)
+    settings = [slot.environment() for slot in used]
+    assert "".join(each["CUDA_VISIBLE_DEVICES"] for each in settings) == expected
+    assert ("XLA_PYTHON_CLIENT_MEM_FRACTION" in settings[0]) == (len(expected) > 3)
     assert executors.local_executor(None, "data=3").gpus == ()
-    assert {core for slot in used for core in slot.cores} == set(process.usable_cores())

@@ -81,7 +81,7 @@ class Pretend:
             dataclasses.replace(identity.new_record(job.config, job.store), **results).write(
                 job.folder
             )
-            agenda.ended(job, 60.0, 2)
+            agenda.ended(job, seconds=60.0, at_once=2)
             waiting += agenda.new_jobs()
 
 
@@ -290,7 +290,11 @@ def test_a_failed_run_holds_up_only_its_row_and_is_tried_again(trial):
 
 def test_a_row_that_diverges_on_most_seeds_is_worse_however_good_the_rest(trial, tmp_path):
     def loss(job):
-        return None if job.row != "base" and job.config.seed in range(1, 7) else formula(job)
+        return (
+            None
+            if not job.name.startswith("base") and job.config.seed in range(1, 7)
+            else formula(job)
+        )
 
     trial("pre-norm", executor=Pretend(loss))
     [sentence] = findings.sentences(write_report(tmp_path))
@@ -301,7 +305,9 @@ def test_a_row_that_diverges_on_most_seeds_is_worse_however_good_the_rest(trial,
 def test_a_rate_beside_a_cliff_is_named(trial, tmp_path):
     def loss(job):
         return (
-            None if job.row != "base" and job.config.optimizer.peak_rate > 0.007 else formula(job)
+            None
+            if not job.name.startswith("base") and job.config.optimizer.peak_rate > 0.007
+            else formula(job)
         )
 
     trial("rotary", executor=Pretend(loss))
