@@ -56,7 +56,7 @@ class Agenda:
         counts = collections.Counter(job.program for job in self.jobs.values())
         if not self._trial.is_adaptive:
             return counts
-        return dict.fromkeys(counts, max(tuning.FEWEST_RUNS, self._trial.max_seeds or 0))
+        return dict.fromkeys(counts, self._trial.runs_at_a_time)
 
     def state_cost(self, out: Path, cores: int | None) -> None:
         """`cores` are those that will do the work, if it is done on this machine's CPU."""

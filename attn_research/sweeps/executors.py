@@ -1,7 +1,7 @@
 """Where a sweep's runs are carried out on this machine."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -31,6 +31,10 @@ class Executor(Protocol):
     def cores(self) -> int | None:
         """Those that will do the work, if that is this machine's CPU."""
 
+    @property
+    def grouping(self) -> Grouping:
+        """Known after `check`."""
+
 
 @dataclass
 class Local:
@@ -39,7 +43,7 @@ class Local:
     workers: int | None = None
     gpus: tuple[str, ...] = ()  # those that this process has left alone, for its workers
     lanes: int | None = None  # None is one on a CPU, and elsewhere what the device has room for
-    _whole_mesh: bool = False  # whether each run must have the devices that --mesh describes
+    grouping: Grouping = field(default=Grouping(), init=False)
 
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None:
         require((self.workers or 0) >= 0, f"--workers must be 0 or more, not {self.workers}")
@@ -48,14 +52,15 @@ class Local:
             f"--lanes must be from 1 to {_MOST_LANES_ASKED}, not {self.lanes}",
         )
         if self.gpus:
+            self.grouping = Grouping(self.lanes, gpu_kind(self.gpus[0]), len(self.gpus))
             check_portable(configs)
             return
         hosts.check_joined()
         layout = Layout.of(mesh)
         several = layout.mesh.size > 1 or layout.pmap
-        self._whole_mesh = jax.process_count() > 1 or (mesh is not None and several)
+        whole_mesh = jax.process_count() > 1 or (mesh is not None and several)
         require(
-            not self._whole_mesh or (self.lanes or 1) == 1,
+            not whole_mesh or (self.lanes or 1) == 1,
             "--lanes puts several runs on one device, so it cannot go with a mesh of several",
         )
         for config in configs:
@@ -66,6 +71,10 @@ class Local:
                 f"--workers {self.workers} cannot share devices that this process holds",
             )
             self.workers = 0
+        if not whole_mesh:
+            lanes = self.lanes or (1 if layout.device.platform == "cpu" else None)
+            devices = layout.mesh.size if self.workers == 0 else 1
+            self.grouping = Grouping(lanes, layout.device.device_kind, devices)
         if self.workers != 0:
             check_portable(configs)
 
@@ -78,12 +87,9 @@ class Local:
             self._run_here(agenda)
             return
         cores, gpus = usable_cores(), self.gpus
-        grouping, count = Grouping(self.lanes or 1), len(cores)
-        if gpus:
-            grouping, count = Grouping(self.lanes, gpu_kind(gpus[0]), len(gpus)), len(gpus)
-            if _are_small(agenda, Grouping(None, grouping.device_kind)):
-                most = min(_MOST_ON_A_GPU * count, len(cores) // 2, len(agenda.at_a_time))
-                count = max(count, most)
+        count = len(gpus or cores)
+        if gpus and _are_small(agenda, Grouping(None, self.grouping.device_kind)):
+            count = max(count, min(_MOST_ON_A_GPU * count, len(cores) // 2, len(agenda.at_a_time)))
         # Finished runs count too: a run resumed on more cores may round otherwise.
         count = min(agenda.most_runs, self.workers or count)
         if gpus:  # whose workers leave it to the system to share the cores
@@ -91,24 +97,20 @@ class Local:
             slots = [Slot(tuple(cores), gpus[n % len(gpus)], sharers) for n in range(count)]
         else:
             slots = [Slot(tuple(cores[n::count] or cores)) for n in range(count)]
-        Pool(agenda, slots, grouping).run()
+        Pool(agenda, slots, self.grouping).run()
 
     def _run_here(self, agenda: Agenda) -> None:
-        mesh = next(iter(agenda.jobs.values())).mesh
-        devices = list(Layout.of(mesh).mesh.devices.flat)
-        on_cpu = devices[0].platform == "cpu"
-        grouping = Grouping(
-            self.lanes or (1 if on_cpu else None), devices[0].device_kind, len(devices)
-        )
-        if self._whole_mesh or (len(devices) > 1 and not _are_small(agenda, grouping)):
-            run_here(agenda, Grouping(1), [None])
+        if self.grouping.devices == 1:
+            run_here(agenda, self.grouping, [None])
+        elif _are_small(agenda, self.grouping):
+            run_here(agenda, self.grouping, jax.devices())
         else:
-            run_here(agenda, grouping, devices if len(devices) > 1 else [None])
+            run_here(agenda, Grouping(), [None])
 
 
 def _are_small(agenda: Agenda, grouping: Grouping) -> bool:
     """Whether each run would leave most of a device idle."""
-    return all(grouping.most(job) > 1 for job in agenda.jobs.values())
+    return all(grouping.most(job.step_flops) > 1 for job in agenda.jobs.values())
 
 
 def local_executor(workers: int | None, mesh: str | None, lanes: int | None = None) -> Local:

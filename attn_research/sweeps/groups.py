@@ -43,28 +43,24 @@ class Grouping:
     device_kind: str = ""
     devices: int = 1
 
-    def most(self, job: Job) -> int:
+    def most(self, step_flops: float) -> int:
         if self.asked is not None:
             return self.asked
         wanted = _STEP_SECONDS * (peak_flops(self.device_kind) or _UNLISTED_PEAK)
-        return max(1, min(MOST_LANES, int(wanted * job.config.train.steps / job.flops)))
+        return max(1, min(MOST_LANES, int(wanted / step_flops)))
 
-    def lanes(self, job: Job, at_a_time: dict[str, int]) -> int:
+    def lanes(self, step_flops: float, runs: int, all_runs: int) -> int:
         """The same for every group of a program, so that it is compiled once.
 
-        `at_a_time` has the most runs of each program that can be due together.
+        At most `runs` of the program are due at a time, and `all_runs` of the whole sweep.
         """
-        runs, for_a_device = (
-            at_a_time[job.program],
-            math.ceil(sum(at_a_time.values()) / self.devices),
-        )
-        groups = math.ceil(runs / min(self.most(job), for_a_device))
+        groups = math.ceil(runs / min(self.most(step_flops), math.ceil(all_runs / self.devices)))
         return math.ceil(runs / groups)
 
     def take(self, waiting: list[Job], index: int, at_a_time: dict[str, int]) -> Group:
         """Removes that job from `waiting`, with as many of its kind as there are lanes."""
         first = waiting[index]
-        lanes = self.lanes(first, at_a_time)
+        lanes = self.lanes(first.step_flops, at_a_time[first.program], sum(at_a_time.values()))
         alike = (n for n in range(index, len(waiting)) if waiting[n].program == first.program)
         chosen: Sequence[int] = [n for n, _ in zip(alike, range(lanes), strict=False)]
         return Group(tuple(reversed([waiting.pop(n) for n in reversed(chosen)])), lanes)

@@ -27,6 +27,10 @@ class Job:
     mesh: str | None
     flops: float
 
+    @property
+    def step_flops(self) -> float:
+        return self.flops / self.config.train.steps
+
     @functools.cached_property
     def program(self) -> str:
         """The same for jobs that one compiled program serves."""

@@ -81,7 +81,13 @@ def launch(
     for experiment in experiments:
         experiment.folder.mkdir(parents=True, exist_ok=True)
         hosts.on_leader(functools.partial(experiment.outline.write, experiment.folder))
-    agenda = Agenda([Schedule(experiment, mesh) for experiment in experiments], part)
+    schedules = [Schedule(experiment, mesh) for experiment in experiments]
+    runs = trial.runs_at_a_time
+    for schedule in schedules if trial.is_adaptive else ():
+        row, all_runs = selection.sweep.baseline, runs * len(selection.runs) * len(schedules)
+        step_flops = schedule.flops[row] / schedule.rows[row].train.steps
+        schedule.lanes = executor.grouping.lanes(step_flops, runs, all_runs)
+    agenda = Agenda(schedules, part)
     require(bool(agenda.jobs), f"shard {shard} has no runs")
     agenda.state_cost(out, executor.cores)
     executor.run(agenda, out)

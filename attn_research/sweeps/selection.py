@@ -11,6 +11,7 @@ from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.grids import MAX_RUNS, Changes
 
 SIZES = (1 / 16, 1024)  # the least and the most
+_LIKELY_RATES = 9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,11 @@ class Trial:
             not self.sizes or set(self.sizes) != {1},
             "--sizes needs a size besides 1, as in 0.5,1,2",
         )
+
+    @property
+    def runs_at_a_time(self) -> int:
+        """Of one row, if it is adaptive: a search's likely rates, or all its seeds."""
+        return max(_LIKELY_RATES * self.tune, self.max_seeds or 1)
 
     @property
     def is_adaptive(self) -> bool:

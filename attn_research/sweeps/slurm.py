@@ -22,6 +22,7 @@ from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.train import Busy
 from attn_research.specs import parse_settings
 from attn_research.sweeps.agenda import Agenda
+from attn_research.sweeps.groups import Grouping
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.portability import check_portable
 from attn_research.training.stopping import Interrupted
@@ -85,6 +86,7 @@ class Slurm:
     options: Mapping[str, str | bool]  # sbatch's, without their dashes
     workers: int | None = None
     cores = None
+    grouping = Grouping()
 
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None:
         require(bool(shutil.which("sbatch")), "--executor slurm needs sbatch, which is not on PATH")

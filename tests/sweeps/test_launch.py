@@ -176,9 +176,10 @@ def test_small_models_share_a_gpu_and_large_ones_have_their_own(
     monkeypatch.setattr(executors, "gpu_kind", lambda gpu: "NVIDIA H200")
     monkeypatch.setattr(executors, "usable_cores", lambda: list(range(cores)))
     monkeypatch.setattr(executors.Pool, "run", lambda pool: used.extend(pool.slots))
-    job = SimpleNamespace(config=config, flops=run_flops(config))
+    job = SimpleNamespace(step_flops=run_flops(config) / config.train.steps)
     agenda = SimpleNamespace(most_runs=9, jobs={0: job}, at_a_time=dict.fromkeys(range(9), 1))
-    executors.local_executor(None, None).run(agenda, None)
+    (executor := executors.local_executor(None, None)).check(None, [config])
+    executor.run(agenda, None)
     settings = [slot.environment() for slot in used]
     assert "".join(each["CUDA_VISIBLE_DEVICES"] for each in settings) == expected
     assert ("XLA_PYTHON_CLIENT_MEM_FRACTION" in settings[0]) == (len(expected) > 3)

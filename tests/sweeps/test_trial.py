@@ -22,11 +22,10 @@ from attn_research.report import findings, formats, notes, spreadsheets, write
 from attn_research.report.summary import read_report
 from attn_research.runs import identity
 from attn_research.sweep_folder import archive
-from attn_research.sweeps import launch as launcher
 from attn_research.sweeps import schedule, sizing, tuning
 from attn_research.sweeps.comparison import selection_of
+from attn_research.sweeps.groups import Grouping
 from attn_research.sweeps.launch import launch
-from attn_research.sweeps.schedule import Schedule
 from attn_research.sweeps.selection import Selection, Trial
 from tests.support import table
 
@@ -56,6 +55,7 @@ class Pretend:
     limit: float = math.inf
     fails: str = "no job"
     cores = 2
+    grouping = Grouping()
 
     def check(self, mesh, configs):
         self.ran = []
@@ -191,7 +191,7 @@ def test_a_trial_killed_after_any_run_goes_on_to_the_same_runs(trial, tmp_path):
 
 
 def in_lanes(monkeypatch, lanes):
-    monkeypatch.setattr(launcher, "Schedule", functools.partial(Schedule, lanes=lanes))
+    monkeypatch.setattr(Pretend, "grouping", SimpleNamespace(lanes=lambda *_: lanes))
 
 
 def tables(folder):
