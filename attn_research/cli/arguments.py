@@ -201,7 +201,7 @@ def parser() -> argparse.ArgumentParser:
     add("--head", type=int, help="from 0; by default the mean of all")
     add("--out", metavar="FILE", required=True, help="an .html page, or a .png, .svg or .pdf")
 
-    add = command("check", "test a kernel, position scheme or mask of your own", _settings)
+    add = command("check", "test a part of your own, or a row of changes", _settings)
     add("variant", metavar="FILE.py:NAME")
 
     command("doctor", "check that this machine's devices give the right answers", _json)

@@ -2,31 +2,49 @@
 
 import json
 from argparse import Namespace
+from typing import Any
 
 from attn_research.cli.options import join_hosts, settings
 from attn_research.cli.variants import classes_in
 from attn_research.devices import hosts
-from attn_research.errors import log, require, unknown
+from attn_research.errors import UserError, log, require, unknown
 from attn_research.files import local_path
 from attn_research.runs.config import SCALES, RunConfig
-from attn_research.runs.record import Record
-from attn_research.specs import from_json, override
+from attn_research.runs.load import stored_config
+from attn_research.specs import differences, override, to_json
+from attn_research.specs.serialise import display
+from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.lookup import load_sweep, load_value
 
 
 def _one_config(arguments: Namespace) -> RunConfig:
-    """Here --set has the last word, after the row."""
     if getattr(arguments, "repeat", None):
         require(
             arguments.row is None and arguments.scale is None,
             "--repeat takes the whole config from the record, so --row and --scale are no use",
         )
-        record = Record.read(local_path(arguments.repeat))
-        config = from_json(RunConfig, record.config, variants=classes_in(arguments.code))
-    else:
-        declared = load_sweep(arguments.sweep)
-        config = declared.config(arguments.row or declared.baseline, scale=arguments.scale)
-    return override(config, settings(arguments))
+        config = stored_config(local_path(arguments.repeat), classes_in(arguments.code))
+        return override(config, settings(arguments))
+    declared = load_sweep(arguments.sweep)
+    return _row(declared, arguments.row or declared.baseline, arguments.scale, settings(arguments))
+
+
+def _row(sweep: Sweep, row: str, scale: str | None, changes: dict[str, Any]) -> RunConfig:
+    """As in a sweep, where the row comes after --set; but if both set a field, --set wins."""
+    try:
+        in_sweep = sweep.config(row, scale=scale, settings=changes)
+    except UserError:
+        return override(sweep.config(row, scale=scale), changes)
+    try:
+        config = override(sweep.config(row, scale=scale), changes)
+    except UserError:  # the row needs the settings
+        return in_sweep
+    for path, theirs, ours in differences(to_json(in_sweep), to_json(config)):
+        log.warning(
+            "%s is %s, from --set; `attn sweep` with the same --set gives row %s %s",
+            *(path, display(ours), row, display(theirs)),
+        )
+    return config
 
 
 def train(arguments: Namespace) -> int:
@@ -53,15 +71,16 @@ def prepare(arguments: Namespace) -> None:
 
 
 def check(arguments: Namespace) -> None:
-    from attn_research.testing import check_variant
+    from attn_research.testing.check import TINY, check_in
 
     variant, name = load_value(arguments.variant), arguments.variant.rpartition(":")[2]
-    if arguments.scale is None and not arguments.set:
-        check_variant(variant)
-    else:
-        if (scale := arguments.scale or "demo") not in SCALES:
-            raise unknown("scale", scale, SCALES)
-        check_variant(variant, model=override(SCALES[scale], settings(arguments)).model)
+    scale, changes = arguments.scale, settings(arguments)
+    if scale is not None and scale not in SCALES:
+        raise unknown("scale", scale, SCALES)
+    if isinstance(variant, Row):
+        variant = {**variant.changes, **variant.at_scale.get(scale or "", {})}
+    base = SCALES[scale or "demo"] if scale or arguments.set else RunConfig(model=TINY)
+    check_in(override(base, changes), variant)
     print(
         f"{name} keeps the contract: no leak from the future, padding or neighbours; "
         "cached decoding equals the full pass; gradients are finite"

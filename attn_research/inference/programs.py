@@ -47,7 +47,7 @@ class _State(NamedTuple):
     begun: Bool[Array, ""]
 
 
-def _widened(tree: Any, extra: int) -> Any:
+def widened(tree: Any, extra: int) -> Any:
     """Keys and values get `extra` more slots. Any other state does not grow with the length."""
 
     def has_slots(node: Any) -> bool:
@@ -89,7 +89,7 @@ class Programs:
             memory = None
             if inputs.source is not None:
                 extra = source_slots - inputs.source.ids.shape[1]
-                memory = _widened(model.project_source(inputs.source), extra)
+                memory = widened(model.project_source(inputs.source), extra)
             cache = model.empty_cache(batch=batch, length=length - 1 + slots)
             if length > 1:
                 known = jax.tree.map(lambda x: x[:, :-1], prompt)
@@ -145,7 +145,7 @@ class Programs:
 
     def _widen(self, search: Search, extra: int) -> Search:
         state = search.start.state
-        state = state._replace(cache=_widened(state.cache, extra))
+        state = state._replace(cache=widened(state.cache, extra))
         return self._by_rows(search._replace(start=search.start._replace(state=state)))
 
     def _merge(self, into: Both, source: Both, picks: Int[Array, " batch"]) -> Both:

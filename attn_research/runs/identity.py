@@ -14,17 +14,21 @@ from attn_research.data.prepare import prepare
 from attn_research.data.store import Store
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.errors import UserError, require
-from attn_research.files import digest, file_digest
 from attn_research.models.config import for_any_device
 from attn_research.models.counts import parameter_counts
 from attn_research.models.params import abstract_params
 from attn_research.models.transformer import Transformer
+from attn_research.runs import edits
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.runs.size import token_flops
 from attn_research.specs import differences, fingerprint, to_json
+from attn_research.specs.fields import own_classes
 from attn_research.specs.serialise import CODE, display, operational_paths
+from attn_research.specs.source import one_version
+from attn_research.testing.check import check_config
 from attn_research.training.compile import Batches, compute_type
+from attn_research.training.program import package_digest
 
 _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"
 
@@ -34,6 +38,13 @@ def check_kernels(config: RunConfig, device: Any) -> None:
     if config.model != for_any_device(config.model):
         dtype = compute_type(config.train.precision, device)
         abstract_params(Transformer(config=config.model, vocab_size=1, dtype=dtype))
+
+
+def check_parts(folder: Path, config: RunConfig, device: Any) -> None:
+    """On the device that will train. A finished run needs no check."""
+    if not ((folder / FILE).exists() and Record.read(folder).finished):
+        is_ours = device.process_index == jax.process_index()
+        check_config(config, device if is_ours else None)
 
 
 def row_fingerprint(config: RunConfig) -> str:
@@ -68,14 +79,16 @@ def check_data(config: RunConfig, store: Store) -> None:
     require(has_test or not config.score_test, "score_test is set, but the data has no test set")
 
 
+@one_version()
 def new_record(config: RunConfig, store: Store) -> Record:
-    facts = store.facts
+    facts, code = store.facts, edits.code_of(config)
     params, position_params = parameter_counts(config.model, facts["vocab_size"])
     data = {name: facts[name] for name in (*DATA_HASHES, "vocab_size", "examples")}
     return Record(
         status="running",
         fingerprint=row_fingerprint(config),
         config=to_json(config),
+        code=code,
         data={"name": config.task.data_name(config.data), **data},
         params=params,
         position_params=position_params,
@@ -84,8 +97,10 @@ def new_record(config: RunConfig, store: Store) -> Record:
     )
 
 
+@one_version()
 def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Record | None:
     """The folder's record, if it is this run's; None if the folder is free; else an error."""
+    own = row_fingerprint(config)  # first, so that the code is read before any of it runs
     require(not folder.is_file(), f"{folder} is a file, not a folder")
     if not (folder / FILE).exists():
         others = sorted(path.name for path in folder.glob("[!.]*") if path.name != "log.txt")
@@ -94,15 +109,19 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
         )
         return None
     record, found = Record.read(folder), []
-    if (record.fingerprint, record.config["seed"]) != (row_fingerprint(config), config.seed):
+    stored = edits.as_now_named(folder, record, own_classes(config))
+    if stored != record.config or (record.fingerprint, stored["seed"]) != (own, config.seed):
         free = operational_paths(config)
-        for path, old, new in differences(record.config, to_json(config), kind=RunConfig):
-            if path.endswith(CODE):
+        for path, old, new in differences(stored, to_json(config), kind=RunConfig):
+            if path.endswith(CODE) or (display(old) == display(new) and isinstance(old, list)):
                 found.append(f"the code of {path.removesuffix(f'.{CODE}')} has been edited")
             elif path not in free:
                 found.append(f"{path} was {display(old)} and is now {display(new)}")
-        found = found or ["its config differs"]
-    elif store is not None:
+        if not found and stored == record.config:
+            found = ["its config differs"]
+    if not found and (edit := edits.hidden_edit(folder, record, config)):
+        found = [edit]
+    if not found and store is not None:
         changed = (
             what for key, what in DATA_HASHES.items() if record.data[key] != store.facts[key]
         )
@@ -115,12 +134,23 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
     return record
 
 
+@one_version()
+def adopt(folder: Path, config: RunConfig, *, just_trained: bool = False) -> None:
+    """A run that goes on under a renamed part takes its name, so that all the seeds agree."""
+    if any(own_classes(config)) and (record := existing_record(folder, config, None)):
+        if not just_trained:
+            edits.say_what_is_unknown(folder, record, config)
+        edits.remember(folder, record, config)
+        if (stored := edits.as_now_named(folder, record, own_classes(config))) != record.config:
+            changes: dict[str, Any] = {"config": stored, "fingerprint": row_fingerprint(config)}
+            dataclasses.replace(record, **changes).write(folder)
+
+
 def environment(batches: Batches, dtype: Any) -> dict[str, Any]:
-    layout, package = batches.layout, Path(__file__).parent.parent
-    code = (path for path in package.rglob("*.py") if "experiments" not in path.parts[-3:])
+    layout = batches.layout
     return {
         "versions": {name: _version(name) for name in _LIBRARIES.split()},
-        "code": digest(sorted(map(file_digest, code))),
+        "code": package_digest(),
         "python": platform.python_version(),
         "machine": platform.machine(),
         "device": layout.device.device_kind,

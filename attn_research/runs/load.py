@@ -12,10 +12,12 @@ from attn_research.errors import UserError, log, require, unknown
 from attn_research.files import digest, local_path
 from attn_research.inference.text_model import TextModel
 from attn_research.models.params import Params, abstract_params
+from attn_research.runs import edits
 from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.record import Record
 from attn_research.specs import from_json
+from attn_research.specs.source import one_version
 from attn_research.training import checkpoint
 
 Folder = str | os.PathLike[str]
@@ -45,9 +47,20 @@ def evaluate_run(
     return {**result.metrics, "signatures": result.signatures | text, "data": data["name"]}
 
 
+@one_version()
+def stored_config(folder: Path, variants: Iterable[type]) -> RunConfig:
+    record, kinds = Record.read(folder), list(variants)
+    config = from_json(RunConfig, edits.as_now_named(folder, record, kinds), variants=kinds)
+    if edit := edits.hidden_edit(folder, record, config):
+        raise UserError(f"since {folder} was trained, {edit}")
+    edits.say_what_is_unknown(folder, record, config)
+    return config
+
+
+@one_version()
 def open_run(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[Evaluator, Params]:
     record = Record.read(folder)
-    config = from_json(RunConfig, record.config, variants=variants)
+    config = stored_config(folder, variants)
     saved = _saved_weights(folder, record)
     tokenizer = Tokenizer((folder / "tokenizer.model").read_bytes())
     require(

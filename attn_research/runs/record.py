@@ -23,6 +23,7 @@ class Record:
     signatures: dict[str, str] = field(default_factory=dict)
     fingerprint: str  # of the config with seed 0, so the seeds of a row share it
     config: dict[str, Any]
+    code: dict[str, Any] = field(default_factory=dict)  # hashes of the user's parts; see edits.py
     data: dict[str, Any]
     params: int
     position_params: int

@@ -22,7 +22,7 @@ from attn_research.runs.record import Record
 from attn_research.runs.run import Run
 from attn_research.runs.sharing import rates_of
 from attn_research.runs.size import run_flops
-from attn_research.testing import check_config
+from attn_research.specs.source import one_version
 from attn_research.training.dispatch import compile_dispatch
 from attn_research.training.lane import Progress
 from attn_research.training.loop import Loop
@@ -39,6 +39,7 @@ class Busy(UserError):
     """Another process is training this run."""
 
 
+@one_version()
 def train(config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = None) -> Record:
     """Trains and evaluates, or continues to. A finished run is left as it is."""
     folder = local_path(out)
@@ -46,10 +47,11 @@ def train(config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = 
     layout = Layout.of(mesh)
     identity.existing_record(folder, config, None)  # before any download
     identity.check_kernels(config, layout.device)
-    check_config(config.model)
+    identity.check_parts(folder, config, layout.device)
     store = identity.prepared(config, [folder])
     for notice in notices(config, store):
         log.warning("%s", notice)
+    hosts.on_leader(lambda: identity.adopt(folder, config))
     hosts.on_leader(lambda: scoring.renew_test_set(folder, config, store))
     with ProgressDisplay() as display:
         return train_prepared(config, store, folder, layout, display.watcher(folder.name))
@@ -90,6 +92,7 @@ def train_prepared(
     return Record.read(folder)
 
 
+@one_version()
 def train_together(
     requests: Sequence[Request], store: Store, layout: Layout, lanes: int
 ) -> list[Path]:
@@ -105,6 +108,7 @@ def train_together(
     runs, busy = [], []
     with contextlib.ExitStack() as locks:
         for request in (each for each in requests if not is_finished(each)):
+            identity.check_parts(request.folder, request.config, layout.device)
             try:
                 locks.enter_context(claimed(request.folder))
             except Busy:

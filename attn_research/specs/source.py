@@ -1,108 +1,115 @@
-"""A hash of a user's class and of the user's own code and constants that it refers to.
+"""The version of a user's class that is in force, and forgetting what an older one compiled.
 
-Comments, layout and unrelated parts of the same file do not count, so a sweep file can gain rows
-without making the results of its variants stale.
+A class is read once in each call of ours, such as `train`. What changes between two calls is an
+edit, as in a notebook. What changes during one is the code's own doing, as when it fills a cache.
 """
 
-import ast
-import dataclasses
-import inspect
+import contextlib
 import sys
-import sysconfig
-import textwrap
-import types
+import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from attn_research.errors import require
+from attn_research.specs.first_hash import PINNED, first_hash
+from attn_research.specs.reach import Reach, imported_by, imported_digest, reach_of
 
-from attn_research.errors import UserError
-from attn_research.files import digest
+_calls: list[dict[Any, Any]] = []  # what each call in progress has worked out
+_read_here: weakref.WeakSet[type] = weakref.WeakSet()
+_came_from: dict[Reach, Reach] = {}  # the states that code has brought itself to
+_found_here: dict[tuple[str, str], str] = {}  # what a worker imported, before it ran any
+_latest: dict[Any, Any] = {}  # the versions that compiled programs may hold
 
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_PINNED = "_attn_source_digest"
+
+@dataclass
+class _Pin:
+    """Kept on the class, so that it travels with it to workers."""
+
+    kind: type
+    reach: Reach
+    first_hash: str
+    imported: dict[tuple[str, str], str]
+    is_sent: bool = False  # from another process, which vouches for it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.is_sent or self.kind in remembered() or _reach(self.kind) == self.reach:
+            return _Pin, (self.kind, self.reach, self.first_hash, self.imported, True)
+        return type(None), ()
+
+
+@contextlib.contextmanager
+def one_version() -> Iterator[None]:
+    """Within this block or function, users' code is taken not to be edited."""
+    _calls.append(_calls[-1] if _calls else {})
+    try:
+        yield
+    finally:
+        found = _calls.pop()
+        for kind in [] if _calls else [each for each in found if isinstance(each, type)]:
+            if not found[kind].is_sent:
+                _came_from[reach_of(kind)] = found[kind].reach
+
+
+def remembered() -> dict[Any, Any]:
+    """A memo that lasts as long as the outermost `one_version`."""
+    return _calls[-1] if _calls else {}
 
 
 def source_digest(kind: type) -> str:
-    # Kept on the class, so that it describes the code as loaded and travels with it to workers.
-    if _PINNED not in vars(kind):
-        setattr(kind, _PINNED, digest(list(_describe(kind, set(), kind.__module__))))
-    return vars(kind)[_PINNED]
+    """The `@code` of a record."""
+    return ((None if _calls else vars(kind).get(PINNED)) or _pin(kind)).first_hash
 
 
-def _is_users(module_name: str | None, home: str) -> bool:
-    name = module_name or ""
-    if name.partition(".")[0] == home.partition(".")[0]:
-        return True
-    if name.partition(".")[0] in {"attn_research", *sys.stdlib_module_names}:
-        return False
-    path = getattr(sys.modules.get(name), "__file__", None) or ""
-    return not path.startswith(_LIBRARY_FOLDERS) and "-packages" not in path
+def current_reach(kind: type) -> Reach:
+    return _pin(kind).reach
 
 
-def _describe(value: Any, seen: set[int], home: str) -> Iterator[str]:
-    if isinstance(value, bool | int | float | complex | str | bytes | None):
-        yield repr(value)
-    elif isinstance(value, type | types.FunctionType):
-        yield value.__name__
-        if id(value) not in seen and _is_users(value.__module__, home):
-            seen.add(id(value))
-            for part in _class_parts(value) if isinstance(value, type) else _function_parts(value):
-                yield from _describe(part, seen, home)
-    elif hasattr(value, "__array__"):
-        yield repr(np.asarray(value).tolist())
+def _reach(kind: type) -> Reach:
+    return _came_from.get(found := reach_of(kind), found)
+
+
+def _pin(kind: type) -> _Pin:
+    memo, pin = remembered(), vars(kind).get(PINNED)
+    if kind in memo:
+        return memo[kind]
+    # A class that comes back to the process that defined it is read as before.
+    if pin is not None and pin.is_sent and kind not in _read_here:
+        _check_imports(pin)
     else:
-        for part in _container_parts(value):
-            yield from _describe(part, seen, home)
+        reach = _reach(kind)
+        if pin is None or pin.reach != reach:
+            setattr(kind, PINNED, pin := _Pin(kind, reach, first_hash(kind), imported_by(kind)))
+        pin.is_sent = False
+        _read_here.add(kind)
+    # JAX may have traced a helper before we first saw it.
+    suspect = pin.reach.has_helpers and not pin.is_sent
+    now_is((kind.__module__, kind.__qualname__), pin.reach, suspect_if_new=suspect)
+    memo[kind] = pin
+    return pin
 
 
-def _container_parts(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
-    if dataclasses.is_dataclass(value):
-        return [type(value), *(getattr(value, f.name, None) for f in dataclasses.fields(value))]
-    # What partial, property, staticmethod, jit and custom_vjp objects wrap.
-    wrapped = ("func", "args", "keywords", "fget", "__wrapped__", "fwd", "bwd")
-    return [getattr(value, name) for name in wrapped if hasattr(value, name)]
+def _check_imports(pin: _Pin) -> None:
+    for (module, name), expected in pin.imported.items():
+        if (module, name) not in _found_here:
+            with contextlib.suppress(ImportError):  # then it came with the class
+                _found_here[module, name] = imported_digest(pin.kind, module, name)
+        require(
+            _found_here.get((module, name), expected) == expected,
+            f"this worker finds another {module}.{name} than the sweep began with: it was edited "
+            "since, or changed in memory. Run again, or give --workers 0",
+        )
 
 
-def _class_parts(kind: type) -> Iterator[Any]:
-    yield from kind.__bases__
-    for name, member in sorted(vars(kind).items()):
-        code = getattr(inspect.unwrap(member) if callable(member) else None, "__code__", None)
-        generated = code is not None and code.co_filename == "<string>"  # by @dataclass
-        hidden = name in (_PINNED, "_abc_impl") or (name.startswith("__") and code is None)
-        if not hidden and not (name.startswith("__") and (generated or name == "__replace__")):
-            yield name, member
-
-
-def _function_parts(function: types.FunctionType) -> Iterator[Any]:
-    function = inspect.unwrap(function)
-    try:
-        source = textwrap.dedent(inspect.getsource(function))
-    except OSError:
-        raise UserError(
-            f"cannot read the source of {function.__qualname__}, so an edit to it could not be "
-            "noticed; define the variant in a file or a notebook cell"
-        ) from None
-    try:
-        yield ast.unparse(ast.parse(source))
-    except SyntaxError:  # a lambda in the middle of a longer statement
-        yield source
-    yield function.__defaults__, function.__kwdefaults__
-    yield [cell.cell_contents for cell in function.__closure__ or ()]
-    names = sorted(_names(function.__code__))
-    for value in (function.__globals__[name] for name in names if name in function.__globals__):
-        if not isinstance(value, types.ModuleType):
-            yield value
-        elif _is_users(value.__name__, function.__module__):
-            yield [vars(value)[name] for name in names if name in vars(value)]
-
-
-def _names(code: types.CodeType) -> set[str]:
-    inner = (_names(item) for item in code.co_consts if isinstance(item, types.CodeType))
-    return set(code.co_names).union(*inner)
+def now_is(what: Any, version: Any, *, suspect_if_new: bool = False) -> None:
+    """Caches go by equal configs, which may since have come to compute something else."""
+    is_stale = _latest[what] != version if what in _latest else suspect_if_new
+    _latest[what] = version
+    if not is_stale:
+        return
+    if "jax" in sys.modules:
+        sys.modules["jax"].clear_caches()
+    for name, module in list(sys.modules.items()):
+        for value in list(vars(module).values()) if name.startswith("attn_research.") else ():
+            if hasattr(type(value), "cache_clear"):
+                value.cache_clear()

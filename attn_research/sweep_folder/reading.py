@@ -84,3 +84,8 @@ def _check_belongs(run: Run, first: Run) -> None:
         and all(run.record.data[key] == first.record.data[key] for key in DATA_HASHES),
         f"{run.folder} and {first.folder} differ in config or data, so they are not one row",
     )
+    sources = [each.record.code.get("sources") for each in (run, first)]
+    require(
+        None in sources or sources[0] == sources[1],
+        f"{run.folder} and {first.folder} were trained with different versions of your code",
+    )

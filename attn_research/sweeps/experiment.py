@@ -2,15 +2,19 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from attn_research.data import sources
 from attn_research.data.config import DataConfig
 from attn_research.data.store import Store
 from attn_research.devices import hosts
 from attn_research.errors import UserError, log, require
+from attn_research.layers.kernels.plain import KernelUnavailable
 from attn_research.report.basis import changed_fields
 from attn_research.report.rates import peak_rate
 from attn_research.report.write import REPORT_FILES
@@ -24,9 +28,15 @@ from attn_research.sweeps import sizing, tuning
 from attn_research.sweeps.declaration import repeats, what_it_computes
 from attn_research.sweeps.selection import Selection
 from attn_research.tasks import Task
-from attn_research.testing import check_config
+from attn_research.testing.check import CannotRun, check_config
 
 Stores = dict[tuple[Task, DataConfig], Store]
+
+
+def _workers_differ() -> bool:
+    """Whether this process keeps off the accelerators that its workers will use."""
+    asked = os.environ.get("JAX_PLATFORMS", "")
+    return jax.config.values["jax_platforms"] == "cpu" and not asked.startswith("cpu")
 
 
 class Experiment:
@@ -59,10 +69,17 @@ class Experiment:
             for folder, config in self.stored_runs():
                 identity.existing_record(folder, config, None)
         for row in selection.runs:
-            try:
-                check_config(self.configs[row].model)
-            except UserError as error:
+            if not any(Record.read(folder).finished for folder in self._folders(row)):
+                self._check_parts(row)
+
+    def _check_parts(self, row: str) -> None:
+        """Before any row trains. Each worker checks again, if its device is of another kind."""
+        try:
+            check_config(self.configs[row])
+        except UserError as error:
+            if not (isinstance(error, CannotRun | KernelUnavailable) and _workers_differ()):
                 raise UserError(f"row {row}: {error}") from error
+            log.warning("row %s will be checked on its own device; on this CPU, %s", row, error)
 
     def prepare(self) -> None:
         if self.trial.match is not None:

@@ -15,6 +15,8 @@ from attn_research.runs.record import FILE, Record
 from attn_research.runs.sharing import without_rates
 from attn_research.runs.train import Busy, claimed, train_prepared
 from attn_research.specs import to_json
+from attn_research.specs.fields import own_classes
+from attn_research.specs.source import current_reach
 from attn_research.training.lane import Progress
 
 
@@ -34,7 +36,8 @@ class Job:
     @functools.cached_property
     def program(self) -> str:
         """The same for jobs that one compiled program serves."""
-        return digest([to_json(without_rates(self.config)), str(self.store.folder)])
+        code = [current_reach(kind) for kind in own_classes(self.config)]
+        return digest([to_json(without_rates(self.config)), code, str(self.store.folder)])
 
     @property
     def record(self) -> Record | None:

@@ -12,8 +12,10 @@ from attn_research.errors import UserError, log, require
 from attn_research.files import local_path
 from attn_research.report.summary import Report
 from attn_research.report.write import write_report
+from attn_research.runs.identity import adopt
 from attn_research.runs.scoring import renew_test_set
 from attn_research.runs.train import notices
+from attn_research.specs.source import one_version
 from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.executors import Executor, Local
@@ -48,6 +50,7 @@ def run_sweep(
     return write_report(out)
 
 
+@one_version()
 def launch(
     selection: Selection,
     out: Path,
@@ -74,6 +77,7 @@ def launch(
     executor.check(mesh, [each.configs[row] for each in experiments for row in selection.runs])
     for experiment in checked:
         experiment.prepare()
+    hosts.on_leader(lambda: _adopt_runs(checked))
     hosts.on_leader(lambda: _renew_test_sets(checked))
     kinds = {(c.task, c.data): c for row in selection.runs for c in [first.configs[row]]}.values()
     for notice in dict.fromkeys(text for c in kinds for text in notices(c, first.store(c))):
@@ -91,7 +95,21 @@ def launch(
     require(bool(agenda.jobs), f"shard {shard} has no runs")
     agenda.state_cost(out, executor.cores)
     executor.run(agenda, out)
+    hosts.on_leader(lambda: _adopt_jobs(agenda))
     return list(agenda.jobs.values())
+
+
+def _adopt_runs(experiments: list[Experiment]) -> None:
+    for experiment in experiments:
+        for folder, config in experiment.stored_runs():
+            adopt(folder, config)
+
+
+def _adopt_jobs(agenda: Agenda) -> None:
+    """A worker on another device traces another program than the next launcher will."""
+    for job in agenda.jobs.values():
+        if job.record is not None:
+            adopt(job.folder, job.config, just_trained=True)
 
 
 def _renew_test_sets(experiments: list[Experiment]) -> None:

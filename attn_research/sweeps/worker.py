@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from attn_research.devices import process
 from attn_research.errors import describe, log
+from attn_research.specs.source import one_version
 
 _PROGRESS_EVERY = 0.25  # seconds
 
@@ -63,6 +64,7 @@ def _carry_out(message: bytes, channel: _Channel) -> dict[str, Any]:
             raise
 
 
+@one_version()
 def main() -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, map(int, sys.argv[1:]))

@@ -1,0 +1,172 @@
+"""Which checks a config needs, on which device, and remembering those that it passed."""
+
+import contextlib
+import dataclasses
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from attn_research.errors import UserError, describe, log, require
+from attn_research.files import cache_folder, digest, write_atomically
+from attn_research.layers.kernels.plain import KernelUnavailable
+from attn_research.models.config import ModelConfig, for_any_device
+from attn_research.parts.slots import changes_for
+from attn_research.specs import fingerprint, override, to_json
+from attn_research.specs.fields import own_classes
+from attn_research.specs.source import current_reach, one_version, remembered
+from attn_research.testing.contract import Probe
+from attn_research.testing.ignored import doubts, ignored_settings
+from attn_research.training import program
+from attn_research.training.compile import compute_type
+from attn_research.training.config import OptimizerConfig, TrainConfig
+from attn_research.training.step import Recipe
+
+TINY = ModelConfig(layers=2, d_model=16, d_ff=16, heads=4, d_k=8, d_v=6, dropout=0.0)
+_WIDEST_FEED_FORWARD = 256
+
+
+class BrokenVariant(UserError, AssertionError):
+    """Its message names each fault."""
+
+
+class CannotRun(BrokenVariant):
+    """On this device; it may on another."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Slots:
+    """The sections of a run's config that hold parts."""
+
+    model: ModelConfig
+    train: TrainConfig = TrainConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+
+
+def check_variant(variant: Any, *, model: ModelConfig = TINY) -> None:
+    """Raises BrokenVariant unless a part keeps the contract in every slot that it fits.
+
+    A dict is a row of changes to `model`, `train` and `optimizer`.
+    """
+    check_in(Slots(model=model), variant)
+
+
+def check_in(base: Any, variant: Any) -> None:
+    is_row = isinstance(variant, Mapping)
+    config = override(base, variant if is_row else changes_for(variant, base.model))
+    check_config(config, name="the row" if is_row else type(variant).__name__)
+
+
+@one_version()
+def check_config(config: Any, device: Any = None, *, name: str | None = None) -> None:
+    """The user's own parts in a run's config, or all its parts if they are given a `name`."""
+    device, slots = device or jax.local_devices()[0], _small(config)
+    to_json(slots)  # a record must be able to describe it
+    recipe = program.probe_recipe(slots.model, slots.train, slots.optimizer)
+    own = " and ".join(sorted({kind.__name__ for kind in own_classes(slots)}))
+    subject = name or own
+    if doubts(recipe):
+        with _once("settings", slots, recipe) as is_needed:
+            if is_needed:
+                faults = _running(subject or "the model", ignored_settings(recipe))
+                require(not faults, "; ".join(faults))
+    if subject:
+        dtypes = dict.fromkeys([jnp.float32, compute_type(config.train.precision, device)])
+        with _once(("contract", bool(name), device.device_kind), slots, recipe) as is_needed:
+            if is_needed:
+                _keeps_contract(recipe, device, list(dtypes), subject, everything=bool(name))
+
+
+def _small(config: Any) -> Slots:
+    """With what cannot matter left out, so that rows and seeds share one check."""
+    model, optimizer = for_any_device(config.model), config.optimizer
+    depth = max(2, len(model.pattern))
+    sizes: dict[str, Any] = {
+        "layers": min(model.layers, depth),
+        "encoder_layers": model.encoder_layers and min(model.encoder_layers, depth),
+    }
+    with contextlib.suppress(ValueError):  # a part may need its sizes
+        model = dataclasses.replace(model, **sizes)
+        if model.feed_forward is None and not model.pattern:
+            model = dataclasses.replace(model, d_ff=min(model.d_ff, _WIDEST_FEED_FORWARD))
+    kept = ("method", "beta1", "beta2", "epsilon", "weight_decay")
+    return Slots(
+        model=model,
+        train=TrainConfig(loss=config.train.loss, label_smoothing=config.train.label_smoothing),
+        optimizer=OptimizerConfig(**{name: getattr(optimizer, name) for name in kept}),
+    )
+
+
+@contextlib.contextmanager
+def _once(what: Any, slots: Slots, recipe: Recipe) -> Iterator[bool]:
+    """Whether the block is needed: it is not if it has ended well before, for the same code."""
+    memo = remembered()
+    if (what, slots) in memo:
+        yield False
+        return
+    code = [current_reach(kind) for kind in own_classes(slots)]
+    key = [what, fingerprint(slots), code, program.tracer_digest()]
+    mark = cache_folder() / "checked" / digest(key)
+
+    def traced() -> str:
+        """For what a part reads from outside its source."""
+        try:
+            return program.digests(recipe)[0] if code else ""
+        except Exception:  # the check itself says why
+            return uuid.uuid4().hex
+
+    yield not mark.exists() or mark.read_bytes() != traced().encode()
+    memo[what, slots] = True
+    with contextlib.suppress(OSError):  # then it is only checked again
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(mark, traced())
+
+
+def _keeps_contract(
+    recipe: Recipe, device: Any, dtypes: list[Any], name: str, *, everything: bool
+) -> None:
+    log.info("checking %s on %s; this is done once", name, device.device_kind)
+    loss, method = recipe.train.loss, recipe.optimizer.method
+
+    def is_checked(part: Any) -> bool:
+        return part is not None and (everything or any(own_classes(part)))
+
+    def faults(dtype: Any) -> Iterator[str]:
+        probe = Probe(dataclasses.replace(recipe, model=recipe.model.clone(dtype=dtype)), device)
+        model, found = recipe.model.config, list[str]()
+        if is_checked(model):
+            found += probe.model_faults(with_prompts=everything or model.decoder_only)
+            for fault in probe.inspection_faults():
+                if everything:
+                    found.append(fault)
+                else:  # which is no reason not to train
+                    log.warning("%s: %s", name, fault)
+        if not found and (is_checked(model) or is_checked(loss)):  # the slowest to compile
+            found += probe.training_faults(own_loss=is_checked(loss))
+        yield from found
+        if is_checked(method):
+            yield from probe.optimizer_faults()
+
+    # Float32 shows a smaller leak, but an accelerator's kernel may take only the type of training.
+    for dtype in dtypes:
+        precision = "highest" if dtype == jnp.float32 else "default"
+        try:
+            with jax.default_device(device), jax.default_matmul_precision(precision):
+                found = _running(name, faults(dtype))
+            break
+        except (CannotRun, KernelUnavailable):
+            if dtype is dtypes[-1]:
+                raise
+    if found:
+        raise BrokenVariant("\n- ".join([f"{name} breaks the contract:", *found]))
+
+
+def _running(name: str, faults: Iterator[str]) -> list[str]:
+    try:
+        return list(faults)
+    except KernelUnavailable:
+        raise
+    except Exception as error:
+        raise CannotRun(f"{name} cannot run: {describe(error)}") from error

@@ -1,0 +1,164 @@
+"""Hashes of what a config computes, from its traced programs. Nothing is compiled or run."""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import importlib.metadata
+import platform
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
+
+from attn_research.files import digest, file_digest
+from attn_research.models.config import ModelConfig
+from attn_research.models.tokens import Batch, Tokens
+from attn_research.models.transformer import Transformer
+from attn_research.specs.fields import default_of
+from attn_research.specs.source import now_is, remembered
+from attn_research.training.compile import make_recipe
+from attn_research.training.config import OptimizerConfig, TrainConfig
+from attn_research.training.optimizer import Rates
+from attn_research.training.step import Recipe
+
+PROBE_VOCABULARY = 50
+_ROWS, _SOURCE_LENGTH, _TARGET_LENGTH = 2, 17, 19
+_NO_DEVICE = types.SimpleNamespace(platform="none")
+_SETTINGS = ("jax_enable_x64", "jax_threefry_partitionable", "jax_default_prng_impl")
+
+
+@functools.cache
+def package_digest() -> str:
+    package = Path(__file__).parent.parent
+    code = (path for path in package.rglob("*.py") if "experiments" not in path.parts[-3:])
+    return digest(sorted(map(file_digest, code)))
+
+
+def tracer_digest() -> str:
+    """All that a trace depends on besides the config and the user's code."""
+    libraries = [importlib.metadata.version(name) for name in ("jaxlib", "flax", "optax")]
+    versions = [jax.__version__, np.__version__, platform.python_version(), *libraries]
+    # NumPy's constants differ in their last bits between processors.
+    machine = [jax.default_backend(), __cpu_features__]
+    settings = [str(getattr(jax.config, name)) for name in _SETTINGS]
+    return digest([package_digest(), versions, machine, settings])
+
+
+def traced(function: Callable[..., Any], *arguments: Any) -> tuple[str, Any]:
+    """A hash of the operations and constants that the result depends on, and its shapes."""
+    with jax.default_matmul_precision("highest"):
+        program, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)
+    return _program(program), shapes
+
+
+def probe_recipe(model: ModelConfig, train: TrainConfig, optimizer: OptimizerConfig) -> Recipe:
+    """The same for any device, rate or way of carrying out a run."""
+    fields = (x for x in dataclasses.fields(train) if x.metadata.get("operational"))
+    train = dataclasses.replace(train, **{x.name: default_of(x) for x in fields})
+    return make_recipe(model, PROBE_VOCABULARY, train, optimizer, _NO_DEVICE)
+
+
+def probe_batch(model: Transformer, *leading: int) -> Batch:
+    def array(length: int, dtype: Any = jnp.int32) -> Any:
+        return jax.ShapeDtypeStruct((*leading, _ROWS, length), dtype)
+
+    target, source = (Tokens(*[array(n)] * 3) for n in (_TARGET_LENGTH, _SOURCE_LENGTH))
+    labels, weights = array(_TARGET_LENGTH), array(_TARGET_LENGTH, jnp.float32)
+    return Batch(target, labels, weights, None if model.config.decoder_only else source)
+
+
+def digests(recipe: Recipe) -> tuple[str, str]:
+    """Of all that a recipe computes, and of its parameters' names and shapes."""
+    memo = remembered()
+    if recipe not in memo:
+        training, params = training_digest(recipe)
+        inference = inference_digest(recipe.model, params)
+        now_is(recipe.model, inference)
+        now_is(recipe, training)
+        leaves = jax.tree.leaves_with_path(params)
+        shapes = [(jax.tree_util.keystr(path), x.shape) for path, x in leaves]
+        memo[recipe] = digest([training, inference]), digest(shapes)
+    return memo[recipe]
+
+
+def training_digest(recipe: Recipe) -> tuple[str, Any]:
+    """Of initialisation and a whole update, with its derivative rules; and the parameters."""
+    start, state = traced(recipe.initial_state, jax.ShapeDtypeStruct((), jnp.int32))
+    rate: Any = jax.ShapeDtypeStruct((), jnp.float32)
+    update, _ = traced(recipe.update, state, probe_batch(recipe.model, 1), Rates(rate, rate))
+    return digest([start, update]), state.params
+
+
+def inference_digest(model: Transformer, params: Any) -> str:
+    """Of scoring, and of cached decoding: a prompt and then one step."""
+
+    def infer(params: Any, batch: Batch) -> Any:
+        bound, target = model.bind({"params": params}), batch.target
+        found = [bound(target, batch.source)]
+        memory = None if batch.source is None else bound.project_source(batch.source)
+        cache = bound.empty_cache(batch=_ROWS, length=_TARGET_LENGTH)
+        for span in (slice(0, 3), slice(3, 4)):
+            tokens = jax.tree.map(lambda x, span=span: x[:, span], target)
+            logits, cache = bound.extend(tokens, cache, memory)
+            found.append(logits)
+        return found
+
+    return traced(infer, params, probe_batch(model))[0]
+
+
+def _hash(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _program(program: Any, *, with_effects: bool = False) -> str:
+    """Each value is named after how it is made, so order, names and unused values drop out."""
+    body = getattr(program, "jaxpr", program)
+    names = {x: _hash(n, _shape(x)) for n, x in enumerate([*body.invars, *body.constvars])}
+    names |= dict(zip(body.constvars, map(_array, getattr(program, "consts", ())), strict=False))
+
+    def name(value: Any) -> str:
+        return _hash(_array(value.val), _shape(value)) if hasattr(value, "val") else names[value]
+
+    effects: list[str] = []
+    for step in body.eqns:
+        made = _hash(step.primitive.name, _setting(step.params), [*map(name, step.invars)])
+        if step.effects and with_effects:  # a Pallas kernel writes its results, and in order
+            effects.append(made := _hash(made, len(effects)))
+        names |= {x: _hash(made, n, _shape(x)) for n, x in enumerate(step.outvars)}
+    return _hash([*map(name, body.outvars)], effects)
+
+
+def _shape(variable: Any) -> Any:
+    return getattr(variable.aval, "shape", None), str(getattr(variable.aval, "dtype", ""))
+
+
+def _array(value: Any) -> str:
+    if jnp.issubdtype(getattr(value, "dtype", type(value)), jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    return _hash(array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+
+
+def _setting(value: Any) -> Any:
+    """Of an operation. Names, line numbers and Python functions are left out."""
+    if isinstance(value, bool | int | float | complex | str | enum.Enum | np.dtype | None):
+        return repr(value)
+    if hasattr(value, "eqns"):
+        return _program(value, with_effects=True)
+    if isinstance(value, np.ndarray | np.generic):
+        return _array(value)
+    if isinstance(value, tuple | list):
+        return [*map(_setting, value)]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type) and not callable(value):
+        value = {x.name: getattr(value, x.name, None) for x in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        labels = ("name", "debug", "origin", "src")
+        keys = sorted(key for key in value if not any(word in str(key) for word in labels))
+        return [(key, _setting(value[key])) for key in keys]
+    return None
