@@ -1,14 +1,24 @@
 """Whether a config can be sent to another process, with the user's code that it holds."""
 
+import copyreg
 import io
 import sys
 from typing import Any
 
 import cloudpickle
+import jax
 
 from attn_research.errors import UserError, describe
 from attn_research.runs.config import RunConfig
 from attn_research.specs.fields import own_classes
+
+
+def _blank(kind: type) -> Any:
+    return object.__new__(kind)
+
+
+# Some versions of JAX pickle a custom_vjp that they then cannot load.
+copyreg.pickle(jax.custom_vjp, lambda function: (_blank, (type(function),), vars(function)))
 
 
 def _failure(value: Any, pickler: type = cloudpickle.Pickler) -> Exception | None:

@@ -1,12 +1,14 @@
 """An edited idea never reuses old results, and a renamed one keeps them."""
 
 import dataclasses
+import importlib
 import json
 import shutil
 import subprocess
 import sys
 
 import cloudpickle
+import jax
 import pytest
 
 from attn_research import SCALES, RunConfig, UserError, load_run, override, train
@@ -226,6 +228,13 @@ def test_a_run_survives_renames_and_upgrades_and_no_edit(
     assert "other library versions" in caplog.text
     with pytest.raises(UserError, match="computes something else"):
         train(with_part(config, written(("0.625", "0.626")).Mine()), out=out, mesh="data=1")
+
+
+def test_a_derivative_rule_can_be_sent_to_a_worker():
+    importlib.import_module("attn_research.sweeps.portability")
+    rounded = jax.custom_vjp(lambda x: jax.numpy.round(x))
+    rounded.defvjp(lambda x: (jax.numpy.round(x), None), lambda _, gradient: (3 * gradient,))
+    assert jax.grad(cloudpickle.loads(cloudpickle.dumps(rounded)))(0.2) == 3
 
 
 def test_a_worker_sees_the_launchers_code_or_refuses(written, tmp_path):
