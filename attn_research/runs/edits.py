@@ -33,12 +33,12 @@ def code_of(config: RunConfig) -> dict[str, Any]:
     if not reaches:
         return {}
     found: dict[str, Any] = {"sources": {path: x.source for path, x in reaches.items()}}
-    traced, paths = None, None
+    traced, paths, tracer = None, None, program.tracer_digest()
     if any(own_classes((config.model, config.train, config.optimizer))):
         traced, paths = _trace(config)
+        tracer = tracer if traced else f"{tracer}, untraced"  # which is no sign of an edit
     insides = [reach.library for reach in reaches.values()]
-    programs = {program.tracer_digest(): digest([traced, insides])}
-    return found | {"parameters": paths, "programs": programs}
+    return found | {"parameters": paths, "programs": {tracer: digest([traced, insides])}}
 
 
 def _trace(config: RunConfig) -> tuple[str | None, str | None]:
