@@ -119,7 +119,10 @@ class Engine:
 
         for bucket in buckets(requests):
             rows = self._rows(bucket.rows(batch_size), len(requests))
-            slots = cache_sizes(bucket.steps) if many_shapes else [bucket.steps]
+            slots = cache_sizes(bucket.steps)
+            least, extra = bucket.prompt_length - 1 + slots[0], bucket.steps - slots[0]
+            if not (many_shapes and programs.can_widen(params, least, extra)):
+                slots = [bucket.steps]
             waiting = collections.deque(bucket.batches(rows))
             while waiting:
                 groups: list[Group] = []

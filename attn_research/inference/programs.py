@@ -68,6 +68,18 @@ class Programs:
         self.merge = layout.jit(self._merge, donate_argnums=0)
         self.select = layout.jit(self._select)
 
+    def can_widen(self, params: Params, slots: int, extra: int) -> bool:
+        """Not if a layer's state follows the length in some way of its own, or ignores it."""
+
+        def shapes(slots: int, extra: int) -> Any:
+            def state(params: Params) -> Any:
+                empty = self.model.bind({"params": params}).empty_cache(batch=1, length=slots)
+                return _widened(empty, extra)
+
+            return [x.shape for x in jax.tree.leaves(jax.eval_shape(state, params))]
+
+        return shapes(slots, extra) == shapes(slots + extra, 0)
+
     def _whole(self, params: Params, inputs: Inputs, steps: int) -> Found:
         """A batch from start to end, without a return to the host."""
         source_slots = 0 if inputs.source is None else inputs.source.ids.shape[1]

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from attn_research import DecodeConfig, LanguageModelling, Translation, UserError
+from attn_research import DecodeConfig, LanguageModelling, Translation, UserError, parts
 from attn_research.data.tokenizer import BOS, EOS, PAD, Tokenizer
 from attn_research.decoding.beam import BeamSearch
 from attn_research.decoding.sampling import Sampling
@@ -21,6 +21,7 @@ from tests.support import PAIRS, random_model
 
 TOKENIZER = Tokenizer.train([x for pair in PAIRS for x in pair], vocab_size=500, unit="subword")
 LINES = [source for source, _ in PAIRS[:7]] + ["A", " ".join(source for source, _ in PAIRS[:3])]
+HYBRID = (parts.LayerOverride(), parts.LayerOverride(mixer=parts.GatedDeltaNet(taps=2)))
 
 
 def text_model(task=None, mesh="data=1", decode=None, **changes):
@@ -79,12 +80,17 @@ def test_cached_beams_score_as_the_full_pass_does_up_to_the_last_slot(changes):
 
 
 @pytest.mark.parametrize(
-    ("method", "mesh"),
-    [(BeamSearch(beam=3, n_best=2), "data=1"), (Sampling(temperature=1), "data=2")],
+    ("method", "settings"),
+    [
+        (BeamSearch(beam=3, n_best=2), {"layers": 2, "pattern": HYBRID}),
+        (Sampling(temperature=1), {"mesh": "data=2"}),
+    ],
 )
-def test_regrouping_and_growing_caches_change_no_result_and_save_steps(method, mesh, monkeypatch):
+def test_regrouping_and_growing_caches_change_no_result_and_save_steps(
+    method, settings, monkeypatch
+):
     """Every batch has a long output, so it is only by closing up that any can stop early."""
-    model, caps = text_model(mesh=mesh), [3, 5, 9, 12] * 11 + [3, 20, 9, 30]
+    model, caps = text_model(**settings), [3, 5, 9, 12] * 11 + [3, 20, 9, 30]
     requests = [Request([300 + n] * cap, [BOS], cap, False, n) for n, cap in enumerate(caps)]
     expected = model.engine.search(model.params, requests, method, batch_size=64)
     seen, merge = [], stepping._merge_groups
@@ -143,6 +149,32 @@ def test_an_accelerator_finds_the_same_with_one_program_and_one_call_a_batch(
     assert {best.ended for best, *_ in expected} == {True, False}
     for results, wanted in zip(found, expected, strict=True):
         assert results == [x._replace(score=pytest.approx(x.score, rel=1e-4)) for x in wanted]
+
+
+@dataclasses.dataclass(frozen=True)
+class SumOfInputs(parts.Mixer):
+    """Keeps what it has read in a plain array, which no search could widen."""
+
+    def build(self, layer):
+        def mix(x, state):
+            past = jax.lax.dynamic_update_slice_in_dim(state[0], x, state[1], 1)
+            return past.sum(1, keepdims=True) + 0 * x, (past, state[1] + x.shape[1])
+
+        return mix
+
+    def empty_state(self, layer, *, batch, length):
+        return jax.numpy.zeros((batch, length, layer.config.d_model)), jax.numpy.int32(0)
+
+
+def test_a_state_that_cannot_be_widened_has_its_whole_length_from_the_start(monkeypatch):
+    model = text_model(mixer=SumOfInputs(), decoder_only=True)
+    requests = [Request([], [BOS], 30, False)]
+    [[expected]] = model.engine.search(model.params, requests, Sampling(), batch_size=1)
+    monkeypatch.setattr(engine, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine, "_WORTH_REGROUPING", 0)
+    [[found]] = model.engine.search(model.params, requests, Sampling(), batch_size=1)
+    assert len(found.ids) == 30
+    assert found == expected._replace(score=pytest.approx(expected.score, rel=1e-5))
 
 
 @pytest.mark.parametrize("name", ["suppressed", "unspoken"])
