@@ -77,6 +77,16 @@ def gpu_kind(gpu: str) -> str:
     return listing.stdout.strip() if listing.returncode == 0 else ""
 
 
+def import_tensorboard_writer() -> None:
+    """Without PyTorch, which it would spend seconds importing wherever that is installed."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("tensorboardX")
+        finally:
+            del sys.modules["torch"]
+
+
 def quieten_libraries() -> None:
     """Our notices go to our own handlers; Orbax's and TFDS's running commentary goes nowhere."""
     log.setLevel(logging.INFO)

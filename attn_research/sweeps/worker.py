@@ -73,6 +73,7 @@ def main() -> None:
     channel = _Channel(os.fdopen(os.dup(1), "w", buffering=1))
     os.dup2(2, 1)  # what a variant prints must not reach the channel
     process.quieten_libraries()
+    process.import_tensorboard_writer()
     log.addHandler(channel)
     jobs: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_read_jobs, args=(jobs,), daemon=True).start()
