@@ -20,12 +20,13 @@ def is_logging(module: nn.Module) -> bool:
 
 def log_value(module: nn.Module, name: str, value: ArrayLike) -> None:
     """Logs the mean of `value`, over the layers too, as `part/NAME`."""
-    log_diagnostic(module, f"part/{name}", value)
+    log_diagnostic(module, f"part/{name}", jnp.mean(jnp.asarray(value, jnp.float32)))
 
 
-def log_diagnostic(module: nn.Module, name: str, value: ArrayLike) -> None:
+def log_diagnostic(module: nn.Module, name: str, value: Float[Array, "*batch"]) -> None:
+    """One number, or one for each row."""
     if is_logging(module):
-        module.sow(LOGS, name, lax.stop_gradient(jnp.mean(jnp.asarray(value, jnp.float32))))
+        module.sow(LOGS, name, lax.stop_gradient(value))
 
 
 def add_loss(module: nn.Module, name: str, value: Float[Array, " batch"]) -> None:

@@ -16,7 +16,7 @@ from attn_research.layers.config import BlockConfig, Features, Layer, LayerOverr
 from attn_research.layers.dropout import Dropout
 from attn_research.layers.kernels.accelerated import Automatic
 from attn_research.layers.kernels.plain import Kernel
-from attn_research.layers.logs import is_logging, log_diagnostic, sampled
+from attn_research.layers.logs import is_logging, log_diagnostic
 from attn_research.layers.masks import Bidirectional, Causal, Mask
 from attn_research.layers.paper import normaliser_of, wiring_of
 from attn_research.layers.places import Places, places_for
@@ -69,8 +69,8 @@ class Stack(nn.Module, kw_only=True):
         for index, block in enumerate(self.blocks):
             x, shared = (nn.remat(apply) if self.remat else apply)(block, x, memory, shared)
             if is_logging(self):
-                real = sampled(places.segments, 1) != 0
-                square = (jnp.square(sampled(x, 1)).mean(-1) * real).sum() / real.sum().clip(1)
+                real = places.segments != 0
+                square = (jnp.square(x).mean(-1) * real).sum(-1) / real.sum(-1).clip(1)
                 log_diagnostic(self, f"activation/{self.name}.{index}", jnp.sqrt(square))
         return self.final_norm(x)
 

@@ -143,10 +143,11 @@ class Recipe:
             loss = part.total(logits, labels, weights, terms, smoothing=smoothing)
             nll = cross_entropy(logits, labels)[1]
         tokens, logs = weights.sum(), _sown(model, LOGS)
-        diagnostics = {
-            name: (jnp.max if name == LARGEST_LOGIT else jnp.mean)(jnp.stack(values))
-            for name, values in logs.items()
-        } | {f"part/{name}": term / jnp.maximum(tokens, 1) for name, term in terms.items()}
+        shares = weights.sum(-1) / jnp.maximum(tokens, 1)  # of the rows
+        diagnostics = {f"part/{name}": x / jnp.maximum(tokens, 1) for name, x in terms.items()}
+        for name, values in logs.items():
+            each = jnp.stack([(x * shares).sum() if x.ndim else x for x in values])
+            diagnostics[name] = each.max() if name == LARGEST_LOGIT else each.mean()
         return loss, Sums(loss, (nll * weights).sum(), tokens, diagnostics)
 
 
