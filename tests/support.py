@@ -157,7 +157,7 @@ def randomised(tree, seed=0, scale=0.3):
 def random_model(vocab=VOCAB, **changes):
     model = Transformer(config=dataclasses.replace(MODEL, **changes), vocab_size=vocab)
     params = jax.tree.map_with_path(
-        lambda path, x: x + (path[-1].key == "scale"), randomised(abstract_params(model))
+        lambda path, x: x + (path[-1].key in ("scale", "alpha")), randomised(abstract_params(model))
     )
     return model, params
 

@@ -27,7 +27,6 @@ KEPT_PROGRAMS = 32  # of each kind; every round of a comparison returns to each 
 _RULES = (
     (r"(query|key|value|hidden|gate)/kernel$", ("fsdp", "tensor")),
     (r"out/kernel$|(^|/)(embedding|output)$", ("tensor", "fsdp")),
-    (r"", ("fsdp",)),
 )
 # The first leaves out sums by atomic additions; without the second, timings choose the kernels.
 _REPEATABLE = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
@@ -122,9 +121,13 @@ class Layout:
 
         def sharding(path: Any, x: Any) -> NamedSharding:
             name = jax.tree_util.keystr(path, simple=True, separator="/")
-            axes = next(axes for pattern, axes in _RULES if re.search(pattern, name))
-            sizes = zip(axes, x.shape, strict=False)
-            spec = (axis if size % self.mesh.shape[axis] == 0 else None for axis, size in sizes)
+            axes = next((axes for pattern, axes in _RULES if re.search(pattern, name)), ())
+            spec: list[str | None] = [None] * len(x.shape)
+            if len(axes) == len(x.shape):
+                sizes = zip(axes, x.shape, strict=True)
+                spec = [axis if size % self.mesh.shape[axis] == 0 else None for axis, size in sizes]
+            elif fits := [size for size in x.shape if size % self.mesh.shape["fsdp"] == 0]:
+                spec[x.shape.index(max(fits))] = "fsdp"  # any other array, by its longest side
             return NamedSharding(self.mesh, PartitionSpec(*spec))
 
         return jax.tree.map_with_path(sharding, tree)

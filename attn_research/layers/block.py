@@ -83,8 +83,9 @@ class Block(nn.Module, kw_only=True):
         shared: Shared | None = None,
     ) -> tuple[Features, Any]:
         """The same block for new positions only, given the past and the projected memory."""
-        attend = functools.partial(self.cross_attention.attend, source=memory, cached=True)
-        return self._run(x, places, cache, None if memory is None else attend, shared, False)
+        attend = self.cross_attention.attend
+        cross = None if memory is None else functools.partial(attend, source=memory, cached=True)
+        return self._run(x, places, cache, cross, shared, False)
 
     @nn.nowrap
     def _run(

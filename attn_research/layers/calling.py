@@ -59,7 +59,10 @@ def mix(
         past = state.append(KeyValues(x[:, None, :, :1], x[:, None], places))
         inputs = past.values[:, 0], past.places
         if isinstance(built, MultiHeadAttention):
-            y = built(*inputs)
+            handed: Shared = {}
+            y = built(*inputs, shared=handed)
+            if handed:
+                raise ValueError(f"{layer.config.mixer} needs an empty_state to use `shared`")
         else:  # not offered `shared`, which holds only the new positions
             y = call(built, inputs[0], places=inputs[1], train=train)
         return lax.dynamic_slice_in_dim(y, state.filled, x.shape[1], axis=1), past

@@ -5,6 +5,7 @@ Flax module, or a plain function if it has no parameters. An empty slot holds th
 """
 
 import abc
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -31,6 +32,10 @@ Transform = Callable[[Features], Features]
 class Part:
     def check(self, config: "BlockConfig") -> None:
         """Raises ValueError for settings that the part cannot serve."""
+
+    def ignores(self) -> tuple[str, ...]:
+        """Settings that it does not read. One that no layer reads must keep its default."""
+        return ()
 
 
 class Mixer(Part, abc.ABC):
@@ -148,10 +153,32 @@ class BlockConfig:
             raise ValueError(f"pre_norm has no effect beside the wiring {self.wiring}")
         if self.norm != "layer" and self.normaliser is not None:
             raise ValueError(f"norm has no effect beside the normaliser {self.normaliser}")
-        overrides = (part for each in self.pattern for part in (each.mixer, each.feed_forward))
-        for part in (self.mixer, self.feed_forward, self.normaliser, self.wiring, *overrides):
-            if isinstance(part, Part):
-                part.check(self)
+        layers = [_ignored(self, entry) for entry in self.pattern or [LayerOverride()]]
+        for name, part in layers[0].items():
+            unread = all(name in ignored for ignored in layers)
+            if unread and getattr(self, name) != getattr(BlockConfig, name):
+                raise ValueError(f"{name} has no effect beside {part}")
+        for entry in self.pattern:
+            layer_config(self, entry)  # which checks that layer's parts
+        for part in () if self.pattern else _parts(self, LayerOverride()):
+            part.check(self)
+
+
+def layer_config(config: BlockConfig, entry: LayerOverride) -> BlockConfig:
+    """The settings of a layer that has this entry of the pattern."""
+    changes = {name: getattr(BlockConfig, name) for name in _ignored(config, entry)}
+    own = {name: getattr(entry, name) for name in ("attention", "mixer", "feed_forward")}
+    changes |= {name: part for name, part in own.items() if part is not None}
+    return dataclasses.replace(config, pattern=(), **changes)
+
+
+def _parts(config: BlockConfig, entry: LayerOverride) -> list[Part]:
+    own = entry.mixer or config.mixer, entry.feed_forward or config.feed_forward
+    return [part for part in (*own, config.normaliser, config.wiring) if isinstance(part, Part)]
+
+
+def _ignored(config: BlockConfig, entry: LayerOverride) -> dict[str, Part]:
+    return {name: part for part in _parts(config, entry) for name in part.ignores()}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -173,5 +200,6 @@ class Layer:
 
     def dense(self, features: int, **options: Any) -> nn.Dense:
         """`nn.Dense` with the model's biases, precision and initialisation."""
-        usual = {"use_bias": self.config.biases, "kernel_init": nn.initializers.xavier_uniform()}
-        return nn.Dense(features, dtype=self.dtype, dot_general=product, **(usual | options))
+        options.setdefault("use_bias", self.config.biases)
+        options.setdefault("kernel_init", nn.initializers.xavier_uniform())
+        return nn.Dense(features, dtype=self.dtype, dot_general=product, **options)

@@ -1,6 +1,5 @@
 """Stacks of blocks over any `[batch, length, d_model]` array."""
 
-import dataclasses
 from typing import Any
 
 import flax.linen as nn
@@ -12,7 +11,7 @@ from attn_research.layers.block import Block
 from attn_research.layers.cache import KeyValues
 from attn_research.layers.calling import empty_state
 from attn_research.layers.changes import Shared
-from attn_research.layers.config import BlockConfig, Features, Layer, LayerOverride
+from attn_research.layers.config import BlockConfig, Features, Layer, LayerOverride, layer_config
 from attn_research.layers.dropout import Dropout
 from attn_research.layers.kernels.accelerated import Automatic
 from attn_research.layers.kernels.plain import Kernel
@@ -79,12 +78,8 @@ class Stack(nn.Module, kw_only=True):
         """After the pattern's entry for it."""
         config = self.config
         own = config.pattern[index % len(config.pattern)] if config.pattern else LayerOverride()
-        if config.pattern:
-            parts = {name: getattr(own, name) for name in ("attention", "mixer", "feed_forward")}
-            parts = {name: part for name, part in parts.items() if part is not None}
-            config = dataclasses.replace(config, pattern=(), **parts)
         return Layer(
-            config=config,
+            config=layer_config(config, own) if config.pattern else config,
             index=index,
             layers=self.layers,
             mask=self.mask if own.mask is None else self.mask & own.mask,

@@ -20,7 +20,8 @@ Matrix = Float[Array, "batch heads d_k d_v"]
 class GatedDeltaNet(Mixer):
     """Yang et al. 2024: S ← αS + k βᵀ(v - (αS)ᵀk), and the output is Sᵀq.
 
-    q, k and v first pass a causal convolution over `taps` positions.
+    q, k and v first pass a causal convolution over `taps` positions. It reads from left to right,
+    in an encoder too, and takes no mask, kernel or rotation.
     """
 
     taps: int = 4
@@ -28,6 +29,9 @@ class GatedDeltaNet(Mixer):
     def check(self, config: BlockConfig) -> None:
         if self.taps < 1:
             raise ValueError(f"taps must be at least 1, not {self.taps}")
+
+    def ignores(self) -> tuple[str, ...]:
+        return "attention", "kv_heads"
 
     def build(self, layer: Layer) -> nn.Module:
         return _GatedDeltaNet(layer, self.taps)
@@ -38,12 +42,16 @@ class GatedDeltaNet(Mixer):
         return recent, jnp.zeros((batch, heads, d_k, d_v))
 
 
+def _read(s: Matrix, k: Float[Array, "batch heads d_k"]) -> Float[Array, "batch heads d_v"]:
+    """Sᵀk. As products of vectors it counts as FLOPs, and XLA can still fuse it."""
+    return jnp.einsum("bhkv,bhkv->bhv", s, jnp.broadcast_to(k[..., None], s.shape))
+
+
 def _delta_rule(inputs: Any, s: Matrix) -> tuple[Float[Array, "batch heads d_v"], Matrix]:
     q, k, v, alpha, beta = inputs
     s *= alpha[..., None, None]
-    error = v - (k[..., None] * s).sum(-2)
-    s += k[..., None] * (beta[..., None] * error)[..., None, :]
-    return (q[..., None] * s).sum(-2), s
+    s += jnp.einsum("bhk,bhv->bhkv", k, beta[..., None] * (v - _read(s, k)))
+    return _read(s, q), s
 
 
 def _unit_length(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -67,7 +75,7 @@ class _GatedDeltaNet(nn.Module):
 
         earlier = project("qkv", 2 * d_k + d_v)
         taps = self.param("taps", nn.initializers.lecun_normal(), (self.taps, earlier.shape[-1]))
-        mixed, kept = earlier * taps[0], []
+        mixed, kept = earlier * taps[0], list[Array]()
         for tap, last in zip(taps[1:], recent, strict=True):
             earlier, last = shift(earlier, last, places)
             mixed, kept = mixed + earlier * tap, [*kept, last]

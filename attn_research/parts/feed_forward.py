@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from attn_research.layers import Places
 from attn_research.layers.calling import call
 from attn_research.layers.changes import Shared
-from attn_research.layers.config import FFN, Features, Layer
+from attn_research.layers.config import FFN, BlockConfig, Features, Layer
 from attn_research.layers.dropout import Dropout
 from attn_research.layers.logs import add_loss, flop_share, log_value
 from attn_research.layers.paper import PositionWise
@@ -18,6 +18,9 @@ from attn_research.layers.paper import PositionWise
 @dataclass(frozen=True)
 class SquaredReLU(FFN):
     """So et al. 2021: max(0, x W_1 + b_1)² W_2 + b_2."""
+
+    def ignores(self) -> tuple[str, ...]:
+        return "activation", "gated"
 
     def build(self, layer: Layer) -> nn.Module:
         return _SquaredReLU(layer)
@@ -54,6 +57,12 @@ class Experts(FFN):
             raise ValueError(f"chosen must be from 2 to {self.count}, not {self.chosen}")
         if self.balance < 0:
             raise ValueError(f"balance must not be negative, not {self.balance}")
+
+    def check(self, config: BlockConfig) -> None:
+        self.expert.check(config)
+
+    def ignores(self) -> tuple[str, ...]:
+        return self.expert.ignores()
 
     def build(self, layer: Layer) -> nn.Module:
         return _Experts(layer, self)

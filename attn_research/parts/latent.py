@@ -26,8 +26,9 @@ class LatentAttention(Mixer):
             raise ValueError(f"a share of {self.share} leaves the latent no features")
         if config.d_k % 4:
             raise ValueError(f"d_k must be a multiple of 4 for latent attention, not {config.d_k}")
-        if config.attention or config.kv_heads:
-            raise ValueError("latent attention takes neither `attention` changes nor `kv_heads`")
+
+    def ignores(self) -> tuple[str, ...]:
+        return "attention", "kv_heads"
 
     def rank(self, config: BlockConfig) -> int:
         return round(self.share * config.d_model)

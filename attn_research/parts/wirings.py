@@ -59,6 +59,9 @@ class Parallel(Wiring):
 class ReZero(Wiring):
     """Bachlechner et al. 2020: x + αf(x), with no norm and one α a layer that starts at 0."""
 
+    def ignores(self) -> tuple[str, ...]:
+        return "norm", "normaliser"
+
     def build(self, layer: Layer) -> nn.Module:
         return _ReZero()
 
