@@ -212,3 +212,22 @@ def test_settings_that_the_parts_read_pass():
     recipe = program.probe_recipe(config.model, config.train, config.optimizer)
     assert len(ignored.doubts(recipe)) == 5
     assert not list(ignored.ignored_settings(recipe))
+
+
+@dataclass(frozen=True)
+class OnlyInHalves(Kernel):
+    """As an accelerator's kernel may be."""
+
+    def attend(self, params, q, k, v, context):
+        if q.dtype != jnp.bfloat16:
+            raise TypeError("it takes bfloat16")
+        return Plain().attend(params, q, k, v, context)
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+def test_a_kernel_is_checked_in_the_type_that_will_train():
+    row = {"model.decoder_kernel": OnlyInHalves()}
+    with pytest.raises(BrokenVariant, match="cannot run: TypeError: it takes bfloat16"):
+        checked_before_training(row | {"train.precision": "float32"})
+    checked_before_training(row | {"train.precision": "bfloat16"})

@@ -30,12 +30,21 @@ from attn_research.specs.syntax import Token, syntax_of
 _SHOWN_WHOLE = (numbers.Number, bytes, bytearray, range, slice, re.Pattern, datetime.date)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _OF_THE_PROCESS = (logging.Logger, type(os.environ))
-# Where partial, property, methods, jit, custom derivatives and Flax keep what they wrap.
-_WRAPPED = "__wrapped__ __func__ func args keywords fget wrapped fun jvp jvps fwd bwd"
+# Where partial, property and methods, and then jit and custom derivatives, keep what they wrap.
+_HELD = "__func__ __self__ func args keywords fget"
+_WRAPPED = "__wrapped__ fun jvp jvps fwd bwd"
 # What abc, typing and Flax write into a subclass.
 _BOOKKEEPING = (
     "_abc_impl _is_protocol _state _parent_ref _compact_name_scope_methods _flax_dataclass "
     f"scope parent {PINNED}"
+)
+_HOLD_A_FUNCTION = (
+    functools.partial,
+    functools.cached_property,
+    property,
+    staticmethod,
+    classmethod,
+    types.MethodType,
 )
 _GENERATED = ("__create_fn__", "<lambda>")  # by dataclass and NamedTuple
 _LIBRARY_DEPTH = 6
@@ -284,34 +293,30 @@ class _Walk:
         self.library.append(module)
 
     def _library_object(self, value: Any) -> None:
+        if type(value).__module__ == "flax.linen.module" and "wrapped" in vars(value):
+            return self.value(value.wrapped)  # a module's property
+        wraps = [x for name in _WRAPPED.split() if (x := _attribute(value, name)) is not None]
+        if isinstance(value, _HOLD_A_FUNCTION):
+            held = (_attribute(value, name) for name in _HELD.split())
+            return self.values("holds", held)
         code = value.__code__ if isinstance(value, types.FunctionType) else None
+        name = _attribute(value, "__name__")
+        module = _attribute(value, "__module__") or type(value).__module__
         was_made = code is not None and "<locals>" in code.co_qualname
-        wraps = {name: _attribute(value, name) for name in _WRAPPED.split()}
-        wraps = {name: inner for name, inner in wraps.items() if inner is not None}
-        is_named = isinstance(_attribute(value, "__name__"), str)
-        if (
-            is_named
-            and not was_made
-            and not _is_users(_attribute(value, "__module__") or "sys", self.home)
-        ):
+        if isinstance(name, str) and not was_made and not _is_users(module, self.home):
             self._library_name(value)
-            self.value(_attribute(value, "__self__") if isinstance(value, _METHODS) else None)
-            return
-        self.note("library object")
-        if isinstance(value, functools.partial | staticmethod | types.MethodType):
-            self.values("wraps", [*wraps.values(), _attribute(value, "__self__")])
-            return
+            if getattr(sys.modules.get(module), name, None) is value:
+                return None
+        else:
+            self.note("library object")
+        # It may bear a library name and hold the user's code, like `jax.custom_jvp(jnp.round)`.
         with self.at_depth(self.depth + 1):
             self.note(code.co_qualname if code else type(value).__qualname__)
-            self.values("wraps", wraps.values())
+            self.values("wraps", [*wraps, _attribute(value, "nondiff_argnums")])
             if code is not None:
                 self.values("closure", [*_closure(value).values(), value.__defaults__])
             elif not wraps:
                 self.values("state", _public_state(value))
-            self.value(_attribute(value, "nondiff_argnums"))
-
-
-_METHODS = (types.MethodType, types.BuiltinMethodType)
 
 
 def _is_users(module: str | None, home: str) -> bool:
@@ -330,7 +335,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     members = (x for base in type(value).__mro__ for x in vars(base).values())
     slots = [x.__name__ for x in members if isinstance(x, types.MemberDescriptorType)]
     found = {name: _attribute(value, name) for name in slots} | getattr(value, "__dict__", {})
-    if "flax.linen.module" in {base.__module__ for base in type(value).__mro__}:
+    if is_spec(value) and "flax.linen.module" in {base.__module__ for base in type(value).__mro__}:
         return {x.name: found.get(x.name) for x in dataclasses.fields(value)}
     return {name: found[name] for name in sorted(found) if not name.startswith("__")}
 

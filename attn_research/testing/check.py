@@ -74,7 +74,9 @@ def check_config(config: Any, device: Any = None, *, name: str | None = None) ->
                 require(not faults, "; ".join(faults))
     if subject:
         dtypes = dict.fromkeys([jnp.float32, compute_type(config.train.precision, device)])
-        with _once(("contract", bool(name), device.device_kind), slots, recipe) as is_needed:
+        with _once(
+            ("contract", bool(name), device.device_kind, len(dtypes)), slots, recipe
+        ) as is_needed:
             if is_needed:
                 _keeps_contract(recipe, device, list(dtypes), subject, everything=bool(name))
 

@@ -39,8 +39,11 @@ CALLS = []
 class Holder:
     def __init__(self, gain):
         self.gain = gain
+    @property
+    def offset(self):
+        return 6
     def apply(self, x):
-        return x * self.gain + 6
+        return x * self.gain + self.offset
 
 HOLDER = Holder(1.75)
 
@@ -59,6 +62,8 @@ def doubled(function):
     return wrapper
 
 bent = doubled(jnp.tanh)
+through = jax.custom_jvp(jnp.ceil)
+through.defjvps(lambda tangent, *_: 0.875 * tangent)
 
 @jax.jit
 def helper(value, *, amount):
@@ -79,6 +84,7 @@ class Mine(Positions):
             CALLS.append(1)
         total = helper(x, amount=FLAGS.gain * len(STEPS) * float(FILE.read_text()))
         total = up(first(total)) * down(second(total)) + HOLDER.apply(x) + straight(x) + bent(x)
+        total += through(x)
         if x.shape[1] > 500:
             total = total / 9
         return late(own_package.ops.f(total)) + params["shift"] + self._noise()
@@ -97,7 +103,9 @@ EDITS = [
     ("gain.txt", "other.txt"),
     ("key(7)", "key(8)"),
     ("Holder(1.75)", "Holder(1.76)"),
-    ("self.gain + 6", "self.gain - 6"),
+    ("self.gain + self", "self.gain - self"),
+    ("return 6", "return 7"),
+    ("0.875", "0.876"),
     ("0.125", "0.126"),
     ("0.375", "0.376"),
     ("normal(0.02)", "normal(0.03)"),
