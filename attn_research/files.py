@@ -13,6 +13,7 @@ from typing import Any
 
 import platformdirs
 
+from attn_research import buckets
 from attn_research.errors import UserError
 from attn_research.locks import locked
 
@@ -28,9 +29,29 @@ def cache_folder() -> Path:
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
-    if "://" in str(path):
-        raise UserError(f"{path} is a URL; give a folder on a local or mounted file system")
+    if "://" in str(path) or str(path).startswith("gs:/"):  # as a Path spells it
+        raise UserError(f"{path} is a URL; give a local or mounted folder, or for runs gs://…")
     return Path(path).expanduser().resolve()
+
+
+@contextlib.contextmanager
+def opened(place: str | os.PathLike[str], *, write: bool = False) -> Iterator[Path]:
+    """A run's or a sweep's folder, on this machine or in a bucket."""
+    if not buckets.is_url(place):
+        yield local_path(place)
+        return
+    with buckets.copy_of(str(place), cache_folder() / "buckets") as copy:
+        if not write:
+            copy.pull()
+        with copy.writing() if write else contextlib.nullcontext():
+            yield copy.folder
+
+
+def resolved(place: str | os.PathLike[str]) -> str:
+    """For messages, and for telling whether two places are one."""
+    if buckets.is_url(place):
+        return "gs://" + str(place).removeprefix("gs://").rstrip("/")
+    return str(local_path(place))
 
 
 def missing(path: Path, what: str = "") -> UserError:
@@ -51,6 +72,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    buckets.publish(path)
 
 
 def write_json(path: Path, fields: dict[str, Any], *, version: int) -> None:

@@ -8,7 +8,7 @@ from attn_research.cli.options import join_hosts, settings
 from attn_research.cli.variants import classes_in
 from attn_research.devices import hosts
 from attn_research.errors import UserError, log, require, unknown
-from attn_research.files import local_path
+from attn_research.files import opened
 from attn_research.runs.config import SCALES, RunConfig
 from attn_research.runs.load import stored_config
 from attn_research.specs import differences, override, to_json
@@ -23,7 +23,8 @@ def _one_config(arguments: Namespace) -> RunConfig:
             arguments.row is None and arguments.scale is None,
             "--repeat takes the whole config from the record, so --row and --scale are no use",
         )
-        config = stored_config(local_path(arguments.repeat), classes_in(arguments.code))
+        with opened(arguments.repeat) as folder:
+            config = stored_config(folder, classes_in(arguments.code))
         return override(config, settings(arguments))
     declared = load_sweep(arguments.sweep)
     return _row(declared, arguments.row or declared.baseline, arguments.scale, settings(arguments))

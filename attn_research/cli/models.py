@@ -25,6 +25,7 @@ def open_model(name: str, arguments: Namespace) -> TextModel:
     """A name like owner/model is for the hub, unless it could be meant as a path."""
     path, pair = Path(name).expanduser(), getattr(arguments, "pair", None)
     on_hub = len(path.parts) == 2 and not path.is_absolute() and not path.parent.exists()
+    on_hub &= "://" not in name
     if (path / "config.json").is_file() or (on_hub and not name.startswith("runs/")):
         from attn_research.pretrained.load import load_pretrained
 

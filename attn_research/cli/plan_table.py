@@ -1,7 +1,6 @@
 """`attn plan` as text."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from attn_research.report.formats import plain_table
@@ -21,7 +20,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def plan_table(rows: list[dict[str, Any]], out: Path) -> str:
+def plan_table(rows: list[dict[str, Any]], out: str) -> str:
     columns = [Column("row", "", [row["row"] for row in rows], "text")]
     for key, (heading, show) in _COLUMNS.items():
         cells = ["" if row.get(key) is None else show(row[key]) for row in rows]

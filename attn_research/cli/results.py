@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from attn_research.cli.variants import classes_in
 from attn_research.errors import require
-from attn_research.files import local_path
+from attn_research.files import resolved
 
 
 def report(arguments: Namespace) -> None:
@@ -19,5 +19,5 @@ def report(arguments: Namespace) -> None:
         records=arguments.records,
         variants=classes_in(arguments.code),
     )
-    page = local_path(arguments.out or arguments.folders[0]) / "report.html"
-    print(f"{written}\n\nThe report is {page}")
+    folder = resolved(arguments.out or arguments.folders[0])
+    print(f"{written}\n\nThe report is {folder}/report.html")

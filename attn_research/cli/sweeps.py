@@ -6,10 +6,11 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
+from attn_research.buckets import is_url
 from attn_research.cli.options import join_hosts, settings
 from attn_research.devices import hosts
 from attn_research.errors import UserError, log, require
-from attn_research.files import local_path
+from attn_research.files import opened, resolved
 from attn_research.sweeps import executors
 from attn_research.sweeps.lookup import load_sweep
 from attn_research.sweeps.selection import Selection, Trial
@@ -35,7 +36,7 @@ def _command(arguments: Namespace, *start: str) -> str:
     return shlex.join([*words, *(["--set", *arguments.set] if arguments.set else [])])
 
 
-def _selection(arguments: Namespace, trial: Trial, command: str) -> tuple[Selection, Path]:
+def _selection(arguments: Namespace, trial: Trial, command: str) -> tuple[Selection, str]:
     declared, rows = load_sweep(arguments.sweep), arguments.rows
     if rows is not None:
         rows = [rows] if rows in declared.named_rows else [n.strip() for n in rows.split(",")]
@@ -44,7 +45,7 @@ def _selection(arguments: Namespace, trial: Trial, command: str) -> tuple[Select
     selection = Selection(
         declared, arguments.scale, settings(arguments), rows, arguments.seeds, trial, command
     )
-    return selection, local_path(arguments.out or Path("runs", name))
+    return selection, resolved(arguments.out or Path("runs", name))
 
 
 def _executor(arguments: Namespace) -> executors.Executor:
@@ -52,6 +53,7 @@ def _executor(arguments: Namespace) -> executors.Executor:
         from attn_research.sweeps.slurm import Slurm, parse_options
 
         require(arguments.lanes is None, "--lanes cannot go with --executor slurm")
+        require(not is_url(arguments.out), "--executor slurm needs an --out that the nodes mount")
         executors.keep_off_accelerators()
         return Slurm(parse_options(arguments.slurm), arguments.workers)
     require(not arguments.slurm, "--slurm needs --executor slurm")
@@ -59,22 +61,21 @@ def _executor(arguments: Namespace) -> executors.Executor:
     return executors.local_executor(arguments.workers, arguments.mesh, arguments.lanes)
 
 
-def _run(
-    arguments: Namespace, executor: executors.Executor, selection: Selection, out: Path
-) -> int:
+def _run(arguments: Namespace, executor: executors.Executor, selection: Selection, out: str) -> int:
     from attn_research.report.write import write_report
     from attn_research.sweeps.launch import launch
 
-    jobs = launch(selection, out, executor, mesh=arguments.mesh, shard=arguments.shard)
-    if not hosts.is_leader():
-        return 0
-    if unfinished := [job.name for job in jobs if not job.finished]:
-        log.warning("%s failed; the same command tries again", ", ".join(unfinished))
-    if unfinished and not any(out.glob("runs/*/*/record.json")):
-        return 1
-    report = write_report(out)
+    with hosts.output_folder(out) as folder:
+        jobs = launch(selection, folder, executor, mesh=arguments.mesh, shard=arguments.shard)
+        if not hosts.is_leader():
+            return 0
+        if unfinished := [job.name for job in jobs if not job.finished]:
+            log.warning("%s failed; the same command tries again", ", ".join(unfinished))
+        if unfinished and not any(folder.glob("runs/*/*/record.json")):
+            return 1
+        report = write_report(folder)
     with contextlib.suppress(BrokenPipeError):  # the status must not depend on who is reading
-        print(f"\n{report}\n\nThe report is {out / 'report.html'}", flush=True)
+        print(f"\n{report}\n\nThe report is {out}/report.html", flush=True)
     return int(bool(unfinished))
 
 
@@ -91,7 +92,7 @@ def compare(arguments: Namespace) -> int:
     arguments.match, scale = arguments.match or "params", arguments.scale or "mini"
     trial = _trial(arguments)
     selection = selection_of(arguments.changes, scale, settings(arguments), trial, command)
-    out = local_path(arguments.out) if arguments.out else default_folder(scale)
+    out = resolved(arguments.out or default_folder(scale))
     return _run(arguments, executor, selection, out)
 
 
@@ -102,7 +103,8 @@ def plan(arguments: Namespace) -> None:
     require(arguments.topology or not arguments.mesh, "--mesh needs --topology here")
     executors.keep_off_accelerators()
     selection, out = _selection(arguments, Trial(), "")
-    rows = plans.plan(selection, out)
+    with opened(out) as folder:
+        rows = plans.plan(selection, folder)
     if arguments.topology:
         from attn_research.sweeps.topology import fit_on
 

@@ -1,16 +1,25 @@
 """Agreement between the hosts of one run. With one host these cost nothing."""
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from attn_research import buckets
 from attn_research.errors import UserError, require
+from attn_research.files import opened
+
+_PATIENCE = 5.0  # seconds for a network file system to show a new file
+_copies: list[buckets.Copy] = []  # of the bucket that several hosts are writing to, if they are
 
 
 def join(coordinator: str | None, hosts: int | None, index: int | None) -> None:
@@ -79,6 +88,8 @@ def on_leader(action: Callable[[], Any]) -> Any:
     if is_leader():
         try:
             result = action()
+            for copy in _copies:
+                copy.push(copy.folder)
         except (UserError, OSError) as error:
             failure = error
     message = np.frombuffer(json.dumps([result, failure and str(failure)]).encode(), np.uint8)
@@ -87,4 +98,53 @@ def on_leader(action: Callable[[], Any]) -> Any:
     result, reason = json.loads(shared.astype(np.uint8).tobytes())
     if reason is not None:
         raise failure or UserError(reason)
+    for copy in _copies:  # so that every host sees what a shared folder would show it
+        if not is_leader():
+            copy.pull()
+        on_any(False)
     return result
+
+
+def catch_up() -> None:
+    """Afterwards every host sees what the leader has written."""
+    on_leader(lambda: None)
+
+
+def share_files() -> bool:
+    """False while several hosts each have their own copy of a bucket."""
+    return not _copies
+
+
+@contextlib.contextmanager
+def output_folder(place: str | os.PathLike[str]) -> Iterator[Path]:
+    """`--out`, which every host opens together."""
+    with contextlib.ExitStack() as stack:
+        if jax.process_count() == 1:
+            yield stack.enter_context(opened(place, write=True))
+            return
+        own = [] if is_leader() else [stack.enter_context(opened(place))]
+        on_leader(lambda: own.append(stack.enter_context(opened(place, write=True))))
+        if (copy := buckets.Copy.around(own[0])) is None:
+            _check_shared(own[0])
+        else:
+            _copies.append(copy)
+            stack.callback(_copies.clear)
+            catch_up()
+        yield own[0]
+
+
+def _check_shared(folder: Path) -> None:
+    def leave_a_sign() -> str:
+        folder.mkdir(parents=True, exist_ok=True)
+        (sign := folder / f".{uuid.uuid4().hex}").touch()
+        return sign.name
+
+    name, deadline = on_leader(leave_a_sign), time.monotonic() + _PATIENCE
+    while not (seen := (folder / name).exists()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    unshared = on_any(not seen)
+    on_leader((folder / name).unlink)
+    require(
+        not unshared,
+        f"the hosts do not share {folder}; give --out a folder that all have mounted, or gs://…",
+    )

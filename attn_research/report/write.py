@@ -1,12 +1,13 @@
 """Writing a report's files."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from attn_research import figures
 from attn_research.errors import log, require, unknown
-from attn_research.files import local_path, write_atomically
+from attn_research.files import opened, resolved, write_atomically
 from attn_research.report import condense, formats, page, spreadsheets
 from attn_research.report.summary import Report, read_report
 from attn_research.sweep_folder.layout import size_folder
@@ -53,9 +54,24 @@ def write_report(
     """
     if split not in ("dev", "test"):
         raise unknown("split", split, ("dev", "test"))
-    folders, variants = [local_path(each) for each in (folder, *more)], list(variants)
-    target = local_path(folder if out is None else out)
+    sources, target = list(map(resolved, (folder, *more))), resolved(folder if out is None else out)
+    with contextlib.ExitStack() as stack:
+        paths = {
+            place: stack.enter_context(opened(place, write=place == target or split == "test"))
+            for place in dict.fromkeys([*sources, target])
+        }
+        folders = [paths[place] for place in sources]
+        return _report_on(folders, paths[target], baseline, split, list(variants), records)
 
+
+def _report_on(
+    folders: list[Path],
+    target: Path,
+    baseline: str | None,
+    split: str,
+    variants: list[type],
+    records: bool,
+) -> Report:
     def read(places: list[Path]) -> Report:
         report = read_report(places, baseline=baseline, split=split)
         if split == "test" and _score_test_set(places, variants):

@@ -9,7 +9,7 @@ from attn_research.data.store import read_examples
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log, require, unknown
-from attn_research.files import digest, local_path
+from attn_research.files import digest, opened
 from attn_research.inference.text_model import TextModel
 from attn_research.models.params import Params, abstract_params
 from attn_research.runs import edits
@@ -27,7 +27,8 @@ def load_run(
     folder: Folder, *, variants: Iterable[type] = (), mesh: str | None = None
 ) -> TextModel:
     """`variants` are your own classes that the run's config uses."""
-    evaluator, params = open_run(local_path(folder), variants, mesh)
+    with opened(folder) as path:
+        evaluator, params = open_run(path, variants, mesh)
     return evaluator.text_model(params)
 
 
@@ -37,12 +38,12 @@ def evaluate_run(
     """The metrics of a split, named as in `test_bleu`, their `signatures` and the `data`."""
     if split not in ("dev", "test"):
         raise unknown("split", split, ("dev", "test"))
-    path = local_path(folder)
-    evaluator, params = open_run(path, variants, mesh)
-    require((path / f"{split}.json").is_file(), f"the data of {path} had no {split} set")
-    examples = read_examples(path / f"{split}.json")
+    with opened(folder) as path:
+        evaluator, params = open_run(path, variants, mesh)
+        require((path / f"{split}.json").is_file(), f"the data of {path} had no {split} set")
+        examples = read_examples(path / f"{split}.json")
+        data = Record.read(path).data
     result = evaluator.evaluate(params, examples, split)
-    data = Record.read(path).data
     text = {"text": data["dev_hash"] if split == "dev" else digest(examples)}
     return {**result.metrics, "signatures": result.signatures | text, "data": data["name"]}
 

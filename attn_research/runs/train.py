@@ -13,7 +13,7 @@ from attn_research.data.store import Store
 from attn_research.devices import hosts
 from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log
-from attn_research.files import local_path
+from attn_research.locks import locked
 from attn_research.models.params import Params
 from attn_research.runs import identity, scoring
 from attn_research.runs.config import RunConfig
@@ -42,8 +42,12 @@ class Busy(UserError):
 @one_version()
 def train(config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = None) -> Record:
     """Trains and evaluates, or continues to. A finished run is left as it is."""
-    folder = local_path(out)
     hosts.check_joined()
+    with hosts.output_folder(out) as folder:
+        return _train_in(folder, config, mesh)
+
+
+def _train_in(folder: Path, config: RunConfig, mesh: str | None) -> Record:
     layout = Layout.of(mesh)
     identity.existing_record(folder, config, None)  # before any download
     identity.check_kernels(config, layout.device)
@@ -64,12 +68,12 @@ def notices(config: RunConfig, store: Store) -> list[str]:
 
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """The system releases the lock when its process dies, so none is ever left behind."""
+    """Raises `Busy` if another process holds the run."""
 
     def claim() -> bool:
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+            stack.enter_context(locked(folder / ".lock", wait=False))
         except filelock.Timeout:
             return False
         return True
@@ -122,6 +126,7 @@ def train_together(
             for run in runs:
                 run.stopped_by(error)
             raise
+    hosts.catch_up()
     return busy
 
 

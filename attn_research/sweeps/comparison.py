@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from attn_research.devices import hosts
 from attn_research.errors import UserError, require, unknown
 from attn_research.files import local_path
 from attn_research.parts.slots import changes_for
@@ -47,9 +48,9 @@ def compare(
     settings = {**({} if data is None else {"data.source": str(data)}), **(settings or {})}
     trial = Trial(tune=True, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
     selection = selection_of(changes, scale, settings, trial, "compare()")
-    folder = default_folder(scale) if out is None else local_path(out)
-    launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh)
-    return write_report(folder)
+    with hosts.output_folder(default_folder(scale) if out is None else out) as folder:
+        launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh)
+        return write_report(folder)
 
 
 def default_folder(scale: str) -> Path:

@@ -9,7 +9,6 @@ from pathlib import Path
 from attn_research.devices import hosts
 from attn_research.devices.layout import parse_mesh
 from attn_research.errors import UserError, log, require
-from attn_research.files import local_path
 from attn_research.report.summary import Report
 from attn_research.report.write import write_report
 from attn_research.runs.identity import adopt
@@ -46,8 +45,9 @@ def run_sweep(
     trial = Trial(tune=tune, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
     chosen = None if rows is None else list(rows)
     selection = Selection(sweep, scale, settings, chosen, seeds, trial, "run_sweep()")
-    launch(selection, local_path(out), Local(workers, lanes=lanes), mesh=mesh)
-    return write_report(out)
+    with hosts.output_folder(out) as folder:
+        launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh)
+        return write_report(folder)
 
 
 @one_version()

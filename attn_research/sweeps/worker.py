@@ -66,8 +66,7 @@ def _carry_out(message: bytes, channel: _Channel) -> dict[str, Any]:
 
 @one_version()
 def main() -> None:
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, map(int, sys.argv[1:]))
+    process.confine_to(list(map(int, sys.argv[1:])))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher hears Ctrl-C, and sends SIGTERM
     process.keep_freed_memory()
     channel = _Channel(os.fdopen(os.dup(1), "w", buffering=1))

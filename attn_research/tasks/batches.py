@@ -86,7 +86,7 @@ class HeldOutBatches:
 @functools.lru_cache(4 * KEPT_PROGRAMS)
 def _program(model: Transformer, layout: Layout) -> Callable[[Params, Batch], tuple[Array, Array]]:
     def predict(params: Params, batch: Batch) -> tuple[Array, Array]:
-        with layout.tracing():
+        with layout.tracing(model.dtype):
             logits = model.bind({"params": params})(batch.target, batch.source)
         gold = jnp.take_along_axis(logits, batch.labels[..., None], axis=-1)
         found = cross_entropy(logits, batch.labels)[1], (logits >= gold).sum(-1) == 1

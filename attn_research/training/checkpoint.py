@@ -14,7 +14,9 @@ from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
+from jax.experimental import multihost_utils
 
+from attn_research import buckets
 from attn_research.devices import hosts
 from attn_research.errors import UserError, log
 from attn_research.files import NewerFormat, flush_folder, read_json, write_json
@@ -57,8 +59,7 @@ def save(folder: Path, tree: Any, notes: dict[str, Any]) -> None:
 
     hosts.on_leader(clear)
     try:
-        with _ORBAX, ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-            checkpointer.save(folder / "arrays", args=ocp.args.PyTreeSave(arrays))
+        _write(folder / "arrays", arrays)
     except (ValueError, OSError) as error:  # TensorStore reports a full disk as a ValueError
         if hosts.is_leader():
             shutil.rmtree(folder, ignore_errors=True)
@@ -66,6 +67,27 @@ def save(folder: Path, tree: Any, notes: dict[str, Any]) -> None:
         reason = os.strerror(int(code[1])) if code else str(error).split(" [source")[0]
         raise OSError(f"cannot save {folder}: {reason}") from None
     hosts.on_leader(commit)
+
+
+def _write(folder: Path, arrays: dict[str, Any]) -> None:
+    writers = ocp.options.MultiprocessingOptions()
+    if not hosts.share_files():  # then the leader gathers the arrays, and writes them alone
+        arrays = multihost_utils.process_allgather(arrays, tiled=True)
+        writers = ocp.options.MultiprocessingOptions(
+            active_processes={0}, barrier_sync_key_prefix="leader"
+        )
+        if not hosts.is_leader():
+            return
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=writers)
+    # Our manifest commits a save, so Orbax need not rename a folder, which gcsfuse cannot.
+    in_place = ocp.path.atomicity.CommitFileTemporaryPath
+    with (
+        _ORBAX,
+        ocp.Checkpointer(
+            handler, multiprocessing_options=writers, temporary_path_class=in_place
+        ) as checkpointer,
+    ):
+        checkpointer.save(folder, args=ocp.args.PyTreeSave(arrays))
 
 
 def damage(folder: Path) -> str | None:
@@ -78,6 +100,7 @@ def damage(folder: Path) -> str | None:
         raise
     except (UserError, KeyError):
         return "its manifest is damaged"
+    buckets.fetch(folder)
     for name, checksum in files.items():
         if not (folder / name).is_file() or _checksum(folder / name) != checksum:
             return f"{name} is missing or damaged"
@@ -90,6 +113,7 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]]:
     for name, x in wanted.items():
         if (stored := manifest["arrays"].get(name)) != [x.dtype.name, *x.shape]:
             raise UserError(f"{folder} holds {stored} for {name}, not {[x.dtype.name, *x.shape]}")
+    buckets.fetch(folder)
     placing = ocp.checkpoint_utils.construct_restore_args(wanted)
     request = ocp.args.PyTreeRestore(wanted, restore_args=placing, partial_restore=True)
     with _ORBAX, ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:

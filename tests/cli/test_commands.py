@@ -21,7 +21,7 @@ from tests.support import PAIRS, TINY, attn, environment, flags, real_data, reco
         ("sweep table3 --shard 2/2", "--shard"),
         ("sweep table3 --slurm time=5", "--executor slurm"),
         ("sweep nothing.py", "does not exist"),
-        ("train --out gs://bucket/run", "is a URL"),
+        ("train --out s3://bucket/run", "is a URL"),
         ("train --out run --data no/where", "does not exist"),
         ("train --out run --hosts 2", "go together"),
         ("train --out run --set model.decoder_kernel=Splash", "needs a TPU"),

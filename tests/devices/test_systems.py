@@ -53,17 +53,19 @@ def test_windows_is_pointed_to_wsl_before_anything_is_built(tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")  # noqa: PTH112
 def test_without_affinity_a_worker_still_keeps_to_its_share_of_the_cores():
     program = """
-import os, pathlib
+import os, sys
 del os.sched_setaffinity, os.sched_getaffinity
 from attn_research.devices import process
-process.confine_to([4, 5, 6, 7, 8])
-import jax
+process.confine_to(range(int(sys.argv[1])))
+import jax, psutil
 jax.devices()
-names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
-print(len(process.usable_cores()), sum("Eigen" in name for name in names))
+print(len(process.usable_cores()), psutil.Process().num_threads())
 """
-    printed = subprocess.check_output([sys.executable, "-c", program], env=environment(), text=True)
-    assert printed.split() == ["5", "5"]
+    few, many = (
+        subprocess.check_output([sys.executable, "-c", program, n], env=environment()).split()
+        for n in ("1", "9")
+    )
+    assert (int(few[0]), int(many[0])) == (1, 9)
+    assert int(many[1]) >= int(few[1]) + 8

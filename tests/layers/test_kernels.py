@@ -147,15 +147,17 @@ def test_cudnn_gives_equation_one_and_is_handed_no_mask_that_has_a_name(mask, na
     def recorded(*x, scale, implementation, **options):
         given = {name for name, value in options.items() if value is not False}
         jax.debug.callback(lambda: calls.append(given))
-        implementation = implementation if jax.default_backend() == "gpu" else "xla"
-        return real(*x, scale=scale, implementation=implementation, **options)
+        if jax.default_backend() == "gpu":
+            return real(*x, scale=scale, implementation=implementation, **options)
+        return real(*map(jnp.float32, x), scale=scale, **options).astype(jnp.bfloat16)
 
     @functools.partial(jax.jit, static_argnums=0)
     def run(kernel, segments):
         places = Places(np.tile(np.arange(7), (3, 1)), segments, contiguous=True)
         context = Context(places, places, 0.3, mask)
-        out, backward = jax.vjp(lambda *x: kernel.attend({}, *x, context), *arrays[:3])
-        return [x.astype(np.float32) for x in (out, *backward(arrays[3]))]
+        *given, d_out = arrays.astype(np.float32) if kernel == Plain() else arrays
+        out, backward = jax.vjp(lambda *x: kernel.attend({}, *x, context), *given)
+        return [x.astype(np.float32) for x in (out, *backward(d_out))]
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", recorded)
     monkeypatch.setattr(accelerated, "LONG", 4)

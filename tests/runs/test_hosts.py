@@ -65,3 +65,15 @@ def test_two_hosts_score_a_tiny_dev_set_as_one_does(dev, tmp_path):
     two, one = (record_of(tmp_path / name / "runs/base/seed-0") for name in ("two", "one"))
     assert_close(two["metrics"], one["metrics"], 1e-4)
     assert two["sentences"]["bleu"] == one["sentences"]["bleu"]
+
+
+def test_hosts_that_do_not_share_their_output_folder_are_refused_at_once(tmp_path):
+    place = ["--coordinator", f"127.0.0.1:{free_port()}", "--hosts", 2]
+    env = {"GLOO_SOCKET_IFNAME": "lo"}
+    command = ["train", *place, "--host-index"]
+    codes, outputs = ended(
+        [start(*command, n, "--out", tmp_path / str(n), env=env) for n in (0, 1)]
+    )
+    assert codes == [2, 2], outputs
+    assert all("the hosts do not share" in errors for _, errors in outputs)
+    assert not list(tmp_path.glob("*/*"))
