@@ -44,12 +44,12 @@ def collapsed_seeds(records: list[Record]) -> list[Record]:
 def failures(report: Report) -> list[Failure]:
     """Of each row its first seed that failed, then of each its lowest rate that did.
 
-    Only runs that kept their diagnostics.
+    Of the rates, those that diverged come first. Only runs that kept their diagnostics count.
     """
     seeds, rates = [], []
     base = report.baseline
-    sound = [x for x in base.done if x not in _failed(base.done)] if base else []
-    reference = next((each for each in sound if each.diagnostics), None)
+    sound = (each for each in (base.done if base else ()) if each.diagnostics)
+    reference = min(sound, key=lambda each: each.metrics["dev_loss"], default=None)
     for row in report.rows:
         failed = _failed([run.record for run in row.runs])
         for record in [each for each in failed if each.diagnostics][:1]:
@@ -59,4 +59,4 @@ def failures(report: Report) -> list[Failure]:
         failed = _failed(list(search.records.values()), best)
         for record in [each for each in failed if each.diagnostics][:1]:
             rates.append(Failure(name, f"rate {peak_rate(record.config):.3g}", record, reference))
-    return seeds + rates
+    return [*seeds, *sorted(rates, key=lambda each: each.record.status != "diverged")]

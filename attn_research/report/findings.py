@@ -8,6 +8,36 @@ from attn_research.report.table import millions
 from attn_research.runs.cost import training_tokens
 
 SAME_SIZE = 0.01  # the share by which matched rows may differ
+_FEW_ROWS = 6  # whose sentences can all be read at the top of a report
+
+
+def are_many(report: Report) -> bool:
+    return sum(bool(row.differences) for row in report.rows) > _FEW_ROWS
+
+
+def summary(report: Report) -> list[str]:
+    """What a report leads with: a sentence for each of a few rows, or else the rows by verdict."""
+    if not (found := sentences(report)) or not are_many(report):
+        return found
+    base, lines = report.outline.baseline, []
+    for measure in (each for each in report.measures if not each.extra):
+        found_in = {
+            x.name: x.differences[measure.key] for x in report.rows if measure.key in x.differences
+        }
+        headings = {
+            "better": f"Better than {base}",
+            "worse": f"Worse than {base}",
+            "equal": f"Equal to {base} within ±{wording.size(measure, measure.tie)}",
+            "no clear difference": "No clear difference",
+            "": "No verdict",
+        }
+        for verdict, heading in headings.items():
+            rows = [item for item in found_in.items() if wording.verdict(item[1]) == verdict]
+            rows.sort(key=lambda item: -abs(item[1].estimate))
+            clear = verdict in ("better", "worse")
+            names = [name + f" ({wording.change(measure, x)})" * clear for name, x in rows]
+            lines += [f"{heading} in {measure.name}: {wording.listed(names)}."] if names else []
+    return lines
 
 
 def sentences(report: Report) -> list[str]:

@@ -62,6 +62,7 @@ def plain_table(columns: list[Column]) -> str:
 def terminal(report: Report) -> str:
     """A table for each measure, since they do not fit side by side. The findings come last."""
     width, columns = min(100, shutil.get_terminal_size().columns), table.results(report)
+    columns += table.extras(report)[1:]
 
     def wrapped(text: str, indent: str = "") -> str:
         """A command stays on one line, to be copied."""
@@ -70,7 +71,7 @@ def terminal(report: Report) -> str:
         return f"{filled}:\n{indent}attn {command}" if colon else filled
 
     rates = [c for c in table.settings(report) if c.heading == "peak rate" and report.searches]
-    tables, extras = [], [c for c in columns if c.heading in ("params (M)", "seeds")] + rates
+    tables, leading = [], [c for c in columns if c.heading in ("params (M)", "seeds")] + rates
     groups = [
         [c for c in columns if c.group == m.key or (c.group in _SHARED and m.label in c.heading)]
         for m in report.measures
@@ -79,8 +80,10 @@ def terminal(report: Report) -> str:
         if len(group) == 1:  # a level alone, such as bits per byte, joins the table before it
             earlier.insert(1, group.pop())
     for group in list(filter(None, groups)) or [[]]:
-        tables.append(plain_table([columns[0], *extras, *group]))
-        extras = []
+        tables.append(plain_table([columns[0], *leading, *group]))
+        leading = []
+    if costs := [column for column in columns if column.group == "cost"]:
+        tables.append(plain_table([columns[0], *costs]))
     if report.ladder:
         sizes = ladder.columns(report)
         tables.append(plain_table([c for c in sizes if c.heading not in ("tokens", "peak rate")]))
@@ -89,7 +92,7 @@ def terminal(report: Report) -> str:
         *tables,
         "\n".join(f"{outcome:>9}  {text}" for text, outcome in claims.judge(report)),
         "\n".join(wrapped(f"- {note}", "  ") for note in notes.notes(report)),
-        *map(wrapped, findings.sentences(report)),
+        *map(wrapped, findings.summary(report)),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -107,7 +110,9 @@ def markdown(report: Report) -> str:
         ]
         return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
+    each_row = findings.sentences(report)
     sections = {
+        "More metrics": table.extras(report),
         "With size": ladder.columns(report),
         "What was run": table.settings(report),
         "Noise": table.noise(report),
@@ -115,11 +120,16 @@ def markdown(report: Report) -> str:
     parts = [
         f"# {escape(report.outline.title)}",
         escape(notes.subtitle(report)),
-        *map(escape, findings.sentences(report)),
+        *map(escape, findings.summary(report)),
         grid(table.results(report)),
         "\n".join(f"- **{asked}** {escape(answer)}" for asked, answer in findings.answers(report)),
         "\n".join(f"- **{outcome}**: {escape(text)}" for text, outcome in claims.judge(report)),
         *(f"## {title}\n\n{grid(columns)}" for title, columns in sections.items() if columns),
+        *(
+            ["## Row by row", *map(escape, each_row)]
+            if findings.are_many(report) and each_row
+            else []
+        ),
         "## Notes\n\n" + "\n".join(f"- {escape(note)}" for note in notes.notes(report)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -144,7 +154,7 @@ def latex(report: Report) -> str:
     settings = [
         c for c in table.settings(report) if c.group == "config" or c.heading == "peak rate"
     ]
-    columns = [names, *settings, *figures]
+    columns = [names, *settings, *figures, *table.extras(report)[1:]]
     aligned = "".join({"text": "l", "verdict": r"@{\,}l"}.get(c.kind, "r") for c in columns)
     body, previous = [], None
     for cells in _rows(columns):

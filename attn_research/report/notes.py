@@ -4,8 +4,9 @@ import shlex
 
 from attn_research.data.sources import label
 from attn_research.metrics.measures import BITS
-from attn_research.report import findings, ladder, wording
+from attn_research.report import findings, ladder, speed, wording
 from attn_research.report.claims import rank_correlation, withheld
+from attn_research.report.failures import collapsed_seeds
 from attn_research.report.statistics import round_of
 from attn_research.report.summary import Report, RowSummary
 from attn_research.report.wording import counted, listed
@@ -65,6 +66,11 @@ def _method(report: Report) -> list[str]:
         )
     if report.outline.in_rounds and (extra := [m.label for m in judged if m.extra]):
         found.append(f"No seeds were added to decide a row in {listed(extra)}.")
+    if any(search.sensitivity is not None for search in report.searches.values()):
+        found.append(
+            "Rate sensitivity is the perplexity that a row loses on average over five rates that "
+            "span a factor of 4 around its best, on the tuning seed."
+        )
     ranks = [
         f"{wording.signed(ranked[0], 2)} in {measure.label} ({ranked[1]} rows)"
         for measure in report.measures
@@ -152,6 +158,11 @@ def _problems(report: Report) -> list[str]:
             elif f"{report.split}_ppl" not in record.metrics:
                 found.append(f"{name}, has no test scores, and no weights or test set to get them.")
         found += [
+            f"{row.name}, seed {record.config['seed']}, collapsed: its perplexity is "
+            f"{record.metrics['dev_ppl']:.4g}. It counts as it is."
+            for record in collapsed_seeds(row.done)
+        ]
+        found += [
             f"{row.name} cannot be scored in {measure.label}: {row.unscored[measure.key]}."
             for measure in report.measures
             if measure.key in row.unscored
@@ -173,12 +184,13 @@ def _problems(report: Report) -> list[str]:
             ]
     if rows := findings.unbracketed(report):
         found.append(f"No worse rate was seen on both sides of the chosen one for {listed(rows)}.")
-    found += [
-        f"{name}'s rate is beside a cliff: it does far worse at {search.cliff:g}. There, a few "
-        "runs in a hundred can collapse, which these seeds may have missed; add more."
-        for name, search in report.searches.items()
-        if search.cliff is not None
-    ]
+    cliffs = {name: x.cliff for name, x in report.searches.items() if x.cliff is not None}
+    if cliffs:
+        where = [f"{name} at {rate:g}" for name, rate in cliffs.items()]
+        found.append(
+            f"The chosen rate is beside a cliff, as the next does far worse: {listed(where)}. "
+            "There, a few runs in a hundred can collapse, which these seeds may have missed."
+        )
     waiting = [name for name in report.searches if report.row(name) is None]
     found += [f"{name} has tuning runs, but none yet that judges it." for name in waiting]
     tests = {record.data.get("test_hash") for row in report.rows for record in row.done} - {None}
@@ -199,6 +211,10 @@ def _conditions(report: Report) -> list[str]:
         found.append(f"BLEU is sacreBLEU ({signature}).")
     if any(record.position_params for record in records):
         found.append("Parameter counts leave out position tables, as the paper's do.")
+    if (times := speed.step_times(report)).setup is not None:
+        others = [row.name for row in report.rows if row.done and row.name not in times.seconds]
+        untimed = f" There was no such run of {listed(others)}." if others else ""
+        found.append(f"The time of a step is the median of a row's runs {times.setup}.{untimed}")
     environments = [each for record in records for each in record.environments]
     for key, what in {"device": "devices", "precision": "precisions", "code": "code"}.items():
         if len(kinds := sorted({each[key] for each in environments})) > 1:

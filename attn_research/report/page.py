@@ -10,10 +10,25 @@ from matplotlib.figure import Figure
 
 from attn_research import figures
 from attn_research.data.store import read_examples
-from attn_research.report import claims, findings, formats, ladder, notes, plots, table, trial_plots
+from attn_research.report import (
+    claims,
+    failure_plots,
+    findings,
+    formats,
+    ladder,
+    notes,
+    plots,
+    table,
+    trial_plots,
+)
 from attn_research.report.summary import Report
 
-PLOTS = {"differences": plots.differences, "rates": trial_plots.rates, "sizes": trial_plots.sizes}
+PLOTS = {
+    "differences": plots.differences,
+    "rates": trial_plots.rates,
+    "sizes": trial_plots.sizes,
+    "failures": failure_plots.diagnostics,
+}
 _SAMPLES = 4
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("attn_research.report", "."),
@@ -66,7 +81,9 @@ def render(report: Report, drawn: dict[str, Figure | None]) -> str:
     return _TEMPLATES.get_template("page.html").render(
         title=report.outline.title,
         subtitle=notes.subtitle(report),
-        sentences=findings.sentences(report),
+        summary=findings.summary(report),
+        sentences=findings.sentences(report) if findings.are_many(report) else [],
+        extras=_laid_out(table.extras(report)),
         answers=findings.answers(report),
         results=_laid_out(table.results(report)),
         settings=_laid_out(table.settings(report)),

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from attn_research.figures import BLUE, GREY, ORANGE, styled
 from attn_research.metrics.measures import Measure
-from attn_research.report import notes, wording
+from attn_research.report import findings, notes, wording
 from attn_research.report.formats import row_group
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, RowSummary
@@ -45,9 +45,15 @@ def differences(report: Report) -> Figure | None:
     measures = [m for m in report.measures if any(m.key in row.differences for row in rows)]
     if not 0 < len(rows) <= MOST_ROWS:
         return None
+    if findings.are_many(report) and not any(row_group(row.name) for row in rows):
+        rows.sort(key=lambda row: _rank(row, measures[0]))
     with styled():
-        figure = Figure(figsize=(max(6.4, 2.9 * len(measures)), 1.7 + 0.21 * len(rows)))
-        panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
+        leads = any(measure.extra for measure in measures)
+        widths = [2.4 if measure.extra else 4.6 if leads else 2.9 for measure in measures]
+        figure = Figure(figsize=(max(6.4, sum(widths)), 1.7 + 0.21 * len(rows)))
+        panels = figure.subplots(1, len(measures), sharey=True, squeeze=False, width_ratios=widths)[
+            0
+        ]
         for axes, measure in zip(panels, measures, strict=True):
             _draw_differences(axes, rows, measure, report.outline.baseline)
         panels[0].set_yticks(range(len(rows)), [short_name(row.name) for row in rows])
@@ -63,46 +69,75 @@ def differences(report: Report) -> Figure | None:
     return figure
 
 
+def _rank(row: RowSummary, measure: Measure) -> float:
+    """The best first."""
+    found = row.differences.get(measure.key)
+    return math.inf if found is None else found.estimate * (-1 if measure.higher_is_better else 1)
+
+
 def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, baseline: str) -> None:
     axes.axvline(0, color="black", linewidth=0.7)
-    axes.axvspan(-measure.tie, measure.tie, color="#F3F4F6", zorder=0)
+    axes.axvspan(-measure.tie, measure.tie, color="#E9EBEF", zorder=0)
     for place, row in enumerate(rows):
         if place and row_group(row.name) != row_group(rows[place - 1].name):
             axes.axhline(place - 0.5, color="#E5E7EB", linewidth=0.7, zorder=0)
+        if len(rows) > 12 and place % 2:  # to lead the eye from a name to its bar
+            axes.axhspan(place - 0.5, place + 0.5, color="black", alpha=0.025, linewidth=0)
         if (found := row.differences.get(measure.key)) is not None:
             colour = _COLOURS[wording.verdict(found)]
             axes.plot(found.estimate, place, "o", color=colour, markersize=4)
             if found.margin is not None:
                 ends = found.estimate - found.margin, found.estimate + found.margin
                 axes.plot(ends, (place, place), color=colour, linewidth=1.4)
-    _limit_to_estimates(
-        axes, [x for row in rows if (x := row.differences.get(measure.key))], measure
-    )
+    _limit_to_estimates(axes, [row.differences.get(measure.key) for row in rows], measure)
     if measure.is_log:  # drawn as a logarithm, where intervals are symmetric
         low, high = axes.get_xlim()
         if high - low < 1.2:
-            percents = MaxNLocator(5).tick_values(measure.shown(low), measure.shown(high))
+            percents = MaxNLocator(4 if measure.extra else 6).tick_values(
+                measure.shown(low), measure.shown(high)
+            )
             ticks = {
                 math.log1p(p / 100): f"{p:+g}%".replace("-", "−") for p in percents if p > -100
             }
         elif high - low < 2.5:
             ticks = {math.log(ratio): f"×{ratio:g}" for ratio in _ROUND_RATIOS}
         else:
-            powers = MaxNLocator(7, integer=True).tick_values(low / math.log(2), high / math.log(2))
-            ticks = {p * math.log(2): f"×{2.0 ** min(p, 1000):.3g}" for p in powers}
+            powers = MaxNLocator(5, integer=True).tick_values(low / math.log(2), high / math.log(2))
+            ticks = {
+                p * math.log(2): f"{'×÷'[int(p < 0)]}{2.0 ** min(abs(p), 1000):.3g}" for p in powers
+            }
         ticks = {x: text.replace("+0%", "0") for x, text in ticks.items() if low <= x <= high}
         axes.set_xticks(list(ticks), list(ticks.values()))
     better = "higher" if measure.higher_is_better else "lower"
-    axes.set_xlabel(f"{measure.label} against {short_name(baseline)}\n({better} is better)")
+    axes.set_xlabel(f"{measure.label}\nagainst {short_name(baseline)} ({better} is better)")
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
 
 
-def _limit_to_estimates(axes: Axes, found: list[Difference], measure: Measure) -> None:
-    """An interval from two seeds can be so wide as to hide all else, so it runs off the plot."""
-    reach = 3 * max(measure.tie, *(abs(each.estimate) for each in found))
+def _limit_to_estimates(axes: Axes, found: list[Difference | None], measure: Measure) -> None:
+    """An interval from two seeds, or one row in ten, can be so far out as to hide all else.
+
+    It runs off the plot, and such a row's figure is written at the edge.
+    """
+    sizes = sorted(abs(each.estimate) for each in found if each)
+    reach = 3 * max(measure.tie, sizes[-1 - len(sizes) // 10])
+    if len(sizes) >= 10:
+        reach = 1.5 * max(2 * measure.tie, *(size for size in sizes if size <= reach))
     low, high = axes.get_xlim()
     axes.set_xlim(max(low, -reach), min(high, reach))
+    for place, each in enumerate(found):
+        if each and abs(each.estimate) > reach:
+            right, text = each.estimate > 0, wording.change(measure, each)
+            axes.text(
+                math.copysign(reach, each.estimate),
+                place,
+                f"{text} →" if right else f"← {text}",
+                ha="right" if right else "left",
+                va="center",
+                fontsize=7.5,
+                color=_COLOURS[wording.verdict(each)],
+                bbox={"color": "white", "pad": 0.5},
+            )
 
 
 def curves(report: Report) -> Figure | None:

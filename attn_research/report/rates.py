@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from attn_research.report.scores import uniform_loss
 from attn_research.runs.record import Record
 from attn_research.sweep_folder.reading import Run
 from attn_research.training.config import OptimizerConfig
@@ -42,6 +43,22 @@ class RateSearch:
     @property
     def losses(self) -> dict[float, float]:
         return {rate: tuning_loss(each) for rate, each in self.records.items() if each.finished}
+
+    @property
+    def sensitivity(self) -> float | None:
+        """The mean loss over the least, at the five rates around the best whole step.
+
+        After Wortsman et al. 2023, over the one range that every search covers: a factor of 4. A
+        run that diverged has the loss of a uniform guess.
+        """
+        losses = {half_steps_of(self.first, rate): loss for rate, loss in self.losses.items()}
+        whole = [step for step in losses if step % 2 == 0 and losses[step] < math.inf]
+        centre = min(whole, key=losses.__getitem__, default=None)
+        if centre is None or not losses.keys() >= (near := set(range(centre - 2, centre + 3))):
+            return None
+        uniform = uniform_loss(next(iter(self.records.values())))
+        capped = [min(losses[step], uniform) for step in sorted(near)]
+        return sum(capped) / len(capped) - min(capped)
 
     @property
     def cliff(self) -> float | None:

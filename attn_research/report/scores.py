@@ -36,14 +36,18 @@ def why_unscored(measure: Measure, record: Record, split: str) -> str | None:
     return record.measured.get(f"{split}_{measure.key}", {}).get("cannot")
 
 
+def uniform_loss(record: Record) -> float:
+    """That of a model that has learnt nothing."""
+    return math.log(record.data.get("vocab_size") or record.config["data"]["vocab_size"])
+
+
 def diverged_score(measure: Measure, record: Record, others: Iterable[Score]) -> Score:
     """No better than any of `others`, nor than a model that has learnt nothing if that is known."""
     values = [each.value for each in others]
     if measure.higher_is_better:
         worst = min(values if measure.is_log else [0.0, *values])
     elif measure.is_log and measure.per_token:
-        vocabulary = record.data.get("vocab_size") or record.config["data"]["vocab_size"]
-        worst = max([math.log(vocabulary), *values])
+        worst = max([uniform_loss(record), *values])
     else:
         worst = max([_BITS_IN_A_BYTE, *values] if measure == BITS else values)
     return Score(worst, np.zeros(1), diverged=True)

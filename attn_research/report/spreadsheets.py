@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 from attn_research.metrics.measures import BLEU, PPL, Measure
-from attn_research.report import ladder, scores
+from attn_research.report import ladder, scores, speed
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, brevity_share
 from attn_research.report.table import setting
@@ -90,6 +90,28 @@ def differences(report: Report) -> str:
     ]
     names = "row metric seeds difference low high unit verdict borrowed_noise data within_margin"
     return _csv(lines, names)
+
+
+def rows(report: Report) -> str:
+    """One line for each row: what it is, and what it costs."""
+    times = speed.step_times(report).seconds
+    lines = []
+    for row in report.rows:
+        search = report.searches.get(row.name)
+        lost = search.sensitivity if search else None
+        lines.append(
+            {
+                "row": row.name,
+                "params": row.record.params,
+                "flops": row.flops,
+                "peak_rate": row.peak_rate,
+                "seeds": len(row.done),
+                "diverged": len(row.diverged),
+                "step_seconds": times.get(row.name),
+                "rate_sensitivity": None if lost is None else PPL.shown(lost),
+            }
+        )
+    return _csv(lines, "")
 
 
 def tuning(report: Report) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from attn_research.metrics.measures import BLEU, PPL, Measure
-from attn_research.report import wording
+from attn_research.report import speed, wording
 from attn_research.report.summary import Report, RowSummary, brevity_share
 from attn_research.specs.serialise import TYPE, display
 
@@ -29,7 +29,7 @@ _LONGEST_VARIANT = 30  # characters
 @dataclass(frozen=True)
 class Column:
     heading: str
-    group: str  # "row", "config", "run", "published", or the key of a measure
+    group: str  # "row", "config", "run", "cost", "published", or the key of a measure
     cells: list[str]
     kind: str = "number"  # or "text", "interval" or "verdict"
 
@@ -135,7 +135,13 @@ def results(report: Report) -> list[Column]:
             _names(report),
             Column("params (M)", "run", [millions(row.record.params) for row in rows]),
             Column("seeds", "run", [_seeds(row) for row in rows]),
-            *(column for each in report.measures for column in _measure_columns(report, each)),
+            *(
+                x
+                for each in report.measures
+                if not each.extra
+                for x in _measure_columns(report, each)
+            ),
+            *(costs(report) if report.searches else ()),
             *(_mean_column(report, heading, metric) for heading, metric in tests.items()),
             *(
                 Column(f"paper's {x}", "published", _figures([r.published.get(x) for r in rows]))
@@ -143,6 +149,26 @@ def results(report: Report) -> list[Column]:
             ),
         ]
     )
+
+
+def extras(report: Report) -> list[Column]:
+    """The metrics that were asked for beside the task's own. Empty without any."""
+    found = [x for each in report.measures if each.extra for x in _measure_columns(report, each)]
+    return _not_empty([_names(report), *found]) if found else []
+
+
+def costs(report: Report) -> list[Column]:
+    """What each row pays in time, and at a rate that is not its best."""
+    times, searches = speed.step_times(report).seconds, report.searches
+    seconds = [times.get(row.name) for row in report.rows]
+    lost = [searches[x.name].sensitivity if x.name in searches else None for x in report.rows]
+    columns = {
+        "ms a step": [
+            "" if x is None else f"{1000 * x:,.{2 if x < 0.01 else 1}f}" for x in seconds
+        ],
+        "rate sensitivity": ["" if x is None else wording.size(PPL, x) for x in lost],
+    }
+    return _not_empty([Column(heading, "cost", cells) for heading, cells in columns.items()])
 
 
 def settings(report: Report) -> list[Column]:
@@ -157,6 +183,7 @@ def settings(report: Report) -> list[Column]:
             Column("training FLOPs", "run", [f"{row.flops:.2e}" for row in rows]),
             Column("peak rate", "run", [f"{row.peak_rate:.3g}" for row in rows]),
             Column("rates tried", "run", [str(len(x.losses)) if x else "" for x in searches]),
+            *(() if report.searches else costs(report)),
         ]
     )
 

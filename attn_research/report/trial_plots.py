@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -22,13 +23,17 @@ def _panels(report: Report, names: list[str]) -> tuple[Figure, list[tuple[Axes, 
     baseline = report.outline.baseline
     others, size = [name for name in names if name != baseline], len(CURVE_COLOURS)
     groups = [others[n : n + size] for n in range(0, len(others), size)] or [[]]
-    figure = Figure(figsize=(6.4, 0.5 + 2.9 * len(groups)))
+    across = 1 if len(groups) < 3 else 2
+    down = math.ceil(len(groups) / across)
+    figure = Figure(figsize=(0.6 + 5.8 * across, 0.5 + 2.9 * down))
     panels = []
-    for axes, group in zip(figure.subplots(len(groups), squeeze=False).flat, groups, strict=True):
+    for number, group in enumerate(groups):
+        axes = figure.add_subplot(down, across, number + 1)
         colours = {baseline: "black"} if baseline in names else {}
         colours |= dict(zip(group, CURVE_COLOURS, strict=False))
         keys = [Line2D([], [], color=colour) for colour in colours.values()]
-        axes.legend(keys, map(short_name, colours), fontsize=8)
+        beside: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(group) > 3 else {}
+        axes.legend(keys, map(short_name, colours), fontsize=8, **beside)
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
         panels.append((axes, colours))
@@ -37,7 +42,7 @@ def _panels(report: Report, names: list[str]) -> tuple[Figure, list[tuple[Axes, 
 
 def _label_ticks(axes: Axes, places: list[float], form: str) -> None:
     """At the values that were run, where they are far enough apart to read."""
-    room, ticks = (places[-1] / places[0]) ** 0.07, places[:1]
+    room, ticks = (places[-1] / places[0]) ** 0.12, places[:1]
     for place in places[1:]:
         ticks += [place] * (place > room * ticks[-1])
     axes.set_xticks(ticks, [format(tick, form) for tick in ticks])

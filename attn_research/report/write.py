@@ -18,6 +18,7 @@ Folder = str | os.PathLike[str]
 _TEXTS = {
     "results.csv": spreadsheets.results,
     "differences.csv": spreadsheets.differences,
+    "rows.csv": spreadsheets.rows,
     "tuning.csv": spreadsheets.tuning,
     "sizes.csv": spreadsheets.sizes,
     "report.md": formats.markdown,

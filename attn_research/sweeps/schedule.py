@@ -55,7 +55,9 @@ class Schedule:
         self._open = set(self.rows)  # those that may yet get more seeds
         self._losses: dict[_Run, float] = {}  # of the runs known to have finished
         self._unfinished: dict[_Run, tuple[int, ...]] = {}  # with their records' times and sizes
+        self._searched: dict[str, list[Wanted]] = {}  # the searches that have ended
         self._called: set[_Run] = set()
+        self._ended: dict[_Run, Wanted] = {}  # of those called for
         self._offered: set[_Run] = set()
         self._judged: tuple[int, frozenset[str]] | None = None  # finished runs and failed rows then
         self._count_seeds_begun()
@@ -130,19 +132,24 @@ class Schedule:
         return run in self._losses
 
     def _call(self, row: str, rate: float | None, seed: int | None) -> Wanted:
-        run = row, rate, seed
-        finished = self._has_finished(run)
-        if run not in self._called:
+        if (run := (row, rate, seed)) in self._ended:
+            return self._ended[run]
+        wanted = Wanted(*run, self._has_finished(run))
+        # At its end too, in case a second launcher has marked it meanwhile.
+        if wanted.finished or run not in self._called:
             (self._job(*run).folder / layout.SPARE).unlink(missing_ok=True)
-            if finished:  # until then, a second launcher might mark it again
-                self._called.add(run)
-        return Wanted(*run, finished)
+        self._called.add(run)
+        if wanted.finished:
+            self._ended[run] = wanted
+        return wanted
 
     def _rate(self, row: str, half_steps: int) -> float:
         return tuning.rate_at(self.experiment.first_rate(row), half_steps)
 
     def _search(self, row: str) -> list[Wanted]:
         """Replayed from its start, as far as the records go."""
+        if row in self._searched:
+            return self._searched[row]
         runs: list[Wanted] = []
         losses: dict[int, float] = {}
         while self.experiment.trial.tune and (steps := tuning.next_steps(losses)):
@@ -151,8 +158,8 @@ class Schedule:
                 if run.finished:
                     losses[step] = self._losses[run[:3]]
             if len(losses) < len(runs):
-                break
-        return runs
+                return runs
+        return self._searched.setdefault(row, runs)
 
     def _best_rate(self, search: list[Wanted]) -> float | None:
         losses = {run.rate or 0: self._losses[run[:3]] for run in search}

@@ -11,8 +11,9 @@ import pytest
 from attn_research import SCALES, RunConfig, UserError, override, write_report
 from attn_research.data.store import write_examples
 from attn_research.metrics.measures import BLEU
-from attn_research.report import claims, wording
+from attn_research.report import claims, findings, formats, notes, plots, speed, wording
 from attn_research.report.basis import HOW_IT_RAN
+from attn_research.report.failures import failures
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import read_report
 from attn_research.runs.identity import row_fingerprint
@@ -179,6 +180,59 @@ def test_a_row_copied_from_another_experiment_gets_no_verdict(tmp_path, part, ke
         record.write(folder)
     assert reason in " ".join(str(write_report(tmp_path)).split())
     assert table(tmp_path / "differences.csv") == []
+
+
+def edit(folder, **changes):
+    dataclasses.replace(Record.read(folder), **changes).write(folder)
+
+
+def test_times_are_compared_only_between_runs_of_like_device_and_lanes(tmp_path):
+    write_sweep(tmp_path, {"base": [2.0] * 3, "slow": [1.0] * 3, "alone": [3.0] * 3})
+    runs = {
+        "base": [("H100", 8, 1.0), ("H100", 8, 3.0), ("H100", 2, 50.0)],
+        "slow": [("H100", 8, 5.0), ("cpu", 8, 70.0), ("H100", 1, 90.0)],
+        "alone": [("cpu", 1, 9.0)] * 3,
+    }
+    for row, each in runs.items():
+        for seed, (device, lanes, seconds) in enumerate(each):
+            place = {"device": device, "devices": 1, "precision": "bfloat16", "code": "a"}
+            timed = {"step": 100, "train_seconds": seconds}
+            edit(run_folder(tmp_path, row, seed), environments=[place | {"lanes": lanes}], **timed)
+    report = read_report([tmp_path])
+    assert speed.step_times(report).seconds == {"base": 0.02, "slow": 0.05}
+    assert "its share of 8 runs trained together. There was no such run of alone" in str(
+        notes.notes(report)
+    )
+    assert [row.differences["ppl"].verdict for row in report.rows[1:]] == ["better", "worse"]
+
+
+def test_a_collapsed_seed_is_named_and_plotted(tmp_path):
+    write_sweep(tmp_path, {"base": [2.0, 2.3], "brittle": [2.1, 2.6, 2.2], "poor": [4.0, 4.1]})
+    for folder in tmp_path.glob("runs/*/*"):
+        loss = math.log((record := Record.read(folder)).metrics["dev_ppl"])
+        columns = {"step": [1, 2], "loss": [5, loss], "part/<b>$x": [1, None]}
+        edit(folder, metrics=record.metrics | {"dev_loss": loss}, diagnostics=columns)
+    report = write_report(tmp_path)
+    assert [(x.row, x.run) for x in failures(report)] == [("brittle", "seed 1")]
+    assert "brittle, seed 1, collapsed: its perplexity is 13.46" in str(notes.notes(report))
+    assert "Why did it fail?" in (tmp_path / "report.html").read_text("utf-8")
+    assert "brittle, seed 1: collapsed" in (tmp_path / "failures.svg").read_text("utf-8")
+
+
+def test_many_rows_are_summed_up_by_verdict_and_drawn_in_order(tmp_path):
+    effects = {f"r{n}": 0.03 * (n - 4) for n in range(10)} | {"far": 3.0}
+    write_sweep(tmp_path, {row: [2 + x] * 3 for row, x in ({"base": 0} | effects).items()})
+    dataclasses.replace(Outline.read(tmp_path), in_rounds=list(effects)).write(tmp_path)
+    report = read_report([tmp_path])
+    better, worse, equal, *_ = findings.summary(report)
+    assert better.endswith("perplexity: r0 (−11.3%), r1 (−8.6%), r2 (−5.8%) and r3 (−3.0%).")
+    assert worse.startswith("Worse than base in perplexity: far (+1908.6%), r9 (+16.2%)")
+    assert equal == "Equal to base within ±1.0% in perplexity: r4."
+    assert findings.sentences(report)[0] in formats.markdown(report).replace("\\", "")
+    report.rows.reverse()
+    axes = plots.differences(report).axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == list(effects)
+    assert [text.get_text() for text in axes.texts] == ["+1908.6% →"]
 
 
 def test_an_emptied_file_of_translations_costs_only_its_samples(tmp_path):

@@ -30,15 +30,16 @@ from attn_research import (
 from attn_research.data.store import read_examples
 from attn_research.layers import Learned
 from attn_research.models.tokens import Tokens
-from attn_research.report import claims
+from attn_research.report import claims, condense, failure_plots
+from attn_research.report.summary import read_report
 from attn_research.runs.record import Record
 from attn_research.sweeps import tuning
 from attn_research.sweeps.comparison import selection_of
 from attn_research.sweeps.executors import Local
 from attn_research.sweeps.launch import launch
-from attn_research.sweeps.selection import Trial
+from attn_research.sweeps.selection import Selection, Trial
 from attn_research.tasks.batches import HeldOutBatches
-from tests.support import ROOT, SMALL_LANGUAGE_MODEL, table
+from tests.support import ROOT, SMALL_LANGUAGE_MODEL, logged, table
 
 CONTEXT = SMALL_LANGUAGE_MODEL["task.context"]
 
@@ -59,12 +60,16 @@ class RootMeanSquare(Metric):
 
 
 @pytest.fixture(scope="module")
-def swept(corpus, tmp_path_factory):
+def sweep(corpus):
     metrics = (LongContext(3), Accuracy(), RootMeanSquare())
     settings = SMALL_LANGUAGE_MODEL | {"data.source": str(corpus), "metrics": metrics}
     rows = {"short": {"model.positions": Learned(2 * CONTEXT)}}
     claimed = [Claim("named", {"short": {"ppl_3x": "worse", "rms_loss": "same"}})]
-    sweep = Sweep(base=override(SCALES["mini"], settings), rows=rows, claims=claimed)
+    return Sweep(base=override(SCALES["mini"], settings), rows=rows, claims=claimed)
+
+
+@pytest.fixture(scope="module")
+def swept(sweep, tmp_path_factory):
     out = tmp_path_factory.mktemp("metrics")
     run_sweep(sweep, out=out, seeds=2, mesh="data=1", workers=0)
     return out
@@ -129,6 +134,27 @@ def test_test_scores_of_every_metric_can_be_added_afterwards(swept, tmp_path):
     means = [np.mean(row.values("test_rms_loss")) for row in report.rows]
     assert found.estimate == pytest.approx(means[1] - means[0])
     assert found.margin is not None
+
+
+def test_a_run_that_diverged_is_plotted_to_its_last_step_beside_the_base(sweep, swept, tmp_path):
+    folder = shutil.copytree(swept, tmp_path / "sweep")
+    wild = dataclasses.replace(sweep, rows={**sweep.rows, "wild": {"optimizer.peak_rate": 1e30}})
+    launch(Selection(wild, rows=["wild"], seeds=1), folder, Local(0), mesh="data=1")
+    report = read_report([folder])
+    record = report.row("wild").record
+    sound = min(report.baseline.done, key=lambda each: each.metrics["dev_loss"])
+    panels = {axes.get_title(): axes for axes in failure_plots.diagnostics(report).axes}
+    assert len(panels) == 5
+    *_, ours, mark = panels["training loss"].lines
+    assert list(ours.get_xdata()) == list(range(1, record.step + 1))
+    assert list(mark.get_xdata()) == [record.step]
+    first = logged(folder / "runs/wild/seed-0", "gradient_norm")[0][0]
+    assert panels["gradient norm"].lines[1].get_ydata()[0] == pytest.approx(first, 1e-3)
+    theirs = panels["gradient norm"].lines[0].get_ydata()
+    assert len(theirs) > 0
+    assert list(theirs) == sound.diagnostics["gradient_norm"][: len(theirs)]
+    kept = [x for x in condense.condensed(report, tmp_path / "small").values() if x.diagnostics]
+    assert [x.diagnostics for x in kept] == [sound.diagnostics, record.diagnostics]
 
 
 def test_tuning_runs_leave_out_the_extra_metrics():

@@ -19,8 +19,10 @@ from attn_research.layers import Rotary, Window
 from attn_research.models.params import abstract_params, count_params
 from attn_research.models.transformer import Transformer
 from attn_research.report import findings, formats, notes, spreadsheets, write
+from attn_research.report.failures import failures
 from attn_research.report.summary import read_report
 from attn_research.runs import identity
+from attn_research.runs.record import Record
 from attn_research.sweep_folder import archive
 from attn_research.sweeps import schedule, sizing, tuning
 from attn_research.sweeps.comparison import selection_of
@@ -169,6 +171,9 @@ def test_each_row_is_matched_tuned_and_seeded_until_it_is_decided(trial, tmp_pat
     assert "swiglu from 256 to 170" in page
     assert "a worse one on both sides" in page
     assert (tmp_path / "rates.pdf").exists()
+    # 0.1 × (1, ¼, 0, ¼, 1) over the five rates.
+    lost = [float(line["rate_sensitivity"]) for line in table(tmp_path / "rows.csv")]
+    assert lost[:3] == pytest.approx([100 * math.expm1(0.05)] * 3, abs=0.2)
 
 
 def test_the_conclusion_does_not_depend_on_the_first_rate(trial, tmp_path):
@@ -313,8 +318,28 @@ def test_a_rate_beside_a_cliff_is_named(trial, tmp_path):
     trial("rotary", executor=Pretend(loss))
     warnings = [note for note in notes.notes(read_report([tmp_path])) if "cliff" in note]
     assert [note.split(". ")[0] for note in warnings] == [
-        "rotary's rate is beside a cliff: it does far worse at 0.00849"
+        "The chosen rate is beside a cliff, as the next does far worse: rotary at 0.00849"
     ]
+
+
+def test_of_the_tuning_runs_the_lowest_rate_that_failed_is_shown(trial, tmp_path):
+    def loss(job):
+        """Far too low and far too high are equally bad, but only one is a failure."""
+        rate = job.config.optimizer.peak_rate
+        return {0.003: 4.0, 0.012: 4.0, 0.00849: None if job.config.model.pre_norm else 3.1}.get(
+            rate, 3.0 if rate == 0.006 else 3.1
+        )
+
+    trial("pre-norm", executor=Pretend(loss))
+    for path in tmp_path.rglob("record.json"):
+        record = Record.read(path.parent)
+        dataclasses.replace(record, diagnostics={"step": [1], "loss": [5]}).write(path.parent)
+    report = read_report([tmp_path])
+    found = [(each.row, each.run, each.record.status) for each in failures(report)]
+    assert found == [("pre-norm", "rate 0.00849", "diverged"), ("base", "rate 0.012", "done")]
+    uniform = math.log(report.baseline.record.data["vocab_size"])
+    expected = [(1 + 0.1 + 0.1 + 1) / 5, (1 + 0.1 + uniform - 3 + 1) / 5]
+    assert [each.sensitivity for each in report.searches.values()] == pytest.approx(expected)
 
 
 def test_a_ladder_gives_a_known_saving_and_says_where_it_extrapolates(trial, tmp_path):

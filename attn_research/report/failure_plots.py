@@ -1,0 +1,100 @@
+"""What went on in each run that failed, beside a sound run of the baseline."""
+
+import bisect
+import math
+import re
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from attn_research.figures import GREY, ORANGE, styled
+from attn_research.report.failures import Failure, failures
+from attn_research.report.plots import CURVE_COLOURS, caption, short_name
+from attn_research.report.rates import peak_rate
+from attn_research.report.summary import Report
+from attn_research.runs.record import Record
+
+_MOST_RUNS = 8
+_PARTS = "part/.*"
+_PANELS = {  # each title with the columns that it shows
+    "training loss": "loss",
+    "gradient norm": "gradient_norm",
+    "largest attention logit": "attention_logit",
+    "update over weight": "update_ratio",
+    "activations, by layer": "activation/.*",
+    "the parts' own": _PARTS,
+}
+
+
+def _columns(record: Record | None, pattern: str, until: float = math.inf) -> dict[str, np.ndarray]:
+    """Each as steps and values, to the first step past `until`. NaN was not finite."""
+    columns = record.diagnostics if record else {}
+    count = bisect.bisect(columns.get("step", []), until) + 1
+    return {
+        name: np.array([columns["step"], values], float)[:, :count]
+        for name, values in columns.items()
+        if re.fullmatch(pattern, name)
+    }
+
+
+def diagnostics(report: Report) -> Figure | None:
+    if not (found := failures(report)):
+        return None
+    shown = found[:_MOST_RUNS]
+    panels = {t: x for t, x in _PANELS.items() if any(_columns(each.record, x) for each in shown)}
+    if not panels:
+        return None
+    with styled():
+        figure = Figure(figsize=(max(6.4, 1.9 * len(panels)), 0.6 + 1.75 * len(shown)))
+        strips = figure.subfigures(len(shown), squeeze=False)[:, 0]
+        for strip, failure in zip(strips, shown, strict=True):
+            title = f"{short_name(failure.row)}, {failure.run}: {failure.fate}"
+            strip.suptitle(title, x=0.005, ha="left", fontsize=9, fontweight="bold")
+            every = strip.subplots(1, len(panels), sharex=True, squeeze=False)[0]
+            for axes, (name, pattern) in zip(every, panels.items(), strict=True):
+                axes.set_title(name, fontsize=8)
+                _draw(axes, failure, pattern)
+        text = "Against the step. × is the first value that is not finite; darker is deeper."
+        if (sound := shown[0].reference) is not None:
+            rate, base = peak_rate(sound.config), short_name(report.outline.baseline)
+            text += f" Grey is a sound run of {base}, at a rate of {rate:.3g}."
+        if len(found) > len(shown):
+            text += f" These are the first {len(shown)} of {len(found)}."
+        caption(figure, text)
+    return figure
+
+
+def _draw(axes: Axes, failure: Failure, pattern: str) -> None:
+    # The last steps of a run that diverged matter, and it may have had very few.
+    until = failure.record.diagnostics["step"][-1]
+    ours, theirs = (_columns(each, pattern, until) for each in (failure.record, failure.reference))
+    if not ours:
+        axes.set_axis_off()
+        axes.set_title("")
+        return
+    for columns, colour in (theirs, GREY), (ours, ORANGE):
+        named = pattern == _PARTS and columns is ours
+        for number, (steps, values) in enumerate(columns.values()):
+            own = CURVE_COLOURS[number % len(CURVE_COLOURS)] if named else colour
+            shade = 1 if named else 0.35 + 0.65 * (number + 1) / len(columns)
+            dots = "." * int(np.isfinite(values).sum() < 3)
+            axes.plot(steps, values, f"{dots}-", color=own, alpha=shade, linewidth=1.1)
+            for step in steps[np.isnan(values)][:1]:
+                top = axes.get_xaxis_transform()
+                axes.plot(step, 1, "x", color=own, transform=top, clip_on=False)
+    if pattern == _PARTS:
+        keys = [Line2D([], [], color=colour) for colour in CURVE_COLOURS[: len(ours)]]
+        names = [short_name(name.removeprefix("part/")) for name in ours]
+        axes.legend(keys, names[: len(keys)], fontsize=6, handlelength=1)
+    values = np.concatenate([each[1] for each in (*ours.values(), *theirs.values())])
+    values = values[np.isfinite(values)]
+    if values.size and values.max() > 10 * values.min() > 0:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(numticks=4))
+        axes.yaxis.set_minor_locator(NullLocator())
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
+    axes.tick_params(labelsize=7)

@@ -1,0 +1,51 @@
+"""The time that each row takes for a step, from runs that were timed alike."""
+
+import collections
+import statistics
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from attn_research.report.summary import Report
+from attn_research.runs.record import Record
+
+
+class Setup(NamedTuple):
+    device: str
+    devices: int
+    precision: str
+    lanes: int  # runs in one program, each of which is charged its share of the time
+
+    def __str__(self) -> str:
+        devices = f"{self.devices} × " * (self.devices > 1)
+        lanes = f", as its share of {self.lanes} runs trained together" * (self.lanes > 1)
+        return f"on {devices}{self.device} in {self.precision}{lanes}"
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    setup: Setup | None
+    seconds: dict[str, float]  # the median, for each row that has runs with that setup
+
+
+def _setup(record: Record) -> Setup | None:
+    """None for a run that did not finish, or moved on its way."""
+    setups = {
+        Setup(each["device"], each["devices"], each["precision"], each.get("lanes", 1))
+        for each in record.environments
+    }
+    timed = record.status == "done" and record.step > 0 and record.train_seconds > 0
+    return setups.pop() if timed and len(setups) == 1 else None
+
+
+def step_times(report: Report) -> StepTimes:
+    """With the one setup that covers the most rows. Tuning runs count too."""
+    times: dict[Setup, dict[str, list[float]]] = collections.defaultdict(dict)
+    for row in report.rows:
+        search = report.searches.get(row.name)
+        for record in (*row.done, *(search.records.values() if search else ())):
+            if (setup := _setup(record)) is not None:
+                times[setup].setdefault(row.name, []).append(record.train_seconds / record.step)
+    if not times:
+        return StepTimes(None, {})
+    best = max(times, key=lambda x: (len(times[x]), sum(map(len, times[x].values()))))
+    return StepTimes(best, {row: statistics.median(each) for row, each in times[best].items()})
