@@ -74,7 +74,7 @@ class Programs:
         def shapes(slots: int, extra: int) -> Any:
             def state(params: Params) -> Any:
                 empty = self.model.bind({"params": params}).empty_cache(batch=1, length=slots)
-                return _widened(empty, extra)
+                return widened(empty, extra)
 
             return [x.shape for x in jax.tree.leaves(jax.eval_shape(state, params))]
 
