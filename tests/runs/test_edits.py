@@ -11,7 +11,7 @@ import cloudpickle
 import jax
 import pytest
 
-from attn_research import SCALES, RunConfig, UserError, load_run, override, train
+from attn_research import SCALES, RunConfig, UserError, evaluate_run, load_run, override, train
 from attn_research.runs import edits, identity
 from attn_research.specs import from_json
 from attn_research.specs.reach import reach_of
@@ -281,6 +281,8 @@ def test_the_first_releases_runs_with_a_variant_open_resume_and_stay_finished(
     sources = [pair[0] for pair in json.loads((finished / "dev.json").read_text())["examples"]]
     model = load_run(finished, variants=[module.Sharp], mesh="data=1")
     assert model.translate(sources) == (finished / "dev.output.txt").read_text().splitlines()
+    scored = evaluate_run(finished, variants=[module.Sharp], mesh="data=1")
+    assert scored["dev_loss"] == pytest.approx(record["metrics"]["dev_loss"], rel=1e-5)
     assert "earlier release" in caplog.text
 
     resumed = train(config, out=stored / "unfinished", mesh="data=1")
