@@ -114,7 +114,7 @@ def _code(command: argparse.ArgumentParser) -> None:
 
 
 def _model(command: argparse.ArgumentParser) -> None:
-    command.add_argument("run", metavar="RUN|HUB_ID", help="a run folder, or a GPT-2 or T5 model")
+    command.add_argument("run", metavar="RUN|HUB_ID", help="a run folder, or a pretrained model")
     _code(command)
     _mesh(command)
 

@@ -1,5 +1,6 @@
 """From the Hugging Face hub or a folder, through safetensors and without PyTorch."""
 
+import dataclasses
 import functools
 import importlib.util
 import json
@@ -14,17 +15,20 @@ import numpy as np
 from flax import traverse_util
 
 from attn_research.devices.layout import Layout
-from attn_research.errors import UserError, require, unknown
+from attn_research.errors import UserError, log, require, unknown
 from attn_research.inference.config import DecodeConfig
 from attn_research.inference.text_model import TextModel
 from attn_research.models.params import abstract_params
 from attn_research.models.transformer import Transformer
-from attn_research.pretrained import weights
+from attn_research.pretrained import llama, weights
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _KINDS = {
     "gpt2": (weights.gpt2_config, weights.gpt2_weights, "wte.weight"),
     "t5": (weights.t5_config, weights.t5_weights, "shared.weight"),
+    "llama": (llama.llama_config, llama.llama_weights, "model.embed_tokens.weight"),
+    "qwen3": (llama.qwen3_config, llama.llama_weights, "model.embed_tokens.weight"),
+    "gemma3_text": (llama.gemma3_config, llama.llama_weights, "model.embed_tokens.weight"),
 }
 _T5_TARGETS = {"en-de": "German", "en-fr": "French", "en-ro": "Romanian"}
 
@@ -35,10 +39,11 @@ class _HubVocabulary:
     bos: int
     eos: int
     suppressed: Sequence[int]
+    marks_start: bool = False  # whether a text starts as the tokenizer says, often with BOS
     unspoken = property(lambda self: self.suppressed)  # the older name
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        encodings = self.tokenizer.encode_batch(list(lines), add_special_tokens=False)
+        encodings = self.tokenizer.encode_batch(list(lines), add_special_tokens=self.marks_start)
         return [list(encoding.ids) for encoding in encodings]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -57,10 +62,10 @@ class _HubVocabulary:
 def load_pretrained(
     name: str | os.PathLike[str], *, pair: str = "en-de", mesh: str | None = None
 ) -> TextModel:
-    """A GPT-2 or T5 model. T5's `translate` asks for `pair`; `generate` takes prompts as given."""
+    """A GPT-2, T5, Llama, Qwen3 or Gemma 3 model. T5's `translate` asks for `pair`."""
     for library in ("huggingface_hub", "safetensors", "tokenizers"):
         installed = importlib.util.find_spec(library) is not None
-        require(installed, f'GPT-2 and T5 need {library}: pip install ".[pretrained]"')
+        require(installed, f'pretrained models need {library}: pip install ".[pretrained]"')
     import safetensors
 
     if pair not in _T5_TARGETS:
@@ -88,17 +93,42 @@ def _file(name: str, file: str) -> Path:
         ) from None
 
 
-def _load(name: str, pair: str, layout: Layout) -> TextModel:
+def _weight_files(name: str) -> list[Path]:
+    try:
+        return [_file(name, "model.safetensors")]
+    except UserError as no_single_file:
+        try:
+            index = json.loads(_file(name, "model.safetensors.index.json").read_bytes())
+        except UserError:
+            raise no_single_file from None
+    return [_file(name, shard) for shard in sorted(set(index["weight_map"].values()))]
+
+
+def _stored(name: str) -> dict[str, np.ndarray]:
     import safetensors
 
+    stored = {}
+    for path in _weight_files(name):
+        with safetensors.safe_open(path, "numpy") as file:
+            for key in file.keys():  # noqa: SIM118
+                stored[key.removeprefix("transformer.")] = file.get_tensor(key).astype(np.float32)
+    return stored
+
+
+def _load(name: str, pair: str, layout: Layout) -> TextModel:
     settings = json.loads(_file(name, "config.json").read_bytes())
     kind = settings["model_type"]
-    require(kind in _KINDS, f"{name} is a {kind} model; only gpt2 and t5 are supported")
+    require(kind in _KINDS, f"{name} is a {kind} model; only {', '.join(_KINDS)} are supported")
     make_config, rename, embedding = _KINDS[kind]
-    with safetensors.safe_open(_file(name, "model.safetensors"), "numpy") as file:
-        stored = {key.removeprefix("transformer."): file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-    output = stored.get("lm_head.weight", stored[embedding])
-    config = make_config(settings, np.array_equal(output, stored[embedding]))
+    try:
+        config = make_config(settings)  # which refuses a setting before the long download
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{name}: {error}") from None
+    stored = _stored(name)
+    if settings.get("tie_word_embeddings", kind not in ("llama", "qwen3")) or kind == "t5":
+        stored.setdefault("lm_head.weight", stored[embedding])
+    output = stored["lm_head.weight"]
+    config = dataclasses.replace(config, tie_output=np.array_equal(output, stored[embedding]))
     flat = dict(rename(stored.__getitem__, config)) | (
         {} if config.tie_output else {"output": output}
     )
@@ -107,9 +137,7 @@ def _load(name: str, pair: str, layout: Layout) -> TextModel:
     for path, like in expected.items():
         shape = flat[path].shape
         require(shape == like.shape, f"{name}: {path} is {shape}, but its config says {like.shape}")
-    params = traverse_util.unflatten_dict(
-        {k: x.astype(np.float32) for k, x in flat.items()}, sep="/"
-    )
+    params = traverse_util.unflatten_dict(flat, sep="/")
     return TextModel(
         model=model,
         params=jax.device_put(params, layout.shardings(params)),
@@ -132,7 +160,13 @@ def _vocabulary(path: Path, settings: weights.Settings) -> _HubVocabulary:
     except Exception as error:  # it raises nothing more specific
         raise UserError(f"{path} is damaged: {error}") from None
     spare = list(range(tokenizer.get_vocab_size(), settings["vocab_size"]))
-    if settings["model_type"] == "gpt2":
-        return _HubVocabulary(tokenizer, settings["bos_token_id"], settings["eos_token_id"], spare)
-    start = settings.get("decoder_start_token_id", 0)
-    return _HubVocabulary(tokenizer, start, settings["eos_token_id"], [start, *spare])
+    ends = settings["eos_token_id"]
+    require(ends not in (None, []), "config.json has no eos_token_id")
+    eos, *others = ends if isinstance(ends, list) else [ends]
+    if others:
+        log.warning("only the first eos_token_id, %d, ends a text; %s will not", eos, others)
+    if settings["model_type"] == "t5":
+        start = settings.get("decoder_start_token_id", 0)
+        return _HubVocabulary(tokenizer, start, eos, [start, *spare])
+    bos, marks_start = settings.get("bos_token_id"), settings["model_type"] != "gpt2"
+    return _HubVocabulary(tokenizer, eos if bos is None else bos, eos, spare, marks_start)

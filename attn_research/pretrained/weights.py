@@ -1,4 +1,4 @@
-"""Each model's settings and weights, under our names."""
+"""The settings and weights of GPT-2 and T5, under our names."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,13 +23,13 @@ _ACTIVATIONS: dict[str, Any] = {
 _PROJECTIONS = {"query": "q", "key": "k", "value": "v", "out": "o"}
 
 
-def _activation(name: str) -> Any:
+def activation_named(name: str) -> Any:
     if name not in _ACTIVATIONS:
         raise unknown("activation", name, _ACTIVATIONS)
     return _ACTIVATIONS[name]
 
 
-def gpt2_config(settings: Settings, tied: bool) -> ModelConfig:
+def gpt2_config(settings: Settings) -> ModelConfig:
     by_layer = settings.get("scale_attn_by_inverse_layer_idx") or settings.get(
         "add_cross_attention"
     )
@@ -44,12 +44,11 @@ def gpt2_config(settings: Settings, tied: bool) -> ModelConfig:
         d_k=width // heads,
         d_v=width // heads,
         temperature=None if settings.get("scale_attn_weights", True) else 1.0,
-        activation=_activation(settings.get("activation_function", "gelu_new")),
+        activation=activation_named(settings.get("activation_function", "gelu_new")),
         norm_epsilon=settings.get("layer_norm_epsilon", 1e-5),
         pre_norm=True,
         positions=Learned(settings["n_positions"], scaled=False),
         scale_embeddings=False,
-        tie_output=tied,
     )
 
 
@@ -73,22 +72,20 @@ def gpt2_weights(read: Read, config: ModelConfig) -> Weights:
         yield from pair(f"{ours}/feed_forward_norm", f"{theirs}.ln_2", "scale")
 
 
-def t5_config(settings: Settings, tied: bool) -> ModelConfig:
+def t5_config(settings: Settings) -> ModelConfig:
     layers, kind = settings["num_layers"], settings.get("feed_forward_proj", "relu")
-    require(
-        settings.get("num_decoder_layers") in (None, layers),
-        "T5 with different depths for its encoder and decoder is not supported",
-    )
+    in_decoder = settings.get("num_decoder_layers") or layers
     scaled = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
     return ModelConfig(
-        layers=layers,
+        layers=in_decoder,
+        encoder_layers=None if layers == in_decoder else layers,
         d_model=settings["d_model"],
         d_ff=settings["d_ff"],
         heads=settings["num_heads"],
         d_k=settings["d_kv"],
         d_v=settings["d_kv"],
         temperature=1.0,
-        activation=_activation("gelu_new" if kind == "gated-gelu" else kind.split("-")[-1]),
+        activation=activation_named("gelu_new" if kind == "gated-gelu" else kind.split("-")[-1]),
         gated=kind.startswith("gated-"),
         biases=False,
         norm="rms",
@@ -99,7 +96,6 @@ def t5_config(settings: Settings, tied: bool) -> ModelConfig:
             settings.get("relative_attention_max_distance", 128),
         ),
         scale_embeddings=False,
-        tie_output=tied,
         logit_scale=settings["d_model"] ** -0.5 if scaled else 1.0,
     )
 
@@ -115,7 +111,7 @@ def t5_weights(read: Read, config: ModelConfig) -> Weights:
         both_ways = table.reshape(2, -1, config.heads)
         yield f"{stack}/position_table/table", both_ways if stack == "encoder" else table
         yield f"{stack}/final_norm/scale", read(f"{stack}.final_layer_norm.weight")
-        for layer in range(config.layers):
+        for layer in range(config.depths[stack]):
             for index, (name, module, matrices) in enumerate([*sublayers, feed_forward]):
                 ours, theirs = (
                     f"{stack}/blocks_{layer}/{name}",
