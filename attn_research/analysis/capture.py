@@ -16,9 +16,12 @@ def capture_attention() -> Iterator[dict[str, Weights]]:
     found: dict[str, Weights] = {}
 
     def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        if isinstance(context.module, MultiHeadAttention) and context.method_name == "__call__":
-            inputs = {name: value for name, value in kwargs.items() if name != "train"}
-            found["/".join(context.module.path)] = context.module.weights(*args, **inputs)
+        layer = context.module
+        if isinstance(layer, MultiHeadAttention) and context.method_name == "attend":
+            given = dict(zip(("x", "places", "source"), args, strict=False)) | kwargs
+            x, places, source = given["x"], given["places"], given["source"]
+            if len(x) == len(source.keys):  # and not beams that share a source
+                found["/".join(layer.path)] = layer._weights(x, places, source)
         return call(*args, **kwargs)
 
     with nn.intercept_methods(record):

@@ -1,24 +1,26 @@
 """Every head's attention on one text."""
 
+import functools
 from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from attn_research.analysis.capture import capture_attention
 from attn_research.analysis.reading import teacher_forced
 from attn_research.analysis.view import AttentionMaps, View
 from attn_research.devices.layout import products_in
-from attn_research.errors import require
+from attn_research.errors import log, require
 from attn_research.inference.text_model import TextModel
 from attn_research.models.params import Params
 from attn_research.models.tokens import Batch
 
 MAX_TOKENS = 256
-_KINDS = {
-    "cross": ("decoder", "cross_attention"),
-    "encoder": ("encoder", "self_attention"),
-    "decoder": ("decoder", "self_attention"),
+_KINDS = {  # the stack, the sublayer, and the stack that has the keys
+    "cross": ("decoder", "cross_attention", "encoder"),
+    "encoder": ("encoder", "self_attention", "encoder"),
+    "decoder": ("decoder", "self_attention", "decoder"),
 }
 
 
@@ -30,6 +32,13 @@ class Inspection(AttentionMaps):
         return View(self)._repr_html_()
 
 
+def attention_of(model: TextModel, params: Params, batch: Batch) -> dict[str, jax.Array]:
+    module = model.model.clone(remat=False)  # out of which nothing could be captured
+    with products_in(module.dtype), capture_attention() as found:
+        module.apply({"params": params}, batch.target, batch.source, method="features")
+    return found
+
+
 def inspect(
     model: TextModel, text: str, *, output: str | None = None, name: str = ""
 ) -> Inspection:
@@ -38,20 +47,17 @@ def inspect(
     require(count <= MAX_TOKENS, f"the text has {count} tokens; inspection takes {MAX_TOKENS}")
     batch = teacher_forced(model, [text], None if output is None else [output])
 
-    def attention(params: Params, batch: Batch) -> dict[str, jax.Array]:
-        with products_in(model.model.dtype), capture_attention() as found:
-            model.model.apply({"params": params}, batch.target, batch.source, method="features")
-        return found
-
-    found, layers = (
-        jax.device_get(jax.jit(attention)(model.params, batch)),
-        model.model.config.layers,
-    )
-    weights = {
-        kind: np.stack([found[f"{stack}/blocks_{n}/{module}"][0] for n in range(layers)])
-        for kind, (stack, module) in _KINDS.items()
-        if f"{stack}/blocks_0/{module}" in found
-    }
+    found = jax.device_get(jax.jit(functools.partial(attention_of, model))(model.params, batch))
+    config, weights = model.model.config, {}
+    lengths = {"decoder": batch.target.ids.shape[1]}
+    lengths |= {} if batch.source is None else {"encoder": batch.source.ids.shape[1]}
+    for kind, (stack, module, keys) in _KINDS.items():
+        if keys in lengths:
+            paths = [f"{stack}/blocks_{n}/{module}/" for n in range(config.depths[stack])]
+            weights[kind] = _by_layer(found, paths, (lengths[stack], lengths[keys]))
+            if without := np.flatnonzero(np.isnan(weights[kind]).all((1, 2, 3))).tolist():
+                who = name or "the model"
+                log.warning("%s has no %s attention weights in layers %s", who, kind, without)
     pieces = model.vocabulary.pieces
     source = [] if batch.source is None else pieces(batch.source.ids[0].tolist())
     read = pieces(batch.target.ids[0].tolist())
@@ -60,3 +66,18 @@ def inspect(
     return Inspection(
         name, weights, queries, {k: read if k == "decoder" else source for k in weights}
     )
+
+
+def _by_layer(
+    found: dict[str, np.ndarray], paths: list[str], shape: tuple[int, int]
+) -> Float[np.ndarray, "layers heads queries keys"]:
+    """A mixer may hold no attention over the text's tokens, or several, whose heads are joined."""
+    maps = {f"{path}/": x[0] for path, x in found.items() if len(x) == 1 and x.shape[2:] == shape}
+    layers = [
+        [head for inner, heads in maps.items() if inner.startswith(path) for head in heads]
+        for path in paths
+    ]
+    weights = np.full((len(layers), max(1, *map(len, layers)), *shape), np.nan, np.float32)
+    for layer, heads in enumerate(layers):
+        weights[layer, : len(heads)] = np.reshape(heads, (-1, *shape))
+    return weights

@@ -1,5 +1,6 @@
 """What an input or a head does to a model's output, whatever the attention on it."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from flax import traverse_util
 from jax import Array
 from jaxtyping import Float
 
+from attn_research.analysis.inspection import attention_of
 from attn_research.analysis.reading import teacher_forced
 from attn_research.devices.layout import products_in
 from attn_research.errors import require
@@ -60,7 +62,7 @@ def input_scorer(model: TextModel, text: str, *, output: str | None = None) -> t
 def head_importance(
     model: TextModel, texts: Sequence[str], *, outputs: Sequence[str] | None = None
 ) -> dict[str, Float[np.ndarray, " heads"]]:
-    """By each layer's path: the change in perplexity when one head's output is set to zero."""
+    """By each attention's path: the change in perplexity when one head's output is set to zero."""
     whole, engine = teacher_forced(model, texts, outputs), model.engine
     require(whole.weights.any(), "the texts have no token to predict")
     rows = min(_ROWS, len(texts)) * model.layout.row_shards
@@ -68,19 +70,20 @@ def head_importance(
     batches = [
         jax.tree.map(lambda x, n=n: x[n : n + rows], whole) for n in range(0, len(texts), rows)
     ]
-    flat, d_v = traverse_util.flatten_dict(model.params, sep="/"), model.model.config.d_v
+    flat = traverse_util.flatten_dict(model.params, sep="/")
+    layers = jax.eval_shape(functools.partial(attention_of, model), model.params, batches[0])
+    require(bool(layers), "the model has no attention heads")
 
     def perplexity(changed: dict[str, Array]) -> float:
         params = traverse_util.unflatten_dict(flat | changed, sep="/")
         return math.exp(sum(engine.losses(params, x).sum() for x in batches) / whole.weights.sum())
 
-    def without(path: str, head: int) -> float:
-        kept = np.arange(len(flat[path]))[:, None] // d_v != head
-        return perplexity({path: flat[path] * kept})
+    def without_each(path: str, heads: int) -> Float[np.ndarray, " heads"]:
+        owner = np.repeat(np.arange(heads), len(flat[path]) // heads)[:, None]
+        return np.array([perplexity({path: flat[path] * (owner != n)}) for n in range(heads)])
 
-    before, heads = perplexity({}), range(model.model.config.heads)
+    before = perplexity({})
     return {
-        path.removesuffix("/out/kernel"): np.array([without(path, n) - before for n in heads])
-        for path in flat
-        if path.endswith("attention/out/kernel")
+        path: without_each(f"{path}/out/kernel", weights.shape[1]) - before
+        for path, weights in layers.items()
     }

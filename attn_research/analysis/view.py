@@ -14,6 +14,7 @@ from attn_research import figures
 from attn_research.errors import require, unknown
 from attn_research.files import local_path, write_atomically
 
+Heads = Float[np.ndarray, "_ queries keys"]
 FORMATS = (".html", ".png", ".svg", ".pdf")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("attn_research.analysis", "."), autoescape=True
@@ -22,7 +23,10 @@ _TEMPLATES = jinja2.Environment(
 
 @dataclass(frozen=True)
 class AttentionMaps:
-    """By kind: "cross", "encoder" or "decoder". A translator's query is the token it writes."""
+    """By kind: "cross", "encoder" or "decoder". A translator's query is the token it writes.
+
+    The weights are NaN for a layer, or a head, that has none.
+    """
 
     name: str
     weights: dict[str, Float[np.ndarray, "layers heads queries keys"]]
@@ -36,7 +40,10 @@ def check_format(path: Path) -> None:
 
 
 class View:
-    """Shows `kind`, `layer` and `head` first: by default cross, the last, and the heads' mean."""
+    """Shows `kind`, `layer` and `head` first.
+
+    By default those are cross, the last layer that has attention weights, and the heads' mean.
+    """
 
     def __init__(
         self,
@@ -50,9 +57,14 @@ class View:
         if kind is not None and kind not in shared:
             raise unknown("kind of attention", kind, shared)
         self._inspections, self._kind, self._head = inspections, kind or shared[0], head
-        layers, heads = np.min([x.weights[self._kind].shape[:2] for x in inspections], axis=0)
-        self._layer = int(layers) - 1 if layer is None else layer
+        stacks = [x.weights[self._kind] for x in inspections]
+        layers = min(map(len, stacks))
+        heads = max(x.shape[1] for x in stacks)
+        having = [n for n in range(layers) if not all(np.isnan(x[n]).all() for x in stacks)]
+        require(bool(having), f"no layer has {self._kind} attention weights to show")
+        self._layer = having[-1] if layer is None else layer
         require(0 <= self._layer < layers, f"layer must be from 0 to {layers - 1}, not {layer}")
+        require(self._layer in having, f"layer {layer} has no attention weights; {having} have")
         require(0 <= (head or 0) < heads, f"head must be from 0 to {heads - 1}, not {head}")
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -66,14 +78,18 @@ class View:
 
     def figure(self) -> Figure:
         kind, layer, head = self._kind, self._layer, self._head
-        maps = [x.weights[kind][layer] for x in self._inspections]
-        widths = [1.3 + 0.2 * each.shape[2] for each in maps]
+        maps = [_chosen(x.weights[kind][layer], head) for x in self._inspections]
+        widths = [1.3 + 0.2 * each.shape[1] for each in maps]
+        # A kernel of your own may give weights below 0 or above 1.
+        low = min(np.nanmin(x, initial=0) for x in maps)
+        high = max(np.nanmax(x, initial=1) for x in maps)
         with figures.styled():
-            figure = Figure(figsize=(0.9 + sum(widths), 1.5 + 0.2 * max(x.shape[1] for x in maps)))
+            figure = Figure(figsize=(0.9 + sum(widths), 1.5 + 0.2 * max(map(len, maps))))
             panels = figure.subplots(1, len(maps), squeeze=False, width_ratios=widths)[0]
             for axes, shown, weights in zip(panels, self._inspections, maps, strict=True):
-                chosen = weights.mean(0) if head is None else weights[head]
-                image = axes.imshow(chosen, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+                image = axes.imshow(weights, "Blues", vmin=low, vmax=high, interpolation="none")
+                if np.isnan(weights).all():
+                    axes.text(0.5, 0.5, "no weights", ha="center", transform=axes.transAxes)
                 keys, queries = (_labels(x[kind]) for x in (shown.keys, shown.queries))
                 axes.set_xticks(range(len(keys)), keys, rotation=90)
                 axes.set_yticks(range(len(queries)), queries)
@@ -93,7 +109,9 @@ class View:
                     kind: {
                         "queries": _labels(x.queries[kind]),
                         "keys": _labels(x.keys[kind]),
-                        "thousandths": np.rint(1000 * weights).astype(int).tolist(),
+                        "thousandths": [
+                            np.rint(1000 * _real(layer)).astype(int).tolist() for layer in weights
+                        ],
                     }
                     for kind, weights in x.weights.items()
                 },
@@ -107,6 +125,16 @@ class View:
         rows = max(len(labels) for x in self._inspections for labels in x.queries.values())
         style = f"width:100%;height:{min(900, 260 + 22 * rows)}px;border:0"
         return f'<iframe srcdoc="{html.escape(self._page())}" style="{style}"></iframe>'
+
+
+def _real(layer: Heads) -> Heads:
+    """Without the NaN that stands for the heads that a layer lacks, which come last."""
+    return layer[~np.isnan(layer).all((1, 2))]
+
+
+def _chosen(layer: Heads, head: int | None) -> Float[np.ndarray, "queries keys"]:
+    heads = _real(layer) if head is None else _real(layer)[head : head + 1]
+    return heads.mean(0) if len(heads) else np.full(layer.shape[1:], np.nan)
 
 
 def _labels(pieces: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ from attn_research.layers.changes import AttentionChange, Heads, Shared
 from attn_research.layers.config import Features, Layer
 from attn_research.layers.hooks import Hooks
 from attn_research.layers.kernels.accelerated import Automatic
-from attn_research.layers.kernels.plain import Context, Kernel, Weights
+from attn_research.layers.kernels.plain import Context, Kernel, Weights, weights_of
 from attn_research.layers.logs import is_logging, log_diagnostic, sampled
 from attn_research.layers.masks import Bidirectional, Mask
 from attn_research.layers.places import Places, places_for
@@ -127,9 +127,13 @@ class MultiHeadAttention(nn.Module, kw_only=True):
     ) -> Weights:
         """The attention weights behind the same call, whichever kernel computes it."""
         places, source = self._sides(x, places, memory, memory_places, dict(shared or {}))
+        return self._weights(x, places, source)
+
+    @nn.nowrap
+    def _weights(self, x: Features, places: Places, source: KeyValues) -> Weights:
         context = self._context(places, source.places, train=False, cached=False)
-        q, (k, _) = self.queries(x, places), self.keys_and_values(source)
-        return self.kernel.weights(dict(self._kernel_params), q, k, context)
+        q, (k, v) = self.queries(x, places), self.keys_and_values(source)
+        return weights_of(self.kernel, dict(self._kernel_params), q, k, v, context)
 
     @nn.nowrap
     def queries(self, x: Features, places: Places) -> Heads:

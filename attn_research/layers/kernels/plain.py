@@ -107,6 +107,28 @@ class Kernel(Variant, abc.ABC):
         return self.attend(params, q, k, one_hot, context)
 
 
+def weights_of(
+    kernel: Kernel, params: Params, q: Queries, k: Keys, v: Values, context: Context
+) -> Weights:
+    """For a kernel that takes only values as wide as `v`, one key's are set to 1 at a time."""
+
+    def of_one_key(chosen: Float[Array, " keys"]) -> Float[Array, "batch heads queries"]:
+        values = jnp.broadcast_to(chosen[:, None], v.shape)
+        return kernel.attend(params, q, k, values, context).mean(-1)
+
+    def takes_any_width() -> bool:
+        wider = jax.ShapeDtypeStruct((*v.shape[:-1], v.shape[-1] + 1), v.dtype)
+        try:
+            out = jax.eval_shape(lambda v: kernel.attend(params, q, k, v, context), wider)
+        except (TypeError, ValueError, AssertionError):
+            return False
+        return out.shape[-1] == wider.shape[-1]
+
+    if type(kernel).weights is not Kernel.weights or takes_any_width():
+        return kernel.weights(params, q, k, context)
+    return jnp.moveaxis(jax.lax.map(of_one_key, jnp.eye(k.shape[2], dtype=v.dtype)), 0, -1)
+
+
 class ExactKernel(Kernel):
     """A way to compute Equation 1 itself."""
 
