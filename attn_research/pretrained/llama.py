@@ -29,7 +29,7 @@ def _rotary(settings: Settings, kind: str, older_name: str, default: float) -> R
         _refuse(name, rope.get("rope_type", rope.get("type", "default")), "default")
     share = "partial_rotary_factor"
     _refuse(share, rope.get(share, settings.get(share)), None, 1)
-    return Rotary(float(rope.get("rope_theta", settings.get(older_name, default))))
+    return Rotary(float(rope.get("rope_theta") or settings.get(older_name) or default))
 
 
 def _pattern(settings: Settings, local: list[bool], own: Rotary | None) -> dict[str, Any]:
