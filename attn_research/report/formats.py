@@ -37,7 +37,7 @@ _LATEX = {
 }
 
 
-def _rows(columns: list[Column]) -> list[tuple[str, ...]]:
+def _lines(columns: list[Column]) -> list[tuple[str, ...]]:
     return list(zip(*(column.cells for column in columns), strict=True))
 
 
@@ -50,7 +50,7 @@ def plain_table(columns: list[Column]) -> str:
             column.heading.replace(" ", "\n", 1) if column.kind == "number" else column.heading
         )
         grid.add_column(heading, justify="left" if column.kind in ("text", "verdict") else "right")
-    for cells in _rows(columns):
+    for cells in _lines(columns):
         grid.add_row(*map(Text, cells))
     text = io.StringIO()
     rich.console.Console(file=text, width=10_000, force_jupyter=False, color_system=None).print(
@@ -103,12 +103,12 @@ def markdown(report: Report) -> str:
 
     def grid(columns: list[Column]) -> str:
         rule = ["---" if column.kind in ("text", "verdict") else "--:" for column in columns]
-        rows = [
+        lines = [
             [escape(c.heading) for c in columns],
             rule,
-            *(map(escape, r) for r in _rows(columns)),
+            *(map(escape, r) for r in _lines(columns)),
         ]
-        return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+        return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
     each_row = findings.sentences(report)
     sections = {
@@ -157,7 +157,7 @@ def latex(report: Report) -> str:
     columns = [names, *settings, *figures, *table.extras(report)[1:]]
     aligned = "".join({"text": "l", "verdict": r"@{\,}l"}.get(c.kind, "r") for c in columns)
     body, previous = [], None
-    for cells in _rows(columns):
+    for cells in _lines(columns):
         if (group := row_group(cells[0])) != previous:
             body.append(r"\midrule")
         body.append(" & ".join(map(cell, columns, cells)) + r" \\")

@@ -57,7 +57,7 @@ class RowSummary:
     def values(self, metric: str) -> list[float]:
         return [record.metrics[metric] for record in self.done if metric in record.metrics]
 
-    def spread(self, measure: Measure) -> float | None:
+    def seed_sd(self, measure: Measure) -> float | None:
         """The standard deviation over its own seeds that did not diverge."""
         values = [x.value for x in self.scores.get(measure.key, {}).values() if not x.diverged]
         return float(np.std(values, ddof=1)) if len(values) > 1 else None
@@ -107,10 +107,10 @@ class Report:
         """For each measure, pooled over the rows. No interval rests on it."""
         pooled = {}
         for measure in self.measures:
-            own = [(len(row.done) - 1, row.spread(measure)) for row in self.rows]
-            known = [(freedom, spread) for freedom, spread in own if spread is not None]
+            own = [(len(row.done) - 1, row.seed_sd(measure)) for row in self.rows]
+            known = [(freedom, sd) for freedom, sd in own if sd is not None]
             total = sum(freedom for freedom, _ in known)
-            squares = sum(freedom * spread**2 for freedom, spread in known)
+            squares = sum(freedom * sd**2 for freedom, sd in known)
             pooled[measure.key] = Noise(squares / total, total) if total else None
         return pooled
 

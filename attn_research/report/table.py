@@ -98,11 +98,11 @@ def _measure_columns(report: Report, measure: Measure) -> list[Column]:
 
 
 def _noise_columns(report: Report, measure: Measure) -> list[Column]:
-    spreads = (row.spread(measure) for row in report.rows)
+    deviations = (row.seed_sd(measure) for row in report.rows)
     found = [row.differences.get(measure.key) for row in report.rows]
     unseen = (x.detectable if x and not x.decided else None for x in found)
     columns = {
-        "seed SD": ["" if x is None else wording.size(measure, x, 1) for x in spreads],
+        "seed SD": ["" if x is None else wording.size(measure, x, 1) for x in deviations],
         "confidence": [wording.confidence(x.level) if x and x.level else "" for x in found],
         "could see": ["" if x is None else wording.size(measure, x) for x in unseen],
     }

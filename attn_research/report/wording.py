@@ -24,7 +24,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def size(measure: Measure, amount: float, more_digits: int = 0) -> str:
-    """A spread, a margin or an effect, without a sign."""
+    """A standard deviation, a margin or an effect, without a sign."""
     shown = measure.shown(amount)
     text = f"{shown:.{measure.digits + more_digits}f}" if shown < 1e4 else f"{shown:.0e}"
     return text + "%" * measure.is_log

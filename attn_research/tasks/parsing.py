@@ -59,7 +59,7 @@ def _tree(sentence: str, linearised: str) -> trees.Tree:
 
 def _examples(paths: Iterable[Path]) -> Iterator[Pair]:
     for path in paths:
-        for tree in trees.parse_trees((row[0] for row in read_aligned([path])), str(path)):
+        for tree in trees.parse_trees((line for (line,) in read_aligned([path])), str(path)):
             kept = trees.normalised(tree)
             yield ("", "") if kept is None else (" ".join(kept.words()), trees.linearise(kept))
 

@@ -43,7 +43,7 @@ class Task(abc.ABC):
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
-        """Its own besides perplexity. Seeds are added until a row is decided in each."""
+        """Its own besides perplexity. A comparison adds seeds until each is decided."""
         return ()
 
     def data_name(self, data: DataConfig) -> str:

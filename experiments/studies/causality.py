@@ -34,6 +34,9 @@ def copy_then_reverse(key: Array, count: int) -> tuple[Array, Array]:
     return text[:, :-1], text[:, 1:]
 
 
+TASKS = (reversal, palindrome)
+
+
 def learn(task: Task, mask: Mask, steps: int, layers: int = 2) -> tuple[np.ndarray, np.ndarray]:
     """For each seed, the accuracy at each position and the mean attention weights."""
     network, (x, labels) = (
@@ -53,7 +56,7 @@ def learn(task: Task, mask: Mask, steps: int, layers: int = 2) -> tuple[np.ndarr
 
 def study(steps: int = 800) -> tuple[Findings, Figure]:
     findings, (figure, axes) = {}, panels(3)
-    for plot, task in zip(axes, (reversal, palindrome), strict=False):
+    for plot, task in zip(axes, TASKS, strict=False):
         for mask in (Bidirectional(), Causal()):
             accuracy, name = learn(task, mask, steps)[0], type(mask).__name__.lower()
             plot.plot(accuracy.mean(0), marker="o", label=name)

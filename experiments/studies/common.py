@@ -75,13 +75,14 @@ def fit(
         return (optax.apply_updates(state[0], changes), moments), value
 
     @jax.jit
-    def train(variables: Any, key: PRNGKeyArray) -> tuple[Any, Array]:
+    def train(first: PRNGKeyArray, key: PRNGKeyArray) -> tuple[Any, Array]:
+        variables = network.init(first, like[:1])
         start = variables, adam.init(variables)
         (variables, _), losses = jax.lax.scan(update, start, jax.random.split(key, steps))
         return variables, losses
 
     keys = (jax.random.split(jax.random.key(seed)) for seed in range(SEEDS))
-    trained, losses = zip(*(train(network.init(a, like[:1]), b) for a, b in keys), strict=True)
+    trained, losses = zip(*(train(a, b) for a, b in keys), strict=True)
     return list(trained), np.array(losses)
 
 

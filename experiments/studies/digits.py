@@ -34,7 +34,8 @@ def learn(placed: bool, steps: int) -> tuple[np.ndarray, Array]:
         rows = jax.random.randint(key, (32,), 0, len(x))
         return cross_entropy(network.run(variables, x[rows])[0][:, 0], jnp.asarray(labels)[rows])
 
-    results = [network.run(each, patches(test)) for each in fit(network, x, loss, steps)[0]]
+    apply = jax.jit(network.run)
+    results = [apply(each, patches(test)) for each in fit(network, x, loss, steps)[0]]
     accuracy = [(logits[:, 0].argmax(-1) == answers).mean() for logits, _ in results]
     return np.array(accuracy), results[0][1][-1, :, :, 0, 1:].mean(1)
 

@@ -15,6 +15,7 @@ SYMBOLS, LENGTH, LAG = 8, 24, 16
 GAMMAS = (1.0, 0.9, 0.7, 0.5)
 
 
+@jax.jit
 def one_head() -> tuple[Array, Array, Array]:
     """The last query's weights, and the size of its Jacobian by each value and by each key."""
     q, k, v = jax.random.normal(held_out(), (3, 64, 1, LENGTH, 8))
@@ -39,7 +40,8 @@ def recall(gamma: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
 
     x = draw(held_out())
     slope = jax.jit(jax.grad(lambda x, variables: network.run(variables, x)[0][:, -1, 0].sum()))
-    slopes = jnp.stack([slope(x, network.init(jax.random.key(n), x)) for n in range(SEEDS)])
+    init = jax.jit(network.init)
+    slopes = jnp.stack([slope(x, init(jax.random.key(n), x)) for n in range(SEEDS)])
     return np.linalg.norm(slopes, axis=-1).mean((0, 1))[::-1], fit(network, x, loss, steps)[1]
 
 

@@ -41,7 +41,7 @@ def measure(variables: dict, past: Array, future: Array) -> np.ndarray:
     own, full = errors(apart), errors(apart * 0 + 1)
     without = np.stack([errors(1 + hidden) for hidden in each], axis=1)
     paired = np.array([[errors(np.where(a | b, 1, apart)) @ a for b in each] for a in each])
-    attention = NETWORK.run(variables, past)[1].mean((0, 1, 2))
+    attention = jax.jit(NETWORK.run)(variables, past)[1].mean((0, 1, 2))
     tables = np.stack([attention, np.log(own[:, None] / paired), np.log(without / full[:, None])])
     return np.concatenate(
         [np.where(each, np.nan, tables), np.broadcast_to([[own], [full]], (2, 5, 5))]
