@@ -53,7 +53,7 @@ def sentences(report: Report) -> list[str]:
         effects = [
             _effect(row, base, measure, row.differences[measure.key])
             for measure in report.measures
-            if measure.key in row.differences
+            if measure.key in row.differences and not measure.extra
         ]
         own = [
             f"at size {g.size:g}, {ladder.saved_text(g)}" for g in gains if g.row.name == row.name

@@ -42,7 +42,7 @@ def _panels(report: Report, names: list[str]) -> tuple[Figure, list[tuple[Axes, 
 
 def _label_ticks(axes: Axes, places: list[float], form: str) -> None:
     """At the values that were run, where they are far enough apart to read."""
-    room, ticks = (places[-1] / places[0]) ** 0.12, places[:1]
+    room, ticks = (places[-1] / places[0]) ** 0.14, places[:1]
     for place in places[1:]:
         ticks += [place] * (place > room * ticks[-1])
     axes.set_xticks(ticks, [format(tick, form) for tick in ticks])
