@@ -56,7 +56,7 @@ class Decoding:
 
     shape: str
     run: str
-    every: int  # take one sentence in so many
+    every: int  # take one batch in so many
     batch_size: int
     outputs: Path  # a folder for what each system wrote
 
@@ -72,8 +72,10 @@ class Decoding:
 
     def examples(self, words: Any) -> list[Pair]:
         """Shortest source first."""
-        examples = read_examples(local_path(self.run) / "dev.json")[:: self.every]
-        return sorted(examples, key=lambda pair: len(words.encode(pair[:1])[0]))
+        examples = read_examples(local_path(self.run) / "dev.json")
+        examples.sort(key=lambda pair: len(words.encode(pair[:1])[0]))
+        middle = self.every // 2
+        return [x for n, x in enumerate(examples) if n // self.batch_size % self.every == middle]
 
     def batches(self, words: Any) -> list[tuple[list[list[int]], int | None]]:
         """Sources, and the length that their outputs are held to."""

@@ -8,16 +8,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from attn_research.decoding.method import Found, Method, Search, Start, copy_rows, take_rows
 from attn_research.devices.layout import KEPT_PROGRAMS, Layout
 from attn_research.layers.cache import KeyValues
+from attn_research.layers.places import Places
 from attn_research.models.params import Params
 from attn_research.models.tokens import AnyArray, Tokens
 from attn_research.models.transformer import Transformer
 
-Memory = tuple[KeyValues, ...] | None
+
+class _Source(NamedTuple):
+    """One layer's view of the source. A CPU would transpose the keys again at every step."""
+
+    keys: Float[Array, "batch heads d_k length"]
+    values: Float[Array, "batch heads length d_v"]
+    places: Places
+
+
+Memory = tuple[_Source, ...]  # empty for a decoder-only model
 Both = tuple[Memory, Search]
 
 
@@ -98,14 +108,15 @@ class Programs:
         model, prompt = self.model.bind({"params": params}), inputs.prompt
         batch, length = prompt.ids.shape
         with self.layout.tracing(self.model.dtype):
-            memory = None
+            sources = None
             if inputs.source is not None:
                 extra = source_slots - inputs.source.ids.shape[1]
-                memory = widened(model.project_source(inputs.source), extra)
+                sources = widened(model.project_source(inputs.source), extra)
             cache = model.empty_cache(batch=batch, length=length - 1 + slots)
             if length > 1:
                 known = jax.tree.map(lambda x: x[:, :-1], prompt)
-                _, cache = model.extend(known, cache, memory)
+                _, cache = model.extend(known, cache, sources)
+        memory = tuple(_Source(x.keys.mT, x.values, x.places) for x in sources or ())
         state = _State(
             cache, prompt.positions[:, -1], inputs.caps, inputs.needs_text, jnp.bool_(False)
         )
@@ -137,7 +148,8 @@ class Programs:
             cache, position, left, needs_text, begun = state
             needs_text &= ~begun | jnp.asarray(is_blank)[token]
             target = Tokens(token[:, None], position[:, None], jnp.ones_like(token)[:, None])
-            logits, cache = self.model.bind({"params": params}).extend(target, cache, memory)
+            sources = tuple(KeyValues(x.keys.mT, x.values, x.places) for x in memory) or None
+            logits, cache = self.model.bind({"params": params}).extend(target, cache, sources)
             until_text = jnp.where((left <= 1)[:, None], last_chance, too_early)
             barred = jnp.where(needs_text[:, None], until_text, never)
             log_probs = jax.nn.log_softmax(logits[:, 0]) + barred
