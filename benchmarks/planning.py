@@ -5,14 +5,14 @@ import time
 from pathlib import Path
 
 from attn_research import Sweep, grid
-from attn_research.runs import identity
+from attn_research.models import counts
 from attn_research.sweeps.plan import plan
 from attn_research.sweeps.selection import Selection
 
 
 def seconds(rows: int) -> float:
     """From the declaration on, with no traced model kept from an earlier plan."""
-    identity._traced_counts.cache_clear()
+    counts._traced_counts.cache_clear()
     started = time.perf_counter()
     axes = {"model.heads": [1, 2, 4], "model.d_ff": range(130, 130 + rows // 3)}
     with tempfile.TemporaryDirectory() as out:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from benchmarks.arena import Entry, contest
 
-PARTS = ("train-small", "train-paper", "start")
+PARTS = ("train-mini", "train-small", "train-paper", "start")
 NAMES = {
     "ours.train": "attn-research",
     "pytorch.eager": "PyTorch, eager",
@@ -71,16 +71,19 @@ def show(rates: Rates, unit: str, flops: float | None = None) -> None:
 def train(shape: str, options: argparse.Namespace, platform: str) -> None:
     from benchmarks.work import Training
 
-    on_cpu = {"small": (2000, 4), "paper": (1000, 1)}[shape]
-    work = Training(shape, options.data, *(on_cpu if platform == "cpu" else (25_000, 20)))
+    on_cpu = {"mini": (1024, 20), "small": (2000, 4), "paper": (1000, 1)}[shape]
+    elsewhere = {"mini": (1024, 200), "small": (2000, 100), "paper": (25_000, 20)}[shape]
+    work = Training(shape, options.data, *(on_cpu if platform == "cpu" else elsewhere))
     flops = work.flops_per_token()
     entries = [
         *set_ups("ours.train", "jax", platform, plain=False),
         *set_ups("peak.products", "jax", platform, plain=False),
         *set_ups("pytorch.eager", "torch", platform),
         *set_ups("pytorch.compiled", "torch", platform),
-        *(entry for entry in set_ups("stock_flax.train", "jax", platform) if not entry.per_core),
     ]
+    if shape != "mini":
+        entries += [x for x in set_ups("stock_flax.train", "jax", platform) if not x.per_core]
+    entries = [x for x in entries if x.system.partition(".")[0] not in options.without]
     rates = contest(entries, work, options.rounds)
     peak = statistics.median(best(rates, "peak"))
     print(f"{work.tokens:,} tokens an update, each of {flops / 1e6:.1f} MFLOP")
@@ -110,11 +113,14 @@ def first_line(arguments: list[str]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("run", help="a finished run of the small base")
+    parser.add_argument("run", nargs="?", help="for `start`, a finished run of the small base")
+    parser.add_argument("--without", nargs="+", choices=["pytorch", "stock_flax"], default=[])
     parser.add_argument("--data", default="multi30k")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
+    if "start" in options.parts and options.run is None:
+        parser.error("the part `start` needs a run")
     platform = child_platform()
     for part in options.parts:
         print(f"\n{part}, on {platform}", flush=True)

@@ -8,10 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from attn_research import SCALES, DecodeConfig, RunConfig, TextModel, load_run, override
+from attn_research import (
+    SCALES,
+    DecodeConfig,
+    LanguageModelling,
+    RunConfig,
+    TextModel,
+    load_run,
+    override,
+)
 from attn_research.data.store import SIDES, Sequences, read_examples
 from attn_research.data.text import Pair
 from attn_research.files import local_path, write_atomically
+from attn_research.models.flops import flops_per_token
 from attn_research.models.params import init_params
 from attn_research.models.transformer import Transformer
 from attn_research.runs import identity
@@ -30,6 +39,8 @@ class Training:
 
     @property
     def config(self) -> RunConfig:
+        if self.shape == "mini":  # on the same corpus, since the text does not change the work
+            return override(SCALES["mini"], {"data.source": self.data, "data.pair": "de-en"})
         config = dataclasses.replace(SCALES["small"], model=SCALES[self.shape].model)
         return override(config, {"data.source": self.data, "train.batch_tokens": self.tokens})
 
@@ -38,6 +49,9 @@ class Training:
 
     def flops_per_token(self) -> float:
         """The products that a real target token needs. Padding and masked keys earn nothing."""
+        if isinstance(task := self.config.task, LanguageModelling):
+            vocab_size = self.config.data.vocab_size
+            return flops_per_token(self.config.model, vocab_size, (task.context + 1) / 2)
         model, (source, target) = self.config.model, (x.lengths * 1.0 for x in self.sides())
         width = model.heads * (model.d_k + model.d_v)
         projection, feed_forward = model.d_model * width, 2 * model.d_model * model.d_ff

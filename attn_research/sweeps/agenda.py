@@ -103,7 +103,8 @@ class Agenda:
         if self._flops and runs[1]:
             pace = self._seconds / self._flops / at_once
             outcome += f"; about {_duration(*(pace * each for each in flops))} left"
-        total = _span(*(self._ended + unannounced + left for left in runs))
+        over = self._ended + unannounced
+        total = _span(over + runs[0], over + runs[1])
         log.info("[%d/%s] %s: %s", self._ended, total, job.name, outcome)
 
     def _look_ahead(self) -> None:

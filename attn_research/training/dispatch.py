@@ -108,7 +108,7 @@ class Stacked:
     def initial(self, seeds: Sequence[int]) -> TrainState:
         # Op by op, which compiles each distinct shape only once for all rows.
         with jax.default_device(self.batches.layout.device):
-            each = jax.vmap(self.recipe.initial_state)(np.array(self._filled(seeds), np.int32))
+            each = jax.vmap(self.recipe.initial_state)(jnp.array(self._filled(seeds), jnp.int32))
         return self._put(jax.device_get(each))  # no two arrays may share a buffer
 
     def join(self, each: Sequence[Any]) -> Any:
@@ -214,7 +214,7 @@ def _program(recipe: Recipe, layout: Layout) -> Any:
             return state, carry[1].at[n].set(jnp.stack(jax.tree.leaves(sums)))
 
         with layout.tracing(recipe.model.dtype):
-            names = jax.tree.structure(jax.eval_shape(update, state, batch(0), rates)[1])
+            names: Any = jax.tree.structure(jax.eval_shape(update, state, batch(0), rates)[1])
             table = jnp.zeros((len(batches.labels), names.num_leaves, len(state.step)))
             state, table = lax.fori_loop(0, count, step, (state, table))
         return state, jax.tree.unflatten(names, list(table.swapaxes(0, 1)))

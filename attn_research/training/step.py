@@ -24,6 +24,7 @@ from attn_research.training.config import OptimizerConfig, TrainConfig
 from attn_research.training.optimizer import Rates, learning_rate, make_optimizer
 
 Scalar = Float[Array, ""]
+_SMALL_ARRAY = 2**16
 _THE_CONFIGS = Rates(0.0, 0.0)  # dropout and smoothing
 
 
@@ -131,12 +132,13 @@ class Recipe:
             None if (self.train.loss, config.output) == (None, None) else model.logits(features)
         )
         terms = {
-            name: sum((row * weights.sum(-1)).sum() for row in rows)
+            name: (jnp.stack(rows) * weights.sum(-1)).sum()
             for name, rows in _sown(model, LOSSES).items()
         }
         if logits is None:  # the paper's loss on the paper's output has a shortcut
-            inputs = (x.astype(model.dtype) for x in (features * config.logit_scale, model.output))
-            smoothed, nll = cross_entropy_of_features(*inputs, labels, smoothing)
+            scaled = (features * config.logit_scale).astype(model.dtype)
+            output = model.output.astype(model.dtype)
+            smoothed, nll = cross_entropy_of_features(scaled, output, labels, smoothing)
             loss = (smoothed * weights).sum() + sum(terms.values())
         else:
             part = self.train.loss or CrossEntropy()
@@ -153,7 +155,7 @@ class Recipe:
 
 def _sown(model: Transformer, collection: str) -> dict[str, list[Array]]:
     """By name, from all the model's modules."""
-    found = collections.defaultdict(list)
+    found: dict[str, list[Array]] = collections.defaultdict(list)
     for path, values in traverse_util.flatten_dict(model.variables.get(collection, {})).items():
         found[path[-1]] += values
     return found
@@ -170,7 +172,12 @@ def _joined(each: Sums) -> Sums:
 
 
 def _norm(tree: Params) -> Scalar:
-    return jnp.sqrt(sum(jnp.square(x).sum() for x in jax.tree.leaves(tree)))
+    """Small arrays are joined first: a sum for each would be a third of a small model's kernels."""
+    leaves = jax.tree.leaves(tree)
+    parts = [x for x in leaves if x.size > _SMALL_ARRAY]
+    if small := lax.optimization_barrier([x for x in leaves if x.size <= _SMALL_ARRAY]):
+        parts.append(lax.optimization_barrier(jnp.concatenate([x.ravel() for x in small])))
+    return jnp.sqrt(sum(jnp.square(x).sum() for x in parts))
 
 
 def mix_in_samples(

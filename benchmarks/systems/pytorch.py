@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from attn_research import ModelConfig
+from attn_research import LanguageModelling, ModelConfig
 from attn_research.data.store import Sequences
 from attn_research.data.tokenizer import BOS, PAD
 from attn_research.devices.process import usable_cores
+from attn_research.runs import identity
 from benchmarks.arena import Turn
 from benchmarks.work import Training
 
@@ -24,8 +25,15 @@ class Model(nn.Module):
     def __init__(self, config: ModelConfig, vocab_size: int) -> None:
         super().__init__()
         width, layers = config.d_model, config.layers
+        decoder_layers = 0 if config.decoder_only else layers  # a causal encoder is the model
         self.stock: Any = nn.Transformer(
-            width, config.heads, layers, layers, config.d_ff, config.dropout, batch_first=True
+            width,
+            config.heads,
+            layers,
+            decoder_layers,
+            config.d_ff,
+            config.dropout,
+            batch_first=True,
         )
         # The paper has no dropout inside attention or the feed-forward network.
         for layer in (*self.stock.encoder.layers, *self.stock.decoder.layers):
@@ -43,6 +51,12 @@ class Model(nn.Module):
         return self.dropout(scaled + self.waves[: ids.shape[1]])
 
     def forward(self, source: Tensor, labels: Tensor, wrap: Callable[[Any], Any]) -> Tensor:
+        if not self.stock.decoder.layers:
+            y = self.embed(source)
+            causal = nn.Transformer.generate_square_subsequent_mask(y.shape[1], y.device)
+            for layer in self.stock.encoder.layers:
+                y = wrap(layer)(y, causal, is_causal=True)
+            return wrap(_loss)(y.flatten(0, 1), self.table.weight, labels.flatten(), 0.0)
         target = nn.functional.pad(labels[:, :-1], (1, 0), value=BOS)
         x, y, padding = self.embed(source), self.embed(target), source == PAD
         causal = nn.Transformer.generate_square_subsequent_mask(y.shape[1], y.device)
@@ -50,12 +64,12 @@ class Model(nn.Module):
             x = wrap(layer)(x, src_key_padding_mask=padding)
         for layer in self.stock.decoder.layers:
             y = wrap(layer)(y, x, causal, memory_key_padding_mask=padding, tgt_is_causal=True)
-        return wrap(_loss)(y.flatten(0, 1), self.table.weight, labels.flatten())
+        return wrap(_loss)(y.flatten(0, 1), self.table.weight, labels.flatten(), 0.1)
 
 
-def _loss(features: Tensor, table: Tensor, labels: Tensor) -> Tensor:
+def _loss(features: Tensor, table: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     logits = features @ table.T
-    return nn.functional.cross_entropy(logits, labels, ignore_index=PAD, label_smoothing=0.1)
+    return nn.functional.cross_entropy(logits, labels, ignore_index=PAD, label_smoothing=smoothing)
 
 
 def _padded(side: Sequences, members: np.ndarray) -> Tensor:
@@ -68,6 +82,10 @@ def _shared(work: Training) -> tuple[Model, torch.optim.Adam, list[list[Tensor]]
     torch.set_num_threads(len(usable_cores()))
     model = Model(work.config.model, work.config.data.vocab_size).to(DEVICE)
     adam = torch.optim.Adam(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, fused=True)
+    if isinstance(task := work.config.task, LanguageModelling):
+        stream = identity.prepared(work.config).side("target").tokens.astype(np.int64)
+        spans = torch.from_numpy(stream).unfold(0, work.tokens + 1, work.tokens)
+        return model, adam, [[y.reshape(-1, task.context) for y in (x[:-1], x[1:])] for x in spans]
     source, target = sides = work.sides()
     order = np.lexsort((source.lengths, target.lengths))
     numbers = np.cumsum(target.lengths[order]) // work.tokens
@@ -104,4 +122,5 @@ def compiled(work: Training) -> Turn:
     """Layer by layer and for any shape, so that a new bucket compiles nothing."""
     config: Any = torch.fx.experimental._config
     config.use_duck_shape = False  # two sizes that happen to be equal need not stay so
-    return _training(work, functools.cache(functools.partial(torch.compile, dynamic=True)))
+    varies = work.shape != "mini"
+    return _training(work, functools.cache(functools.partial(torch.compile, dynamic=varies)))
