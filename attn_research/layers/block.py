@@ -47,7 +47,7 @@ class Block(nn.Module, kw_only=True):
         config, layer = self.config, self.layer
         if config.pattern:
             raise ValueError("pattern has no effect on one block; give the config to a stack")
-        self.self_attention = (config.mixer or Attention()).build(layer)
+        self.self_attention: Any = (config.mixer or Attention()).build(layer)
         cross = Layer(config=config, index=self.index, kernel=self.cross_kernel, dtype=self.dtype)
         self.cross_attention = MultiHeadAttention.of(cross, kv_heads=None, changes=())
         self.feed_forward = (config.feed_forward or PositionWise()).build(layer)

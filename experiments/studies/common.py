@@ -54,7 +54,7 @@ class Network(nn.Module, kw_only=True):
         weights = []
         for _ in range(self.layers):
             block = Block(config=CONFIG, mask=self.mask, positions=self.bias)
-            weights.append(cast(MultiHeadAttention, block.self_attention).weights(x, places))
+            weights.append(block.self_attention.weights(x, places))
             x = block(x, places)
         return nn.Dense(self.outputs)(x), jnp.stack(weights)
 
