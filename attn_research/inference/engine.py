@@ -107,11 +107,13 @@ class Engine:
         seed: int,
     ) -> Finds:
         """As many batches at a time as memory allows, which the host steps and regroups."""
-        many_shapes = len(requests) * _size(params) >= _WORTH_COMPILING
+
+        def many_shapes(bucket: Bucket) -> bool:
+            return len(bucket.members) * _size(params) >= _WORTH_COMPILING
 
         def begin(owners: Int[np.ndarray, " rows"], bucket: Bucket, slots: list[int]) -> Group:
             longest = max(len(requests[i].source) for i in owners[owners != VACANT])
-            read = max(16, longest + -longest % 8) if many_shapes else bucket.source_length
+            read = max(16, longest + -longest % 8) if many_shapes(bucket) else bucket.source_length
             inputs = self._inputs(requests, owners, read, bucket.prompt_length, seed)
             sizes = bucket.source_length, slots[0], slots[-1]
             memory, search = programs.begin(params, inputs, *sizes)
@@ -121,7 +123,7 @@ class Engine:
             rows = self._rows(bucket.rows(batch_size), len(requests))
             slots = cache_sizes(bucket.steps)
             least, extra = bucket.prompt_length - 1 + slots[0], bucket.steps - slots[0]
-            if not (many_shapes and programs.can_widen(params, least, extra)):
+            if not (many_shapes(bucket) and programs.can_widen(params, least, extra)):
                 slots = [bucket.steps]
             waiting = collections.deque(bucket.batches(rows))
             while waiting:
