@@ -18,6 +18,9 @@ import filelock
 import hypothesis
 import pytest
 
+from tests import shapes
+
+shapes.enforce()
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")

@@ -16,7 +16,7 @@ from attn_research.layers.changes import AttentionChange, Heads, Shared
 from attn_research.layers.config import Features, Layer
 from attn_research.layers.hooks import Hooks
 from attn_research.layers.kernels.accelerated import Automatic
-from attn_research.layers.kernels.plain import Context, Kernel, Weights, weights_of
+from attn_research.layers.kernels.plain import Context, Kernel, Keys, Values, Weights, weights_of
 from attn_research.layers.logs import is_logging, log_diagnostic, sampled
 from attn_research.layers.masks import Bidirectional, Mask
 from attn_research.layers.places import Places, places_for
@@ -25,6 +25,7 @@ from attn_research.layers.products import product
 from attn_research.layers.variant import Params, Sizes, declare_params
 
 Memory = Float[Array, "batch memory_length memory_features"]
+Projected = Float[Array, "batch length d_model"]
 LARGEST_LOGIT = "attention_logit"
 
 
@@ -104,14 +105,14 @@ class MultiHeadAttention(nn.Module, kw_only=True):
         memory_places: Places | None = None,
         shared: Shared | None = None,
         train: bool = False,
-    ) -> Features:
+    ) -> Projected:
         """Self-attention, or attention from `x` to `memory`."""
         places, source = self._sides(x, places, memory, memory_places, shared)
         return self.attend(x, places, source, train=train)
 
     def extend(
         self, x: Features, places: Places, cache: Cache, *, shared: Shared | None = None
-    ) -> tuple[Features, Cache]:
+    ) -> tuple[Projected, Cache]:
         """Self-attention for new positions, which join the cache."""
         cache = cache.append(self.project(x, places, shared))
         return self.attend(x, places, cache, cached=True), cache
@@ -147,7 +148,7 @@ class MultiHeadAttention(nn.Module, kw_only=True):
         return KeyValues(self.rotate(keys, places), values, places)
 
     @nn.nowrap
-    def keys_and_values(self, source: KeyValues) -> tuple[Heads, Heads]:
+    def keys_and_values(self, source: KeyValues) -> tuple[Keys, Values]:
         """Each head's, from what `project` gave."""
         if (group := self.heads // source.keys.shape[1]) == 1:
             return source.keys, source.values
@@ -165,7 +166,7 @@ class MultiHeadAttention(nn.Module, kw_only=True):
         *,
         train: bool = False,
         cached: bool = False,
-    ) -> Features:
+    ) -> Projected:
         rows, length = x.shape[:2]
         if cached and rows != (sources := source.keys.shape[0]):
             # Neighbouring rows are beams of one source, and share its keys and values.

@@ -28,7 +28,7 @@ class Places(struct.PyTreeNode):
         return cls(positions, segments, contiguous=True)
 
 
-def places_for(x: Shaped[Array, "batch length features"], places: Places | None) -> Places:
+def places_for(x: Shaped[Array, "..."], places: Places | None) -> Places:
     if x.ndim != 3:
         raise ValueError(f"expected an array of [batch, length, features], not {x.shape}")
     if places is None:

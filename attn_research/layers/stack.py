@@ -41,7 +41,7 @@ class Stack(nn.Module, kw_only=True):
             raise ValueError(f"pattern has {len(config.pattern)} entries for {self.layers} layers")
         sizes = Sizes(config.d_model, config.heads, config.d_k, config.d_v, causal)
         self.position_params = declare_params(self, "position_table", self.positions, sizes)
-        layers = [self._layer(index, self.position_params) for index in range(self.layers)]
+        layers = [self._layer(index, dict(self.position_params)) for index in range(self.layers)]
         self.blocks = [Block(cross_kernel=self.cross_kernel, **vars(layer)) for layer in layers]
         self.dropout = Dropout(config.dropout)
         last = self._layer(max(0, self.layers - 1), None)

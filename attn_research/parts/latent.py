@@ -10,6 +10,7 @@ from attn_research.layers.attention import split
 from attn_research.layers.cache import Cache, KeyValues
 from attn_research.layers.changes import Heads, Shared
 from attn_research.layers.config import BlockConfig, Features, Layer, Mixer
+from attn_research.layers.kernels.plain import Keys, Values
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class _Latent(MultiHeadAttention, kw_only=True):
         latent, rotary = jnp.split(self.down(x)[:, None], [self.rank], axis=-1)
         return KeyValues(self.rotate(rotary, places), self.latent_norm(latent), places)
 
-    def keys_and_values(self, source: KeyValues) -> tuple[Heads, Heads]:
+    def keys_and_values(self, source: KeyValues) -> tuple[Keys, Values]:
         both = split(self.up(source.values[:, 0]), self.d_k // 2 + self.d_v)
         plain, values = jnp.split(both, [self.d_k // 2], axis=-1)
         return jnp.concatenate([plain, source.keys.repeat(self.heads, axis=1)], axis=-1), values

@@ -3,6 +3,7 @@ import sys
 
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import numpy as np
 import pytest
 from flax import nnx
@@ -94,7 +95,8 @@ def test_nothing_is_clamped_past_a_table_or_a_cache():
 @pytest.mark.parametrize(
     ("x", "message"), [(X[0], "batch, length, features"), (X[..., :4], "4 feat")]
 )
-def test_a_wrong_shape_is_named(x, message):
+def test_a_wrong_shape_is_named(x, message, monkeypatch):
+    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)  # as it is for a user
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(Encoder(config=CONFIG, layers=1).init, jax.random.key(0), jnp.asarray(x))
 

@@ -103,7 +103,7 @@ def test_the_loss_the_gradient_and_the_diagnostics(changes, residual):
     @jax.jit
     def update(params):
         moments = recipe._optimizer(Rates(1.0, 0.0)).init(params)
-        state = TrainState(0, params, moments, None, np.zeros(2, np.uint32))
+        state = TrainState(np.int32(0), params, moments, None, np.zeros(2, np.uint32))
         return recipe.update(state, jax.tree.map(lambda x: x[None], batch), Rates(1.0, 0.0))
 
     def reference(params):

@@ -24,7 +24,10 @@ from attn_research.layers.variant import Params
 
 Carry = TypeVar("Carry")
 Index = Int[Array, ""]
-Blocks = Float[Array, "blocks batch heads block *features"]
+QueryBlocks = Float[Array, "query_blocks batch heads queries d_k"]
+KeyBlocks = Float[Array, "key_blocks batch heads keys d_k"]
+ValueBlocks = Float[Array, "key_blocks batch heads keys d_v"]
+OutBlocks = Float[Array, "query_blocks batch heads queries d_v"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,9 @@ def _over_tiles(
     return lax.fori_loop(0, count, visit_live, carry)
 
 
-def _forward(q: Blocks, k: Blocks, v: Blocks, context: Context) -> tuple[Blocks, Any]:
+def _forward(
+    q: QueryBlocks, k: KeyBlocks, v: ValueBlocks, context: Context
+) -> tuple[OutBlocks, Any]:
     def visit(i: Index, j: Index, tile: Context, carry: Any) -> Any:
         peaks, totals, sums = carry
         logits = jnp.where(tile.visible(), tile.logits(q[i], k[j]), HIDDEN)
@@ -116,7 +121,7 @@ def _forward(q: Blocks, k: Blocks, v: Blocks, context: Context) -> tuple[Blocks,
     return out, (q, k, v, context, out, peaks + jnp.log(totals))
 
 
-def _backward(saved: Any, d_out: Blocks) -> tuple[Blocks, Blocks, Blocks, Context]:
+def _backward(saved: Any, d_out: OutBlocks) -> tuple[QueryBlocks, KeyBlocks, ValueBlocks, Context]:
     q, k, v, context, out, log_totals = saved
     expected = (d_out * out).sum(-1, keepdims=True)
     hooks = {"bias": context.bias, "adjust": context.adjust}
@@ -149,7 +154,7 @@ def _backward(saved: Any, d_out: Blocks) -> tuple[Blocks, Blocks, Blocks, Contex
 
 
 @jax.custom_vjp
-def _attend(q: Blocks, k: Blocks, v: Blocks, context: Context) -> Blocks:
+def _attend(q: QueryBlocks, k: KeyBlocks, v: ValueBlocks, context: Context) -> OutBlocks:
     return _forward(q, k, v, context)[0]
 
 
