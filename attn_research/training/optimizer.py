@@ -30,7 +30,7 @@ class Rates(NamedTuple):
 
 def learning_rate(
     config: OptimizerConfig, rates: Rates, step: ArrayLike, *, steps: int
-) -> Float[Array, ""]:
+) -> Float[Array, "..."]:
     """Equation 3: d_model^-0.5 · min(step^-0.5, step · warmup^-1.5). The first step is 1."""
     step, warmup = jnp.asarray(step, jnp.float32), config.warmup_steps
     peak, final = jnp.asarray(rates.peak), jnp.asarray(rates.final)
