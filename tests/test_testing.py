@@ -129,12 +129,9 @@ class Descent(parts.Optimizer):
 
 
 @dataclass(frozen=True)
-class ScalesValues(Kernel):
-    def init(self, key, sizes):
-        return {"scale": jnp.ones(sizes.d_v)}
-
-    def attend(self, params, q, k, v, context):
-        return Plain().attend(params, q, k, v * params["scale"], context)
+class JoinsItsHeads(Plain):
+    def weights(self, params, q, k, context):
+        return super().weights(params, q, k, context).mean(1, keepdims=True)
 
 
 LANGUAGE_MODEL = dataclasses.replace(ONE_LAYER, decoder_only=True)
@@ -163,7 +160,7 @@ def test_faults_in_the_other_slots_are_named(changes, named):
 
 def test_a_kernel_that_cannot_be_inspected_fails_the_check():
     with pytest.raises(BrokenVariant, match="contract:\n- `attn inspect` cannot find"):
-        check_variant(ScalesValues(), model=LANGUAGE_MODEL)
+        check_variant(JoinsItsHeads(), model=LANGUAGE_MODEL)
 
 
 def test_a_pass_is_announced_and_remembered_until_the_code_changes(monkeypatch, caplog, tmp_path):
