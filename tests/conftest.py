@@ -33,6 +33,15 @@ def common(tmp_path_factory):
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     os.environ["ATTN_CACHE"] = str(folder / "cache")
     os.environ["TFDS_DATA_DIR"] = str(folder / "tfds")
+    # So that a program is compiled once, whichever test process or command needs it first.
+    import jax
+
+    for name, value in (
+        ("compilation_cache_dir", str(folder / "compiled")),
+        ("persistent_cache_min_compile_time_secs", 0.1),
+    ):
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+        jax.config.update(f"jax_{name}", value)
     return folder
 
 
