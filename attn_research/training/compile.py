@@ -16,7 +16,7 @@ from jax.typing import DTypeLike
 
 from attn_research.devices.layout import KEPT_PROGRAMS, Layout, products_in
 from attn_research.devices.process import usable_cores
-from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory
+from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory, require
 from attn_research.models.config import ModelConfig
 from attn_research.models.tokens import Batch
 from attn_research.models.transformer import Transformer
@@ -34,6 +34,12 @@ class DoesNotFit(UserError):
 
 
 def compute_type(precision: str, device: Any) -> DTypeLike:
+    if precision == "auto":
+        precision = os.environ.get("ATTN_PRECISION") or "auto"
+        require(
+            precision in ("auto", "float32", "bfloat16"),
+            f"ATTN_PRECISION must be auto, float32 or bfloat16, not {precision!r}",
+        )
     if precision == "auto":
         capability = getattr(device, "compute_capability", "0") if device.platform == "gpu" else "0"
         fast = device.platform == "tpu" or not capability[0].isdigit() or float(capability) >= 8
