@@ -14,7 +14,15 @@ MEMORY_ADVICE = (
 
 
 class UserError(ValueError):
-    """Bad input or a bad setting. The message names the cause and is shown without a traceback."""
+    """Bad input or a bad setting. The message names the cause and is shown without a traceback.
+
+    Examples:
+        >>> try:
+        ...     override(SCALES["mini"], {"model.heads": 0})
+        ... except UserError as error:
+        ...     print(error)
+        model.heads must be above 0, not 0
+    """
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:

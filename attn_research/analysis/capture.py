@@ -12,7 +12,17 @@ from attn_research.layers.kernels.plain import Weights
 
 @contextlib.contextmanager
 def capture_attention() -> Iterator[dict[str, Weights]]:
-    """Fills a dict, by each layer's path, while a model runs. Under jit, return the dict."""
+    """Fills a dict, by each layer's path, while a model runs. Under jit, return the dict.
+
+    Examples:
+        >>> attention = MultiHeadAttention(d_model=8, heads=2, d_k=4, d_v=4)
+        >>> def weights(x):
+        ...     with capture_attention() as found:
+        ...         attention.init(jax.random.key(0), x)
+        ...     return found
+        >>> jax.eval_shape(weights, jnp.ones((1, 5, 8)))[""].shape  # the outermost module's path
+        (1, 2, 5, 5)
+    """
     found: dict[str, Weights] = {}
 
     def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

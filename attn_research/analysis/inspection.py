@@ -26,7 +26,21 @@ _KINDS = {  # the stack, the sublayer, and the stack that has the keys
 
 @dataclass(frozen=True)
 class Inspection(AttentionMaps):
-    """A notebook shows it as a `View`."""
+    """What `inspect` found. A notebook shows it as a `View`.
+
+    Args:
+        name: Its title in a view.
+        weights: By kind ("cross", "encoder" or "decoder"), `[layers, heads, queries, keys]`. They
+            are NaN for a layer, or a head, that has none.
+        queries: By kind, their tokens. A translator's query is the token that it writes.
+        keys: By kind, their tokens.
+
+    Examples:
+        >>> words = {"decoder": ["a", "b"]}
+        >>> seen = Inspection("mine", {"decoder": np.eye(2)[None, None]}, words, words)
+        >>> print(mean_distance(seen.weights["decoder"]))
+        [[0.]]
+    """
 
     def _repr_html_(self) -> str:
         return View(self)._repr_html_()
@@ -42,7 +56,19 @@ def attention_of(model: TextModel, params: Params, batch: Batch) -> dict[str, ja
 def inspect(
     model: TextModel, text: str, *, output: str | None = None, name: str = ""
 ) -> Inspection:
-    """A translation model reads `output`, or by default its own translation."""
+    """Every head's attention on one text.
+
+    Args:
+        model: From `load_run` or `load_pretrained`.
+        text: Of at most 256 tokens.
+        output: What a translation model reads as its translation. By default, its own.
+        name: Its title in a view.
+
+    Examples:
+        >>> seen = inspect(load_run("runs/base"), "The dog.", output="Der Hund.")
+        >>> list(seen.weights)
+        ['cross', 'encoder', 'decoder']
+    """
     count = len(model.encode([text])[0])
     require(count <= MAX_TOKENS, f"the text has {count} tokens; inspection takes {MAX_TOKENS}")
     batch = teacher_forced(model, [text], None if output is None else [output])

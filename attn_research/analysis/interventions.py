@@ -27,12 +27,31 @@ _ROWS = 32  # scored at a time
 
 
 def gradient_saliency(score: Score, x: Input) -> Float[Array, " length"]:
-    """The norm of the score's gradient at each position."""
+    """The norm of the score's gradient at each position.
+
+    Args:
+        score: From x to one number, as `input_scorer` gives.
+        x: `[length, features]`.
+
+    Examples:
+        >>> print(gradient_saliency(lambda x: 3 * x[1, 0], jnp.ones((2, 2))))
+        [0. 3.]
+    """
     return jnp.linalg.norm(jax.grad(score)(x), axis=-1)
 
 
 def occlusion(score: Score, x: Input, *, baseline: float | Array = 0.0) -> Float[Array, " length"]:
-    """How far the score falls when each position in turn is replaced by `baseline`."""
+    """How far the score falls when each position in turn is replaced by `baseline`.
+
+    Args:
+        score: From x to one number, as `input_scorer` gives.
+        x: `[length, features]`.
+        baseline: A number, or one position's features.
+
+    Examples:
+        >>> print(occlusion(lambda x: 3 * x[1, 0], jnp.ones((2, 2))))
+        [0. 3.]
+    """
     x = jnp.asarray(x)
     return score(x) - jax.lax.map(lambda n: score(x.at[n].set(baseline)), jnp.arange(len(x)))
 
@@ -41,6 +60,16 @@ def input_scorer(model: TextModel, text: str, *, output: str | None = None) -> t
     """The output's log-probability as a function of the input's embeddings, and those.
 
     The input is the source, or for a decoder-only model all that it reads.
+
+    Args:
+        model: From `load_run` or `load_pretrained`.
+        text: The source, or a language model's text.
+        output: The translation to score. By default, the model's own.
+
+    Examples:
+        >>> score, x = input_scorer(load_run("runs/base"), "The dog.", output="Der Hund.")
+        >>> jax.eval_shape(score, x).shape
+        ()
     """
     batch = teacher_forced(model, [text], None if output is None else [output])
     stack, tokens = (Decoder, batch.target) if batch.source is None else (Encoder, batch.source)
@@ -62,7 +91,18 @@ def input_scorer(model: TextModel, text: str, *, output: str | None = None) -> t
 def head_importance(
     model: TextModel, texts: Sequence[str], *, outputs: Sequence[str] | None = None
 ) -> dict[str, Float[np.ndarray, " heads"]]:
-    """By each attention's path: the change in perplexity when one head's output is set to zero."""
+    """By each attention's path: the change in perplexity when one head's output is set to zero.
+
+    Args:
+        model: From `load_run` or `load_pretrained`.
+        texts: The sources, or a language model's texts.
+        outputs: The translations to score. By default, the model's own.
+
+    Examples:
+        >>> found = head_importance(load_run("runs/base"), ["The dog."], outputs=["Der Hund."])
+        >>> min(found)
+        'decoder/blocks_0/cross_attention'
+    """
     whole, engine = teacher_forced(model, texts, outputs), model.engine
     require(whole.weights.any(), "the texts have no token to predict")
     rows = min(_ROWS, len(texts)) * model.layout.row_shards

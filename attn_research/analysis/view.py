@@ -40,9 +40,19 @@ def check_format(path: Path) -> None:
 
 
 class View:
-    """Shows `kind`, `layer` and `head` first.
+    """Inspections side by side. A notebook shows it as a page on which to choose the head.
 
-    By default those are cross, the last layer that has attention weights, and the heads' mean.
+    Args:
+        *inspections: From `inspect`.
+        kind: What to show first: "cross", "encoder" or "decoder". By default, the first of these
+            that all have.
+        layer: From 0. By default, the last that has attention weights.
+        head: From 0. By default, the heads' mean.
+
+    Examples:
+        >>> words = {"decoder": ["a", "b"]}
+        >>> seen = Inspection("mine", {"decoder": np.eye(2)[None, None]}, words, words)
+        >>> View(seen, layer=0, head=0).save("attention.html")
     """
 
     def __init__(
@@ -77,6 +87,7 @@ class View:
         )
 
     def figure(self) -> Figure:
+        """The chosen kind, layer and head as a Matplotlib figure."""
         kind, layer, head = self._kind, self._layer, self._head
         maps = [_chosen(x.weights[kind][layer], head) for x in self._inspections]
         widths = [1.3 + 0.2 * each.shape[1] for each in maps]

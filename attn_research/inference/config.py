@@ -9,7 +9,21 @@ MAX_BEAM = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class DecodeConfig:
-    """The defaults are the paper's. Scores are divided by ((offset + n) / (offset + 1))^alpha."""
+    """How a run's outputs are searched for. The defaults are the paper's.
+
+    Args:
+        beam: The hypotheses kept for each sentence. 1 is greedy.
+        alpha: The score of n tokens is divided by ((offset + n) / (offset + 1))^alpha.
+        length_offset: That offset.
+        early_stop: Also stop a sentence once `beam` outputs have ended, which may change its
+            output.
+        extra_length: An output has at most so many tokens more than its source.
+        max_source_length: A longer source is cut, with a notice.
+        batch_size: Sentences of up to 32 tokens at a time. It changes no result.
+
+    Examples:
+        >>> config = RunConfig(decode=DecodeConfig(beam=5, alpha=1.0))
+    """
 
     beam: int = 4
     alpha: float = 0.6

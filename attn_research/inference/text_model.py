@@ -62,16 +62,31 @@ class Hypothesis:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextModel:
-    """From `load_run` or `load_pretrained`. `model` is the Flax module and `params` its weights."""
+    """Text in, text out. `load_run` and `load_pretrained` make one.
+
+    Args:
+        model: The Flax module.
+        params: Its weights.
+        vocabulary: Turns text into ids and back.
+        decode: The settings of a search.
+        translates: Whether an input is a source, or else the start of a text.
+        layout: The devices that it runs on.
+        instruction: What `translate` puts before each line.
+        adapt: Gives the task's own form of an input.
+        render: Gives the task's own form of an output, from the input and that output.
+
+    Examples:
+        >>> model = load_run("runs/base")
+        >>> [german] = model.translate(["The dog."], beam=1)
+    """
 
     model: Transformer
     params: Params = dataclasses.field(repr=False)
     vocabulary: Vocabulary
     decode: DecodeConfig
-    translates: bool  # whether an input is a source, or else the start of a text
+    translates: bool
     layout: Layout = dataclasses.field(repr=False)
-    instruction: str = ""  # what `translate` puts before each line
-    # A task's own form of an input, and of an output given that input.
+    instruction: str = ""
     adapt: Callable[[str], str] = dataclasses.field(default=str.strip, repr=False)
     render: Callable[[str, str], str] = dataclasses.field(default=lambda _, out: out, repr=False)
 
@@ -90,7 +105,14 @@ class TextModel:
         batch_size: int | None = None,
         first_line: int = 1,
     ) -> list[str]:
-        """One line out for each line in. Notices count lines from `first_line`."""
+        """One line out for each line in, and a blank for a blank.
+
+        Args:
+            lines: The sources.
+            beam: In place of the one in `decode`.
+            batch_size: In place of the one in `decode`.
+            first_line: The number that notices give the first line.
+        """
         require(self.translates, "a language model does not translate; use generate")
         lines = [self.instruction + line if line.strip() else line for line in _texts(lines)]
         found = self.search(lines, beam=beam, batch_size=batch_size, first_line=first_line)
@@ -108,7 +130,18 @@ class TextModel:
         prefix: str | Sequence[str] = "",
         batch_size: int | None = None,
     ) -> list[str]:
-        """What follows each prompt, or for a translation model the output that starts `prefix`."""
+        """What follows each prompt, or for a translation model the output that starts `prefix`.
+
+        Args:
+            prompts: The starts of texts, or sources.
+            max_tokens: The most to add. By default `decode.extra_length`, plus a source's length.
+            temperature: What the logits are divided by. 0 is greedy.
+            top_k: Draw from so many of the likeliest tokens.
+            top_p: Draw from the fewest likeliest tokens that hold this share of the probability.
+            seed: Of the draws.
+            prefix: How a translation must start: one for all, or one for each prompt.
+            batch_size: In place of the one in `decode`.
+        """
         require(0 <= temperature < math.inf, f"temperature must be 0 or more, not {temperature}")
         require(top_k is None or top_k >= 1, f"top_k must be at least 1, not {top_k}")
         require(
@@ -135,7 +168,21 @@ class TextModel:
         batch_size: int | None = None,
         first_line: int = 1,
     ) -> list[list[Hypothesis]]:
-        """The `n_best` outputs of a beam search for each prompt, best first. Beam 1 is greedy."""
+        """The `n_best` outputs of a beam search for each prompt, best first. Beam 1 is greedy.
+
+        Args:
+            prompts: The starts of texts, or sources.
+            beam: In place of the one in `decode`.
+            n_best: At most the beam.
+            max_tokens: The most to add. By default `decode.extra_length`, plus a source's length.
+            prefix: How a translation must start: one for all, or one for each prompt.
+            batch_size: In place of the one in `decode`.
+            first_line: The number that notices give the first prompt.
+
+        Returns:
+            Each output has its `text`, `score` and `ids`, and whether it `ended` by the model's
+            choice.
+        """
         decode = self._decode_with(beam=beam, batch_size=batch_size)
         require(1 <= n_best <= decode.beam, f"n_best must be from 1 to the beam, not {n_best}")
         method = BeamSearch(

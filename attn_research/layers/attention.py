@@ -32,8 +32,28 @@ LARGEST_LOGIT = "attention_logit"
 class MultiHeadAttention(nn.Module, kw_only=True):
     """Concat(head_1 … head_h) W^O, where head_i = Attention(Q W_i^Q, K W_i^K, V W_i^V).
 
-    `d_k` and `d_v` are independent of each other and of `d_model / heads`. The logits are divided
-    by `temperature`, which is sqrt(d_k) unless given. Neighbouring heads share one of `kv_heads`.
+    Args:
+        d_model: The width of the output.
+        heads: How many there are.
+        d_k: The width of a head's queries and keys, independent of `d_model / heads`.
+        d_v: The width of a head's values.
+        kv_heads: Neighbouring heads share one of so many keys and values. None shares nothing.
+        temperature: What the logits are divided by. None is sqrt(d_k).
+        dropout: The rate on the attention weights.
+        biases: Whether the four projections have them.
+        mask: Which keys a query may see.
+        positions: A scheme that rotates or biases. One that is added to the input goes to a stack.
+        kernel: What computes each head.
+        changes: Applied in their order.
+        position_params: Set by a stack, whose layers share them.
+        index: Of its layer in the stack.
+        dtype: For matrix products.
+
+    Examples:
+        >>> attention = MultiHeadAttention(d_model=16, heads=2, d_k=4, d_v=12, mask=Causal())
+        >>> params = jax.eval_shape(attention.init, jax.random.key(0), jnp.ones((1, 5, 16)))
+        >>> params["params"]["value"]["kernel"].shape
+        (16, 24)
     """
 
     d_model: int
@@ -48,9 +68,8 @@ class MultiHeadAttention(nn.Module, kw_only=True):
     positions: Positions = NoPositions()
     kernel: Kernel = Automatic()
     changes: tuple[AttentionChange, ...] = ()
-    # Set by a stack, whose layers share its position parameters.
     position_params: Params | None = None
-    index: int = 0  # of its layer
+    index: int = 0
     dtype: DTypeLike = jnp.float32
 
     @classmethod

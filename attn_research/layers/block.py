@@ -26,7 +26,24 @@ _SUBLAYERS = ("self_attention", "cross_attention", "feed_forward")
 
 
 class Block(nn.Module, kw_only=True):
-    """Self-attention, cross-attention if there is a memory, then the feed-forward network."""
+    """Self-attention, cross-attention if there is a memory, then the feed-forward network.
+
+    Args:
+        config: Its sizes and parts.
+        mask: Of self-attention.
+        positions: Of self-attention.
+        kernel: Of self-attention.
+        cross_kernel: Of cross-attention.
+        position_params: Set by a stack, whose layers share them.
+        index: Its place in the stack, from 0.
+        layers: The stack's depth.
+        dtype: For matrix products.
+
+    Examples:
+        >>> block = Block(config=BlockConfig(d_model=16))
+        >>> list(jax.eval_shape(block.init, jax.random.key(0), jnp.ones((1, 5, 16)))["params"])
+        ['feed_forward', 'feed_forward_norm', 'self_attention', 'self_attention_norm']
+    """
 
     config: BlockConfig
     mask: Mask = Bidirectional()

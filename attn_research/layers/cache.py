@@ -13,6 +13,19 @@ from attn_research.layers.places import Places
 
 
 class KeyValues(struct.PyTreeNode):
+    """What attention reads from: a sequence, projected.
+
+    Args:
+        keys: After any rotation.
+        values: One for each key.
+        places: Where the keys sit.
+
+    Examples:
+        >>> x = jnp.ones((1, 2, 5, 4))
+        >>> KeyValues(x, x, Places.of(x[:, 0])).widened(3).keys.shape
+        (1, 2, 8, 4)
+    """
+
     keys: Float[Array, "batch heads length d_k"]
     values: Float[Array, "batch heads length d_v"]
     places: Places
@@ -27,7 +40,17 @@ class KeyValues(struct.PyTreeNode):
 
 
 class Cache(KeyValues):
-    """One attention layer's past. It stores places, so empty and padded slots stay invisible."""
+    """One attention layer's past. It stores places, so empty and padded slots stay invisible.
+
+    Args:
+        filled: How many slots have been written.
+
+    Examples:
+        >>> cache = Cache.empty(batch=1, length=8, heads=2, d_k=4, d_v=4, dtype=jnp.float32)
+        >>> x = jnp.ones((1, 2, 5, 4))
+        >>> int(cache.append(KeyValues(x, x, Places.of(x[:, 0]))).filled)
+        5
+    """
 
     filled: Int[Array, ""]
 

@@ -13,7 +13,17 @@ Shared = dict[str, Any]  # what earlier layers of a stack handed on, for the sam
 
 
 class AttentionChange(Variant):
-    """Subclass as a frozen dataclass. Each layer has its own set of its parameters."""
+    """A change to self-attention. Subclass as a frozen dataclass, and write any of the hooks.
+
+    Each layer has its own set of the parameters that `init` returns.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class BoundedKeys(AttentionChange):
+        ...     def keys(self, params, k):
+        ...         return jnp.tanh(k)
+        >>> config = ModelConfig(attention=(BoundedKeys(), Sinks()))
+    """
 
     def queries(self, params: Params, q: Heads) -> Heads:
         """Before any rotation."""

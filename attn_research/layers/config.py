@@ -39,7 +39,16 @@ class Part:
 
 
 class Mixer(Part, abc.ABC):
-    """What stands in self-attention's place."""
+    """What stands in self-attention's place.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class OwnPositionOnly(Mixer):
+        ...     def build(self, layer):
+        ...         return MultiHeadAttention.of(layer, mask=Window(1))
+        >>> OwnPositionOnly().build(Layer(config=BlockConfig())).heads
+        8
+    """
 
     @abc.abstractmethod
     def build(self, layer: "Layer") -> Callable[..., Any]:
@@ -58,7 +67,15 @@ class Mixer(Part, abc.ABC):
 
 
 class FFN(Part, abc.ABC):
-    """What stands in the feed-forward network's place. `config.d_ff` should set its size."""
+    """What stands in the feed-forward network's place. `config.d_ff` should set its size.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Skipped(FFN):
+        ...     def build(self, layer):
+        ...         return lambda x: 0 * x
+        >>> config = ModelConfig(feed_forward=Skipped())
+    """
 
     @abc.abstractmethod
     def build(self, layer: "Layer") -> Callable[..., Any]:
@@ -66,6 +83,16 @@ class FFN(Part, abc.ABC):
 
 
 class Normaliser(Part, abc.ABC):
+    """What stands in LayerNorm's place.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Centred(Normaliser):
+        ...     def build(self, layer):
+        ...         return lambda x: x - x.mean(-1, keepdims=True)
+        >>> config = ModelConfig(normaliser=Centred())
+    """
+
     @abc.abstractmethod
     def build(self, layer: "Layer") -> Transform:
         """Called once for each norm that the wiring uses."""
@@ -73,9 +100,22 @@ class Normaliser(Part, abc.ABC):
 
 @dataclass(frozen=True)
 class Sublayer:
-    """Call it on x. Its norms have parameters only if the wiring uses them."""
+    """What a wiring joins. Call it on x. Its norms have parameters only if the wiring uses them.
 
-    name: str  # "self_attention", "cross_attention" or "feed_forward"
+    Args:
+        name: "self_attention", "cross_attention" or "feed_forward".
+        function: What calling it does.
+        norm: Its own normaliser.
+        second_norm: Another, for a wiring that needs two.
+        dropout: At the config's rate, in training.
+
+    Examples:
+        >>> f = Sublayer("feed_forward", lambda x: 2 * x, jnp.tanh, jnp.tanh, lambda x: x)
+        >>> print(f(jnp.ones((1, 1, 2))))
+        [[[2. 2.]]]
+    """
+
+    name: str
     function: Transform
     norm: Transform
     second_norm: Transform
@@ -89,9 +129,24 @@ Wire = Callable[[Features, Sequence[Sublayer]], Features]
 
 
 class Wiring(Part, abc.ABC):
-    """How a block's sublayers, norms and residual connections are joined."""
+    """How a block's sublayers, norms and residual connections are joined.
 
-    final_norm: ClassVar[bool] = False  # whether the stack ends in a further norm
+    Set `final_norm = True` in a subclass if the stack should end in a further norm.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class NoResiduals(Wiring):
+        ...     def build(self, layer):
+        ...         def wire(x, sublayers):
+        ...             for f in sublayers:
+        ...                 x = f.norm(f.dropout(f(x)))
+        ...             return x
+        ...
+        ...         return wire
+        >>> config = ModelConfig(wiring=NoResiduals())
+    """
+
+    final_norm: ClassVar[bool] = False
 
     @abc.abstractmethod
     def build(self, layer: "Layer") -> Wire:
@@ -100,7 +155,19 @@ class Wiring(Part, abc.ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class LayerOverride:
-    """One entry of a layer pattern. Its mask applies on top of the stack's."""
+    """One entry of a layer pattern. What it leaves as None is the stack's.
+
+    Args:
+        mask: Applied on top of the stack's.
+        positions: A scheme that rotates or biases.
+        kernel: Of self-attention.
+        attention: Changes to self-attention.
+        mixer: In self-attention's place.
+        feed_forward: In the feed-forward network's place.
+
+    Examples:
+        >>> config = ModelConfig(pattern=(LayerOverride(mask=Window(16)), LayerOverride()))
+    """
 
     mask: Mask | None = None
     positions: Positions | None = None
@@ -112,7 +179,35 @@ class LayerOverride:
 
 @dataclass(frozen=True, kw_only=True)
 class BlockConfig:
-    """The defaults are the paper's base model."""
+    """A block's sizes and parts. The defaults are the paper's base model.
+
+    Args:
+        d_model: The width of the residual stream.
+        d_ff: The feed-forward network's hidden width.
+        heads: Of each attention.
+        d_k: The width of a head's queries and keys, independent of `d_model / heads`.
+        d_v: The width of a head's values.
+        dropout: The rate on each sublayer's output, and on a stack's input.
+        attention_dropout: The rate on the attention weights.
+        activation_dropout: The rate on the feed-forward network's hidden layer.
+        temperature: What attention's logits are divided by. None is sqrt(d_k).
+        activation: "relu", "gelu", "gelu_tanh" or "silu".
+        gated: Whether a second projection multiplies the hidden layer, as in SwiGLU.
+        biases: Whether projections and norms have them.
+        norm: "layer" or "rms".
+        norm_epsilon: Added to the variance.
+        pre_norm: Whether norms come before the sublayers.
+        kv_heads: Of self-attention. None gives each head its own.
+        attention: Changes to self-attention, in their order.
+        mixer: In self-attention's place.
+        feed_forward: In the feed-forward network's place.
+        normaliser: In place of the one that `norm` chooses.
+        wiring: In place of the one that `pre_norm` chooses.
+        pattern: Repeated from a stack's first layer to its last.
+
+    Examples:
+        >>> swiglu = BlockConfig(d_model=64, d_ff=168, activation="silu", gated=True)
+    """
 
     d_model: int = 512
     d_ff: int = 2048
@@ -129,13 +224,13 @@ class BlockConfig:
     norm: Literal["layer", "rms"] = "layer"
     norm_epsilon: float = 1e-6
     pre_norm: bool = False
-    kv_heads: int | None = None  # of self-attention; None gives each head its own
+    kv_heads: int | None = None
     attention: tuple[AttentionChange, ...] = ()
     mixer: Mixer | None = None
     feed_forward: FFN | None = None
     normaliser: Normaliser | None = None
     wiring: Wiring | None = None
-    pattern: tuple[LayerOverride, ...] = ()  # repeated from a stack's first layer to its last
+    pattern: tuple[LayerOverride, ...] = ()
 
     def __post_init__(self) -> None:
         sizes = ("d_model", "d_ff", "heads", "kv_heads", "d_k", "d_v")
@@ -183,16 +278,32 @@ def _ignored(config: BlockConfig, entry: LayerOverride) -> dict[str, Part]:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Layer:
-    """What a part knows of the block that it is built for."""
+    """What a part knows of the block that it is built for.
+
+    Args:
+        config: The block's settings.
+        index: Its place in the stack, from 0.
+        layers: The stack's depth.
+        mask: Of self-attention.
+        positions: Of self-attention.
+        kernel: Of self-attention.
+        position_params: Set by a stack, whose layers share them.
+        dtype: For matrix products.
+
+    Examples:
+        >>> layer = Layer(config=BlockConfig(biases=False), mask=Causal())
+        >>> layer.causal, layer.dense(32).use_bias
+        (True, False)
+    """
 
     config: BlockConfig
-    index: int = 0  # in its stack, from 0
-    layers: int = 1  # the stack's depth
+    index: int = 0
+    layers: int = 1
     mask: Mask = Bidirectional()
     positions: Positions = NoPositions()
     kernel: Kernel = Automatic()
-    position_params: Params | None = None  # set by a stack, whose layers share them
-    dtype: DTypeLike = jnp.float32  # for matrix products
+    position_params: Params | None = None
+    dtype: DTypeLike = jnp.float32
 
     @property
     def causal(self) -> bool:

@@ -19,7 +19,21 @@ def is_logging(module: nn.Module) -> bool:
 
 
 def log_value(module: nn.Module, name: str, value: ArrayLike) -> None:
-    """Logs the mean of `value`, over the layers too, as `part/NAME`."""
+    """Logs the mean of `value`, over the layers too, as `part/NAME`.
+
+    Args:
+        module: The Flax module that is running.
+        name: What to log it as.
+        value: Of any shape. No gradient passes through it.
+
+    Examples:
+        >>> class Watched(nn.Module):
+        ...     def __call__(self, x):
+        ...         log_value(self, "size", abs(x))
+        ...         return x
+        >>> print(Watched().apply({}, jnp.array([-1.0, 3.0]), mutable="logs")[1]["logs"])
+        {'part/size': (Array(2., dtype=float32),)}
+    """
     log_diagnostic(module, f"part/{name}", jnp.mean(jnp.asarray(value, jnp.float32)))
 
 
@@ -30,13 +44,35 @@ def log_diagnostic(module: nn.Module, name: str, value: Float[Array, "*batch"]) 
 
 
 def add_loss(module: nn.Module, name: str, value: Float[Array, " batch"]) -> None:
-    """Adds each row's `value` to the loss of every token that the row predicts, and logs it."""
+    """Adds each row's `value` to the loss of every token that the row predicts, and logs it.
+
+    Args:
+        module: The Flax module that is running.
+        name: It is logged as `part/NAME`.
+        value: One number for each row of the batch.
+
+    Examples:
+        >>> class Penalised(nn.Module):
+        ...     def __call__(self, x):
+        ...         add_loss(self, "size", jnp.square(x).mean((1, 2)))
+        ...         return x
+        >>> print(Penalised().apply({}, jnp.ones((2, 1, 2)), mutable="losses")[1]["losses"])
+        {'size': (Array([1., 1.], dtype=float32),)}
+    """
     if module.is_mutable_collection(LOSSES) and not module.is_initializing():
         module.sow(LOSSES, name, value.astype(jnp.float32))
 
 
 def flop_share(share: float) -> contextlib.AbstractContextManager[None]:
-    """Within it only this share of the products is counted, as for experts that are not chosen."""
+    """Within it only this share of the products is counted, as for experts that are not chosen.
+
+    Args:
+        share: From 0 to 1. It changes the count, and not what is computed.
+
+    Examples:
+        >>> with flop_share(2 / 8):
+        ...     y = jnp.ones((2, 2)) @ jnp.ones((2, 2))
+    """
     return jax.named_scope(f"{FLOP_SHARE}{share:.12f}")
 
 

@@ -17,10 +17,19 @@ Allowed = Bool[Array, "#batch #queries #keys"]
 
 
 class Mask(abc.ABC):
-    """Which keys a query may see. Subclass as a frozen dataclass; combine with `&` and `|`."""
+    """Which keys a query may see. Subclass as a frozen dataclass; combine with `&` and `|`.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class EveryOther(Mask):
+        ...     def allows(self, query, key):
+        ...         return (query - key) % 2 == 0
+        >>> config = ModelConfig(decoder_mask=EveryOther() | Window(4))
+    """
 
     @abc.abstractmethod
-    def allows(self, query: QueryPositions, key: KeyPositions) -> Allowed: ...
+    def allows(self, query: QueryPositions, key: KeyPositions) -> Allowed:
+        """Whether the query at each of these positions may see the key at each of those."""
 
     def reach(self) -> tuple[float, float]:
         """Bounds on `query - key` wherever `allows` is true. Tight bounds let kernels skip more."""
@@ -55,12 +64,22 @@ class _Band(Mask):
 
 @dataclass(frozen=True)
 class Bidirectional(_Band):
-    """Every key."""
+    """Every key.
+
+    Examples:
+        >>> Bidirectional().reach()
+        (-inf, inf)
+    """
 
 
 @dataclass(frozen=True)
 class Causal(_Band):
-    """The query's own position and earlier ones."""
+    """The query's own position and earlier ones.
+
+    Examples:
+        >>> print(Causal().allows(np.array([[[1]]]), np.array([[[0, 1, 2]]])))
+        [[[ True  True False]]]
+    """
 
     def reach(self) -> tuple[float, float]:
         return 0, math.inf
@@ -68,7 +87,15 @@ class Causal(_Band):
 
 @dataclass(frozen=True)
 class Window(_Band):
-    """Keys fewer than `size` positions away, on either side."""
+    """Keys fewer than `size` positions away, on either side.
+
+    Args:
+        size: 1 leaves only the query's own position.
+
+    Examples:
+        >>> (Causal() & Window(4)).reach()
+        (0, 3)
+    """
 
     size: int
 
@@ -82,7 +109,15 @@ class Window(_Band):
 
 @dataclass(frozen=True)
 class MinDistance(Mask):
-    """Keys at least `distance` positions away, on either side."""
+    """Keys at least `distance` positions away, on either side.
+
+    Args:
+        distance: 1 hides only the query's own position.
+
+    Examples:
+        >>> print(MinDistance(1).allows(np.array([[[1]]]), np.array([[[0, 1, 2]]])))
+        [[[ True False  True]]]
+    """
 
     distance: int
 
@@ -96,7 +131,15 @@ class MinDistance(Mask):
 
 @dataclass(frozen=True)
 class Prefix(Mask):
-    """The first `length` keys. `Causal() | Prefix(n)` is the mask of a prefix language model."""
+    """The first `length` keys. `Causal() | Prefix(n)` is the mask of a prefix language model.
+
+    Args:
+        length: Counted from each example's start.
+
+    Examples:
+        >>> print(Prefix(2).allows(np.array([[[0]]]), np.array([[[0, 1, 2]]])))
+        [[[ True  True False]]]
+    """
 
     length: int
 

@@ -36,7 +36,11 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 @dataclass(frozen=True)
 class Attention(Mixer):
-    """Section 3.2: multi-head self-attention."""
+    """Section 3.2: multi-head self-attention.
+
+    Examples:
+        >>> config = ModelConfig(mixer=Attention())  # as an empty slot is
+    """
 
     def build(self, layer: Layer) -> nn.Module:
         return MultiHeadAttention.of(layer)
@@ -48,7 +52,22 @@ class Attention(Mixer):
 
 
 class FeedForward(nn.Module, kw_only=True):
-    """Equation 2: FFN(x) = max(0, x W_1 + b_1) W_2 + b_2."""
+    """Equation 2: FFN(x) = max(0, x W_1 + b_1) W_2 + b_2.
+
+    Args:
+        d_ff: The hidden width.
+        activation: "relu", "gelu", "gelu_tanh" or "silu".
+        gated: Whether a second projection multiplies the hidden layer.
+        biases: Whether the projections have them.
+        dropout: The rate on the hidden layer.
+        dtype: For matrix products.
+
+    Examples:
+        >>> x = jnp.ones((1, 5, 8))
+        >>> params = jax.eval_shape(FeedForward(d_ff=32).init, jax.random.key(0), x)
+        >>> params["params"]["hidden"]["kernel"].shape
+        (8, 32)
+    """
 
     d_ff: int
     activation: Activation = "relu"
@@ -76,7 +95,11 @@ class FeedForward(nn.Module, kw_only=True):
 
 @dataclass(frozen=True)
 class PositionWise(FFN):
-    """Section 3.3, with the config's `activation` and `gated`."""
+    """Section 3.3, with the config's `activation` and `gated`.
+
+    Examples:
+        >>> config = ModelConfig(feed_forward=PositionWise(), activation="gelu")
+    """
 
     def build(self, layer: Layer) -> nn.Module:
         config = layer.config
@@ -92,7 +115,11 @@ class PositionWise(FFN):
 
 @dataclass(frozen=True)
 class LayerNorm(Normaliser):
-    """Ba et al. 2016."""
+    """Ba et al. 2016: γ · (x - mean) / deviation + β.
+
+    Examples:
+        >>> config = ModelConfig(normaliser=LayerNorm())  # as an empty slot is
+    """
 
     def build(self, layer: Layer) -> nn.Module:
         config = layer.config
@@ -101,7 +128,11 @@ class LayerNorm(Normaliser):
 
 @dataclass(frozen=True)
 class RMSNorm(Normaliser):
-    """Zhang and Sennrich 2019: LayerNorm with no mean and no bias."""
+    """Zhang and Sennrich 2019: LayerNorm with no mean and no bias.
+
+    Examples:
+        >>> config = ModelConfig(normaliser=RMSNorm())  # as norm="rms" is
+    """
 
     def build(self, layer: Layer) -> nn.Module:
         return nn.RMSNorm(epsilon=layer.config.norm_epsilon, dtype=jnp.float32)
@@ -109,7 +140,11 @@ class RMSNorm(Normaliser):
 
 @dataclass(frozen=True)
 class PostNorm(Wiring):
-    """Sections 3.1 and 5.4: LayerNorm(x + Dropout(Sublayer(x)))."""
+    """Sections 3.1 and 5.4: LayerNorm(x + Dropout(Sublayer(x))).
+
+    Examples:
+        >>> config = ModelConfig(wiring=PostNorm())  # as an empty slot is
+    """
 
     def build(self, layer: Layer) -> Wire:
         def wire(x: Features, sublayers: Sequence[Sublayer]) -> Features:
@@ -122,7 +157,11 @@ class PostNorm(Wiring):
 
 @dataclass(frozen=True)
 class PreNorm(Wiring):
-    """Xiong et al. 2020: x + Dropout(Sublayer(LayerNorm(x)))."""
+    """Xiong et al. 2020: x + Dropout(Sublayer(LayerNorm(x))).
+
+    Examples:
+        >>> config = ModelConfig(wiring=PreNorm())  # as pre_norm=True is
+    """
 
     final_norm = True
 

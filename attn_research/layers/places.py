@@ -9,11 +9,20 @@ from jaxtyping import Int, Shaped
 
 
 class Places(struct.PyTreeNode):
-    """Attention stays within a segment, and segment 0 is padding."""
+    """Where each element sits. Attention stays within a segment, and segment 0 is padding.
+
+    Args:
+        positions: Each element's, within its example.
+        segments: Which of the row's examples it belongs to, from 1.
+        contiguous: A promise that each segment is one unbroken run whose positions rise by one.
+
+    Examples:
+        >>> print(Places.of(jnp.ones((1, 4, 8)), lengths=jnp.array([3])).segments)
+        [[1 1 1 0]]
+    """
 
     positions: Int[Array, "batch length"]
     segments: Int[Array, "batch length"]
-    # A promise that each segment is one unbroken run whose positions rise by one.
     contiguous: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod

@@ -19,7 +19,17 @@ Bias = Float[Array, "#batch #heads #queries #keys"]
 
 
 class Positions(Variant):
-    """Subclass as a frozen dataclass. A stack's layers share one set of its parameters."""
+    """A position scheme. Subclass as a frozen dataclass, and write any of the hooks.
+
+    A stack's layers share one set of the parameters that `init` returns.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class LogDistance(Positions):
+        ...     def bias(self, params, query, key, heads):
+        ...         return -jnp.log1p(jnp.abs(query - key))
+        >>> config = ModelConfig(positions=LogDistance())
+    """
 
     def embed(self, params: Params, x: Embedded, positions: Position) -> Embedded:
         """Applied to a stack's input."""
@@ -49,25 +59,54 @@ def _interleave(even: Float[Array, "*a n"], odd: Float[Array, "*a n"]) -> Float[
 
 
 def sinusoids(positions: Position, d_model: int) -> Embedded:
-    """Section 3.5: PE(pos, 2i) = sin(pos / 10000^(2i/d_model)), and PE(pos, 2i+1) its cosine."""
+    """Section 3.5: PE(pos, 2i) = sin(pos / 10000^(2i/d_model)), and PE(pos, 2i+1) its cosine.
+
+    Args:
+        positions: Of each element.
+        d_model: The width of the result.
+
+    Examples:
+        >>> print(sinusoids(jnp.array([[0]]), 4))
+        [[[0. 1. 0. 1.]]]
+    """
     angles = _angles(positions, d_model, 10_000.0)
     return _interleave(jnp.sin(angles), jnp.cos(angles))[..., :d_model]
 
 
 @dataclass(frozen=True)
 class NoPositions(Positions):
-    """Order reaches the model through its masks alone."""
+    """Order reaches the model through its masks alone.
+
+    Examples:
+        >>> config = ModelConfig(decoder_only=True, positions=NoPositions())
+    """
 
 
 @dataclass(frozen=True)
 class Sinusoidal(Positions):
+    """Section 3.5: `sinusoids` are added to a stack's input.
+
+    Examples:
+        >>> print(Sinusoidal().embed({}, jnp.ones((1, 1, 4)), jnp.array([[0]])))
+        [[[1. 2. 1. 2.]]]
+    """
+
     def embed(self, params: Params, x: Embedded, positions: Position) -> Embedded:
         return x + sinusoids(positions, x.shape[-1])
 
 
 @dataclass(frozen=True)
 class Learned(Positions):
-    """A table that starts, and by default is scaled, like the token embeddings."""
+    """A table that starts, and by default is scaled, like the token embeddings.
+
+    Args:
+        max_length: The table's rows. A later position is an error.
+        scaled: Whether a row is multiplied by sqrt(d_model).
+
+    Examples:
+        >>> Learned(max_length=256).limit()
+        256
+    """
 
     max_length: int = 1024
     scaled: bool = True
@@ -93,7 +132,14 @@ class Learned(Positions):
 
 @dataclass(frozen=True)
 class Rotary(Positions):
-    """Su et al. 2021: turn each pair of dimensions by an angle proportional to the position."""
+    """Su et al. 2021: turn each pair of dimensions by an angle proportional to the position.
+
+    Args:
+        base: Pair i turns by position · base^(-2i/d_k).
+
+    Examples:
+        >>> config = ModelConfig(positions=Rotary(base=500_000))
+    """
 
     base: float = 10_000.0
 
@@ -112,7 +158,12 @@ class Rotary(Positions):
 
 @dataclass(frozen=True)
 class ALiBi(Positions):
-    """Press et al. 2022: a penalty linear in distance, with a fixed slope for each head."""
+    """Press et al. 2022: a penalty linear in distance, with a fixed slope for each head.
+
+    Examples:
+        >>> print(ALiBi().bias({}, np.array([[[[2]]]]), np.array([[[[0, 1]]]]), heads=8)[0, 0])
+        [[-1.  -0.5]]
+    """
 
     def bias(self, params: Params, query: Query, key: Key, heads: int) -> Bias:
         # A geometric series for the largest power of two, then every other slope of the next.
@@ -124,7 +175,14 @@ class ALiBi(Positions):
 
 @dataclass(frozen=True)
 class Discount(Positions):
-    """Weights a key t - j steps away by gamma^|t - j| before the weights are normalised."""
+    """Weights a key t - j steps away by gamma^|t - j| before the weights are normalised.
+
+    Args:
+        gamma: Above 0 and at most 1, which changes nothing.
+
+    Examples:
+        >>> config = ModelConfig(positions=Discount(gamma=0.8))
+    """
 
     gamma: float = 0.9
 
@@ -138,7 +196,15 @@ class Discount(Positions):
 
 @dataclass(frozen=True)
 class RelativeBuckets(Positions):
-    """T5's learned bias for each head: exact for near keys, then logarithmic in distance."""
+    """T5's learned bias for each head: exact for near keys, then logarithmic in distance.
+
+    Args:
+        buckets: A multiple of 4. A stack that looks both ways gives half to each.
+        max_distance: Keys from this far on share the last bucket.
+
+    Examples:
+        >>> config = ModelConfig(positions=RelativeBuckets(buckets=16, max_distance=64))
+    """
 
     buckets: int = 32
     max_distance: int = 128

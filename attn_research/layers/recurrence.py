@@ -26,8 +26,16 @@ def recur(
 ) -> tuple[Any, Any]:
     """Runs `y, state = step(input, state)` at each position, and returns the ys and the state.
 
-    `inputs` lead with [batch, length] and `state` with [batch]. The state is zero where an example
-    starts, and padding leaves it alone.
+    Args:
+        step: Is given one position of the inputs.
+        inputs: A tree of arrays that lead with `[batch, length]`.
+        state: A tree of arrays that lead with `[batch]`.
+        places: The state is zero where an example starts, and padding leaves it alone.
+
+    Examples:
+        >>> packed = Places(jnp.array([[0, 1, 0, 1]]), jnp.array([[1, 1, 2, 2]]))
+        >>> print(recur(lambda x, s: (s + x, s + x), jnp.ones((1, 4)), jnp.zeros(1), packed)[0])
+        [[1. 2. 1. 2.]]
     """
 
     def at_position(state: Any, here: Any) -> tuple[Any, Any]:
@@ -45,7 +53,18 @@ def shift(
     state: Float[Array, "batch *features"],
     places: Places,
 ) -> tuple[Float[Array, "batch length *features"], Float[Array, "batch *features"]]:
-    """The previous position's x, which is zero where an example starts, and the last x seen."""
+    """The previous position's x, which is zero where an example starts, and the last x seen.
+
+    Args:
+        x: What to delay by one position.
+        state: The last x of the call before.
+        places: Of x.
+
+    Examples:
+        >>> packed = Places(jnp.array([[0, 1, 0, 1]]), jnp.array([[1, 1, 2, 2]]))
+        >>> print(*shift(jnp.array([[1.0, 2, 3, 4]]), jnp.zeros(1), packed))
+        [[0. 1. 0. 3.]] [4.]
+    """
     known = jnp.concatenate([state[:, None].astype(x.dtype), x], axis=1)
     last = (jnp.arange(1, known.shape[1]) * (places.segments != 0)).max(1)
     previous = _where(_starts(places), 0, known[:, :-1])

@@ -57,6 +57,7 @@ class Stack(nn.Module, kw_only=True):
         memory_places: Places | None = None,
         train: bool = False,
     ) -> Features:
+        """`places` marks padding and packed examples; `train` needs a "dropout" key in `rngs`."""
         places = places_for(x, places)
 
         def apply(block: Block, x: Any, memory: Any, shared: Shared) -> tuple[Features, Shared]:
@@ -98,13 +99,46 @@ class Stack(nn.Module, kw_only=True):
 
 
 class Encoder(Stack, kw_only=True):
-    """A stack that sees its whole input."""
+    """A stack that sees its whole input.
+
+    Args:
+        config: Each block's sizes and parts.
+        layers: How many blocks there are.
+        mask: Of self-attention.
+        positions: The scheme, whose parameters the blocks share.
+        kernel: Of self-attention.
+        cross_kernel: Of cross-attention, if it is called with a `memory`.
+        dtype: For matrix products. The residual stream stays in float32.
+        remat: Whether the backward pass recomputes each block.
+
+    Examples:
+        >>> encoder = Encoder(config=BlockConfig(d_model=16), layers=1, positions=Rotary())
+        >>> x = jnp.ones((1, 5, 16))
+        >>> jax.eval_shape(encoder.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 5, 16)
+    """
 
     mask: Mask = Bidirectional()
 
 
 class Decoder(Stack, kw_only=True):
-    """A causal stack, which can also run a few positions at a time from a cache."""
+    """A causal stack, which can also run a few positions at a time from a cache.
+
+    Args:
+        config: Each block's sizes and parts.
+        layers: How many blocks there are.
+        mask: Of self-attention. It replaces `Causal()`, so write `Causal() & Window(8)`.
+        positions: The scheme, whose parameters the blocks share.
+        kernel: Of self-attention.
+        cross_kernel: Of cross-attention, if it is called with a `memory`.
+        dtype: For matrix products. The residual stream stays in float32.
+        remat: Whether the backward pass recomputes each block.
+
+    Examples:
+        >>> decoder = Decoder(config=BlockConfig(heads=2, d_k=4, d_v=4), layers=3)
+        >>> [cache.keys.shape for cache in decoder.empty_cache(batch=1, length=8)]
+        [(1, 2, 8, 4), (1, 2, 8, 4), (1, 2, 8, 4)]
+    """
 
     mask: Mask = Causal()
 
@@ -126,6 +160,7 @@ class Decoder(Stack, kw_only=True):
         cache: tuple[Any, ...],
         memory: tuple[KeyValues, ...] | None = None,
     ) -> tuple[Features, tuple[Any, ...]]:
+        """The output for new positions only, and the cache with them in it."""
         shared: Shared = {}
         x, extended = self._place(x, places_for(x, places)), []
         for index, block in enumerate(self.blocks):

@@ -11,11 +11,26 @@ Params = dict[str, Float[Array, "..."]]
 
 @dataclass(frozen=True)
 class Sizes:
+    """What a kernel, a position scheme or a change to attention is told in `init`.
+
+    Args:
+        d_model: The width of the residual stream.
+        heads: How many there are.
+        d_k: The width of a head's queries and keys.
+        d_v: The width of a head's values.
+        causal: Whether the mask hides every later key.
+
+    Examples:
+        >>> sizes = Sizes(d_model=16, heads=2, d_k=4, d_v=4, causal=True)
+        >>> Sinks().init(jax.random.key(0), sizes)["sinks"].shape
+        (2,)
+    """
+
     d_model: int
     heads: int
     d_k: int
     d_v: int
-    causal: bool  # whether the mask hides every later key
+    causal: bool
 
 
 class Variant:

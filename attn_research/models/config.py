@@ -36,7 +36,15 @@ _PART_SLOTS = "mixer feed_forward normaliser wiring attention pattern output"
 
 
 class Output(Part, abc.ABC):
-    """What turns the decoder's features into logits."""
+    """What turns the decoder's features into logits.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Bounded(Output):
+        ...     def build(self, config):
+        ...         return lambda features, project: project(jnp.tanh(features))
+        >>> config = ModelConfig(output=Bounded())
+    """
 
     @abc.abstractmethod
     def build(self, config: "ModelConfig") -> Callable[[Features, Project], Logits]:
@@ -44,6 +52,16 @@ class Output(Part, abc.ABC):
 
 
 class Initialisation(Part, abc.ABC):
+    """How the first weights are drawn.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class ZeroOutputs(Initialisation):
+        ...     def initial(self, path, usual, key, config):
+        ...         return 0 * usual if path.endswith("/out/kernel") else usual
+        >>> config = ModelConfig(initialisation=ZeroOutputs())
+    """
+
     @abc.abstractmethod
     def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: "ModelConfig") -> Weight:
         """The first value of a parameter such as "decoder/blocks_0/feed_forward/out/kernel".
@@ -54,20 +72,41 @@ class Initialisation(Part, abc.ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig(BlockConfig):
-    """The defaults are the paper's base model."""
+    """A `BlockConfig`, and the rest of a model. The defaults are the paper's base model.
+
+    Args:
+        layers: In each stack.
+        decoder_only: Whether there is no encoder. To translate, it then reads the source first.
+        positions: The scheme of both stacks.
+        encoder_mask: Of its self-attention.
+        decoder_mask: Applied on top of the causal mask, never instead of it.
+        encoder_kernel: Of its self-attention.
+        decoder_kernel: Of its self-attention.
+        cross_kernel: Of cross-attention.
+        scale_embeddings: Whether they are multiplied by sqrt(d_model).
+        tie_output: Whether the embeddings are also the output matrix.
+        logit_scale: What the output logits are multiplied by.
+        encoder_layers: None is `layers`.
+        output: What turns features into logits.
+        initialisation: What changes the first weights.
+
+    Examples:
+        >>> ModelConfig(layers=2, encoder_layers=12, pre_norm=True).depths
+        {'encoder': 12, 'decoder': 2}
+    """
 
     layers: int = 6
     decoder_only: bool = False
     positions: Positions = Sinusoidal()
     encoder_mask: Mask = Bidirectional()
-    decoder_mask: Mask = Causal()  # applied on top of the causal mask, never instead of it
+    decoder_mask: Mask = Causal()
     encoder_kernel: Kernel = Automatic()
     decoder_kernel: Kernel = Automatic()
     cross_kernel: Kernel = Automatic()
     scale_embeddings: bool = True
     tie_output: bool = True
     logit_scale: float = 1.0
-    encoder_layers: int | None = None  # None is `layers`
+    encoder_layers: int | None = None
     output: Output | None = None
     initialisation: Initialisation | None = None
 

@@ -17,7 +17,16 @@ Labels = Int[Array, "batch length"]
 
 
 class Loss(abc.ABC):
-    """What training minimises. Held-out perplexity never depends on it."""
+    """What training minimises. Held-out perplexity never depends on it.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Brier(Loss):
+        ...     def per_token(self, logits, labels, *, smoothing):
+        ...         gold = nn.one_hot(labels, logits.shape[-1])
+        ...         return jnp.square(nn.softmax(logits) - gold).sum(-1)
+        >>> config = TrainConfig(loss=Brier(), label_smoothing=0.0)
+    """
 
     @abc.abstractmethod
     def per_token(self, logits: Logits, labels: Labels, *, smoothing: float) -> PerToken:
@@ -39,7 +48,11 @@ class Loss(abc.ABC):
 
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
-    """Section 5.4."""
+    """Section 5.4: the gold token gets 1 - ε of the target, and each other ε / (V - 1).
+
+    Examples:
+        >>> config = TrainConfig(loss=CrossEntropy(), label_smoothing=0.1)  # as an empty slot is
+    """
 
     def per_token(self, logits: Logits, labels: Labels, *, smoothing: float) -> PerToken:
         return cross_entropy(logits, labels, smoothing)[0]

@@ -24,7 +24,14 @@ def _unit_rms(x: Float[Array, "*shape"], epsilon: float) -> Float[Array, "*shape
 
 @dataclass(frozen=True)
 class QKNorm(AttentionChange):
-    """Dehghani et al. 2023, in Qwen3's form: RMSNorm on each head's queries and keys."""
+    """Dehghani et al. 2023, in Qwen3's form: RMSNorm on each head's queries and keys.
+
+    Args:
+        epsilon: Added to the mean square.
+
+    Examples:
+        >>> config = ModelConfig(attention=(QKNorm(),))
+    """
 
     epsilon: float = 1e-6
 
@@ -40,7 +47,15 @@ class QKNorm(AttentionChange):
 
 @dataclass(frozen=True)
 class SoftCap(AttentionChange):
-    """Gemma 2, 2024: logits become cap · tanh(logits / cap)."""
+    """Gemma 2, 2024: logits become cap · tanh(logits / cap).
+
+    Args:
+        cap: The bound on a logit's size.
+
+    Examples:
+        >>> print(SoftCap(cap=30).logits({}, jnp.array([[[[0.0, 1000.0]]]])))
+        [[[[ 0. 30.]]]]
+    """
 
     cap: float = 50.0
 
@@ -54,7 +69,11 @@ class SoftCap(AttentionChange):
 
 @dataclass(frozen=True)
 class Sinks(AttentionChange):
-    """gpt-oss, 2025: a learned logit in each head's softmax, so that it can attend to nothing."""
+    """gpt-oss, 2025: a learned logit in each head's softmax, so that it can attend to nothing.
+
+    Examples:
+        >>> config = ModelConfig(attention=(Sinks(),))
+    """
 
     def init(self, key: PRNGKeyArray, sizes: Sizes) -> Params:
         return {"sinks": jnp.zeros(sizes.heads)}
@@ -65,7 +84,11 @@ class Sinks(AttentionChange):
 
 @dataclass(frozen=True)
 class OutputGate(AttentionChange):
-    """Qiu et al. 2025: each head's output is multiplied by sigmoid(x W)."""
+    """Qiu et al. 2025: each head's output is multiplied by sigmoid(x W).
+
+    Examples:
+        >>> config = ModelConfig(attention=(QKNorm(), OutputGate()))
+    """
 
     def init(self, key: PRNGKeyArray, sizes: Sizes) -> Params:
         shape = (sizes.d_model, sizes.heads * sizes.d_v)
@@ -79,7 +102,11 @@ class OutputGate(AttentionChange):
 
 @dataclass(frozen=True)
 class ValueResidual(AttentionChange):
-    """Zhou et al. 2024: a layer attends to the mean of its own values and the first layer's."""
+    """Zhou et al. 2024: a layer attends to the mean of its own values and the first layer's.
+
+    Examples:
+        >>> config = ModelConfig(attention=(ValueResidual(),))
+    """
 
     def values(self, params: Params, v: Heads, shared: Shared) -> Heads:
         return (v + shared.setdefault("first_values", v)) / 2
@@ -87,7 +114,14 @@ class ValueResidual(AttentionChange):
 
 @dataclass(frozen=True)
 class Differential(Kernel):
-    """Ye et al. 2024: (1 - λ₀) · RMSNorm((softmax₁ - λ softmax₂) V), for pairs of heads."""
+    """Ye et al. 2024: (1 - λ₀) · RMSNorm((softmax₁ - λ softmax₂) V), for pairs of heads.
+
+    Args:
+        epsilon: Of the RMSNorm.
+
+    Examples:
+        >>> config = ModelConfig(decoder_kernel=Differential())
+    """
 
     epsilon: float = 1e-5
 

@@ -20,8 +20,14 @@ Matrix = Float[Array, "batch heads d_k d_v"]
 class GatedDeltaNet(Mixer):
     """Yang et al. 2024: S ← αS + k βᵀ(v - (αS)ᵀk), and the output is Sᵀq.
 
-    q, k and v first pass a causal convolution over `taps` positions. It reads from left to right,
-    in an encoder too, and takes no mask, kernel or rotation.
+    It reads from left to right, in an encoder too, and takes no mask, kernel or rotation.
+
+    Args:
+        taps: q, k and v first pass a causal convolution over so many positions.
+
+    Examples:
+        >>> hybrid = (LayerOverride(mixer=GatedDeltaNet()), LayerOverride())
+        >>> config = ModelConfig(decoder_only=True, pattern=hybrid)
     """
 
     taps: int = 4

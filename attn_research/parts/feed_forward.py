@@ -17,7 +17,11 @@ from attn_research.layers.paper import PositionWise
 
 @dataclass(frozen=True)
 class SquaredReLU(FFN):
-    """So et al. 2021: max(0, x W_1 + b_1)² W_2 + b_2."""
+    """So et al. 2021: max(0, x W_1 + b_1)² W_2 + b_2.
+
+    Examples:
+        >>> config = ModelConfig(feed_forward=SquaredReLU())
+    """
 
     def ignores(self) -> tuple[str, ...]:
         return "activation", "gated"
@@ -41,9 +45,18 @@ class _SquaredReLU(nn.Module):
 class Experts(FFN):
     """Shazeer et al. 2017, in Mixtral's form: each token takes `chosen` networks of width d_ff.
 
-    `balance` weighs the loss of Fedus et al. 2021, which is taken over each row of a batch so that
-    it is the same on any mesh. No expert has a capacity, as that would let a token's output depend
-    on its neighbours. All are computed, and only the chosen count as FLOPs.
+    No expert has a capacity, as that would let a token's output depend on its neighbours. All are
+    computed, and only the chosen count as FLOPs.
+
+    Args:
+        count: How many experts there are.
+        chosen: How many a token takes; at least 2.
+        balance: Weighs the loss of Fedus et al. 2021, which is taken over each row of a batch so
+            that it is the same on any mesh.
+        expert: What each of them is.
+
+    Examples:
+        >>> config = ModelConfig(feed_forward=Experts(count=8, expert=SquaredReLU()))
     """
 
     count: int = 4

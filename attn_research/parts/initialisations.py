@@ -11,7 +11,11 @@ from attn_research.parts.wirings import deep_norm_constants
 
 @dataclass(frozen=True)
 class DepthScaled(Initialisation):
-    """Radford et al. 2019: what writes to the residual stream is divided by √(such sublayers)."""
+    """Radford et al. 2019: what writes to the residual stream is divided by √(such sublayers).
+
+    Examples:
+        >>> config = ModelConfig(pre_norm=True, initialisation=DepthScaled())
+    """
 
     def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: ModelConfig) -> Weight:
         if not path.endswith("/out/kernel"):
@@ -23,7 +27,11 @@ class DepthScaled(Initialisation):
 
 @dataclass(frozen=True)
 class DeepNormInit(Initialisation):
-    """Wang et al. 2022: the value, output and feed-forward matrices are multiplied by β."""
+    """Wang et al. 2022: the value, output and feed-forward matrices are multiplied by β.
+
+    Examples:
+        >>> config = ModelConfig(wiring=DeepNorm(), initialisation=DeepNormInit())
+    """
 
     def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: ModelConfig) -> Weight:
         if not re.search(r"/(value|out|hidden|gate)/kernel$", path):

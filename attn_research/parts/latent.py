@@ -15,9 +15,17 @@ from attn_research.layers.kernels.plain import Keys, Values
 
 @dataclass(frozen=True)
 class LatentAttention(Mixer):
-    """DeepSeek-V2, 2024: keys and values come from a latent of `share` × d_model features.
+    """DeepSeek-V2, 2024: keys and values come from one small latent a position.
 
     The last half of each key skips the latent, serves all heads, and alone is rotated.
+
+    Args:
+        share: The latent has `share` × d_model features.
+
+    Examples:
+        >>> config = ModelConfig(mixer=LatentAttention(share=0.25), positions=Rotary())
+        >>> config.mixer.rank(config)
+        128
     """
 
     share: float = 0.5

@@ -10,7 +10,11 @@ from attn_research.layers.config import Features, Layer, Normaliser, Transform
 
 @dataclass(frozen=True)
 class NoNorm(Normaliser):
-    """x itself."""
+    """x itself.
+
+    Examples:
+        >>> config = ModelConfig(normaliser=NoNorm())
+    """
 
     def build(self, layer: Layer) -> Transform:
         return lambda x: x
@@ -18,7 +22,14 @@ class NoNorm(Normaliser):
 
 @dataclass(frozen=True)
 class DynamicTanh(Normaliser):
-    """Zhu et al. 2025: γ · tanh(αx) + β, with one learned α that starts at `alpha`."""
+    """Zhu et al. 2025: γ · tanh(αx) + β, with one learned α.
+
+    Args:
+        alpha: Where α starts.
+
+    Examples:
+        >>> config = ModelConfig(pre_norm=True, normaliser=DynamicTanh())
+    """
 
     alpha: float = 0.5
 

@@ -13,7 +13,14 @@ from attn_research.models.loss import CrossEntropy, Labels, Loss, PerToken
 
 @dataclass(frozen=True)
 class LogitCap(Output):
-    """Gemma 2, 2024: the output logits become cap · tanh(logits / cap)."""
+    """Gemma 2, 2024: the output logits become cap · tanh(logits / cap).
+
+    Args:
+        cap: The bound on a logit's size.
+
+    Examples:
+        >>> config = ModelConfig(output=LogitCap(cap=15))
+    """
 
     cap: float = 30.0
 
@@ -27,7 +34,14 @@ class LogitCap(Output):
 
 @dataclass(frozen=True)
 class ZLoss(Loss):
-    """Chowdhery et al. 2022: cross-entropy + weight · log² Z, where Z is the softmax's sum."""
+    """Chowdhery et al. 2022: cross-entropy + weight · log² Z, where Z is the softmax's sum.
+
+    Args:
+        weight: Of the second term.
+
+    Examples:
+        >>> config = TrainConfig(loss=ZLoss(weight=1e-3))
+    """
 
     weight: float = 1e-4
 

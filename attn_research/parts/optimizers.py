@@ -15,6 +15,12 @@ class Muon(Optimizer):
     """Jordan et al. 2024: orthogonalised momentum for the layers' matrices, and Adam for the rest.
 
     Its updates are scaled to an RMS of 0.2 (Liu et al. 2025), so that the two share one rate.
+
+    Args:
+        momentum: The decay of the mean gradient.
+
+    Examples:
+        >>> config = OptimizerConfig(method=Muon(), weight_decay=0.1)
     """
 
     momentum: float = 0.95

@@ -11,7 +11,11 @@ from attn_research.models.config import ModelConfig
 
 @dataclass(frozen=True)
 class Sandwich(Wiring):
-    """Ding et al. 2021: x + Norm(f(Norm(x)))."""
+    """Ding et al. 2021: x + Norm(f(Norm(x))).
+
+    Examples:
+        >>> config = ModelConfig(wiring=Sandwich())
+    """
 
     final_norm = True
 
@@ -26,7 +30,11 @@ class Sandwich(Wiring):
 
 @dataclass(frozen=True)
 class SublayerNorm(Wiring):
-    """OLMo 2, 2024: x + Norm(f(x))."""
+    """OLMo 2, 2024: x + Norm(f(x)).
+
+    Examples:
+        >>> config = ModelConfig(wiring=SublayerNorm(), norm="rms")
+    """
 
     final_norm = True
 
@@ -41,7 +49,11 @@ class SublayerNorm(Wiring):
 
 @dataclass(frozen=True)
 class Parallel(Wiring):
-    """Wang and Komatsuzaki 2021: x + Attention(Norm(x)) + FFN(Norm(x)), with one norm."""
+    """Wang and Komatsuzaki 2021: x + Attention(Norm(x)) + FFN(Norm(x)), with one norm.
+
+    Examples:
+        >>> config = ModelConfig(wiring=Parallel())
+    """
 
     final_norm = True
 
@@ -57,7 +69,11 @@ class Parallel(Wiring):
 
 @dataclass(frozen=True)
 class ReZero(Wiring):
-    """Bachlechner et al. 2020: x + αf(x), with no norm and one α a layer that starts at 0."""
+    """Bachlechner et al. 2020: x + αf(x), with no norm and one α a layer that starts at 0.
+
+    Examples:
+        >>> config = ModelConfig(wiring=ReZero())
+    """
 
     def ignores(self) -> tuple[str, ...]:
         return "norm", "normaliser"
@@ -87,7 +103,11 @@ def deep_norm_constants(depths: dict[str, int], stack: str) -> tuple[float, floa
 
 @dataclass(frozen=True)
 class DeepNorm(Wiring):
-    """Wang et al. 2022: Norm(αx + f(x)), with α set by the depth. It goes with `DeepNormInit`."""
+    """Wang et al. 2022: Norm(αx + f(x)), with α set by the depth. It goes with `DeepNormInit`.
+
+    Examples:
+        >>> config = ModelConfig(layers=100, wiring=DeepNorm(), initialisation=DeepNormInit())
+    """
 
     def build(self, layer: Layer) -> Wire:
         def wire(x: Features, sublayers: Sequence[Sublayer]) -> Features:

@@ -29,7 +29,19 @@ _WIDEST_FEED_FORWARD = 256
 
 
 class BrokenVariant(UserError, AssertionError):
-    """Its message names each fault."""
+    """A part failed its check. The message names each fault.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class TooNarrow(FFN):
+        ...     def build(self, layer):
+        ...         return lambda x: x[..., :2]
+        >>> try:
+        ...     check_variant(TooNarrow())
+        ... except BrokenVariant as error:
+        ...     print(error)
+        TooNarrow cannot run: ...
+    """
 
 
 class CannotRun(BrokenVariant):
@@ -48,7 +60,17 @@ class Slots:
 def check_variant(variant: Any, *, model: ModelConfig = TINY) -> None:
     """Raises BrokenVariant unless a part keeps the contract in every slot that it fits.
 
-    A dict is a row of changes to `model`, `train` and `optimizer`.
+    It compiles a tiny model's training and decoding, which takes some seconds.
+
+    Args:
+        variant: A part; or a dict, which is a row of changes to `model`, `train` and `optimizer`.
+        model: What to try it in.
+
+    Examples:
+        >>> check_variant(SoftCap(30))  # doctest: +SKIP
+        >>> check_variant({"model.heads": 0})
+        Traceback (most recent call last):
+        attn_research.errors.UserError: model.heads must be above 0, not 0
     """
     check_in(Slots(model=model), variant)
 

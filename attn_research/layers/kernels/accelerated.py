@@ -56,7 +56,14 @@ def _first_refusal(reasons: dict[str, bool]) -> str | None:
 
 @dataclass(frozen=True)
 class Splash(ExactKernel):
-    """Pallas splash attention for TPUs. `interpret` runs it, slowly, on any device."""
+    """Pallas splash attention for TPUs.
+
+    Args:
+        interpret: Run it, slowly, on any device.
+
+    Examples:
+        >>> config = ModelConfig(decoder_kernel=Splash())
+    """
 
     interpret: bool = False
 
@@ -111,7 +118,11 @@ class Splash(ExactKernel):
 
 @dataclass(frozen=True)
 class CuDNN(ExactKernel):
-    """cuDNN's fused attention for NVIDIA GPUs."""
+    """cuDNN's fused attention for NVIDIA GPUs.
+
+    Examples:
+        >>> config = ModelConfig(decoder_kernel=CuDNN())
+    """
 
     def refusal(self, q: Queries, v: Values, context: Context) -> str | None:
         d_k, d_v = q.shape[-1], v.shape[-1]
@@ -183,7 +194,13 @@ def _cudnn(q: Queries, k: Keys, v: Values, **options: Any) -> Attended:
 
 @dataclass(frozen=True)
 class Automatic(ExactKernel):
-    """Plain for short sequences; for long ones the device's fused kernel, or else blockwise."""
+    """Plain for short sequences; for long ones the device's fused kernel, or else blockwise.
+
+    Examples:
+        >>> q = jnp.zeros((1, 1, 2, 4))
+        >>> Automatic().choose(q, q, Context(Places.of(q[:, 0]), Places.of(q[:, 0]), scale=0.5))
+        Plain()
+    """
 
     def choose(self, q: Queries, v: Values, context: Context) -> ExactKernel:
         if q.shape[2] <= LONG:

@@ -32,7 +32,14 @@ OutBlocks = Float[Array, "query_blocks batch heads queries d_v"]
 
 @dataclass(frozen=True)
 class Blockwise(ExactKernel):
-    """Visits one tile at a time, forward and backward, and skips tiles that are wholly masked."""
+    """Visits one tile at a time, forward and backward, and skips tiles that are wholly masked.
+
+    Args:
+        block: A tile has so many queries and so many keys.
+
+    Examples:
+        >>> config = ModelConfig(decoder_kernel=Blockwise(block=512), decoder_mask=Window(1024))
+    """
 
     block: int = 256
 

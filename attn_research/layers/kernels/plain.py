@@ -25,7 +25,26 @@ Weights = Float[Array, "batch heads queries keys"]
 
 
 class Context(struct.PyTreeNode):
-    """Everything that a kernel must honour besides q, k and v."""
+    """Everything that a kernel must honour besides q, k and v.
+
+    Args:
+        queries: Where they sit.
+        keys: Where they sit.
+        scale: What QKᵀ is multiplied by.
+        mask: Which keys a query may see.
+        bias: From query and key positions to what is added to the logits.
+        dropout: The rate on the weights.
+        dropout_key: None outside training.
+        cached: True while decoding.
+        adjust: What the layer's attention changes do to the logits.
+        sinks: Gives the logit that they add to each head's softmax.
+        layer: Its index in the stack.
+
+    Examples:
+        >>> places = Places.of(jnp.ones((1, 2, 4)))
+        >>> Context(places, places, scale=0.5, mask=Causal()).visible()[0, 0].tolist()
+        [[True, False], [True, True]]
+    """
 
     queries: Places
     keys: Places
@@ -35,11 +54,11 @@ class Context(struct.PyTreeNode):
     bias: Callable[[Array, Array], Array] | None = None
     dropout: float = struct.field(pytree_node=False, default=0.0)
     dropout_key: PRNGKeyArray | None = None
-    cached: bool = struct.field(pytree_node=False, default=False)  # true while decoding
+    cached: bool = struct.field(pytree_node=False, default=False)
     # From the layer's attention changes, as `Partial`s too.
     adjust: Callable[[Array], Array] | None = None
     sinks: Callable[[], Array] | None = None
-    layer: int = struct.field(pytree_node=False, default=0)  # its index in the stack
+    layer: int = struct.field(pytree_node=False, default=0)
 
     @property
     def is_plain(self) -> bool:
@@ -83,7 +102,19 @@ class Context(struct.PyTreeNode):
 def scaled_dot_product_attention(
     q: Queries, k: Keys, v: Values, context: Context | None = None
 ) -> Attended:
-    """Equation 1: softmax(QKᵀ / sqrt(d_k)) V. Without a context every key is visible."""
+    """Equation 1: softmax(QKᵀ / sqrt(d_k)) V.
+
+    Args:
+        q: `[batch, heads, queries, d_k]`.
+        k: `[batch, heads, keys, d_k]`.
+        v: `[batch, heads, keys, d_v]`.
+        context: The mask, scale and the rest. Without one, every key is visible.
+
+    Examples:
+        >>> q, v = jnp.zeros((1, 1, 2, 4)), jnp.array([[[[1.0], [3.0]]]])
+        >>> jax.jit(scaled_dot_product_attention)(q, q, v)[0, 0].tolist()
+        [[2.0], [2.0]]
+    """
     if context is None:
         context = Context(Places.of(q[:, 0]), Places.of(k[:, 0]), scale=q.shape[-1] ** -0.5)
     return context.average(context.softmax(context.logits(q, k)), v)
@@ -94,7 +125,17 @@ class KernelUnavailable(UserError):
 
 
 class Kernel(Variant, abc.ABC):
-    """Subclass as a frozen dataclass. Each attention layer has its own set of its parameters."""
+    """What computes the heads from q, k and v. Subclass as a frozen dataclass.
+
+    Each attention layer has its own set of the parameters that `init` returns.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Sigmoid(Kernel):
+        ...     def attend(self, params, q, k, v, context):
+        ...         return context.average(nn.sigmoid(context.logits(q, k)) * context.visible(), v)
+        >>> config = ModelConfig(decoder_kernel=Sigmoid())
+    """
 
     @abc.abstractmethod
     def attend(self, params: Params, q: Queries, k: Keys, v: Values, context: Context) -> Attended:
@@ -138,7 +179,11 @@ class ExactKernel(Kernel):
 
 @dataclass(frozen=True)
 class Plain(ExactKernel):
-    """Stores all the weights. The reference for every other kernel."""
+    """Stores all the weights. The reference for every other kernel.
+
+    Examples:
+        >>> config = ModelConfig(decoder_kernel=Plain())
+    """
 
     def attend(self, params: Params, q: Queries, k: Keys, v: Values, context: Context) -> Attended:
         if uses_cpu_rules() and context.is_plain:
