@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from attn_research.data.config import DataConfig
     from attn_research.errors import UserError
+    from attn_research.export.run import export_run
     from attn_research.inference.config import DecodeConfig
     from attn_research.inference.text_model import TextModel
     from attn_research.models.config import ModelConfig
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "data.config": ["DataConfig"],
     "errors": ["UserError"],
+    "export.run": ["export_run"],
     "inference.config": ["DecodeConfig"],
     "inference.text_model": ["TextModel"],
     "models.config": ["ModelConfig"],
@@ -86,6 +88,7 @@ __all__ = [
     "UserError",
     "compare",
     "evaluate_run",
+    "export_run",
     "grid",
     "load_pretrained",
     "load_run",

@@ -25,7 +25,7 @@ from tests.support import PAIRS, ROOT, SMALL_LANGUAGE_MODEL, cells, record_of
 STORED = ROOT / "tests/stored"
 ORDER = """errors locks buckets files figures specs layers models decoding data
 metrics devices inference tasks training parts testing pretrained
-analysis runs doctor sweep_folder report sweeps cli""".split()  # noqa: SIM905
+analysis runs export doctor sweep_folder report sweeps cli""".split()  # noqa: SIM905
 
 
 def arguments_of(name, function):

@@ -201,6 +201,11 @@ def parser() -> argparse.ArgumentParser:
     add("--head", type=int, help="from 0; by default the mean of all")
     add("--out", metavar="FILE", required=True, help="an .html page, or a .png, .svg or .pdf")
 
+    add = command("export", "write a run's model and tokenizer for another tool", _code)
+    add("run", metavar="RUN")
+    add("--format", choices=["safetensors", "transformers", "ctranslate2"], default="safetensors")
+    add("--out", metavar="DIR", required=True, help="a new or empty folder")
+
     add = command("check", "test a part of your own, or a row of changes", _settings)
     add("variant", metavar="FILE.py:NAME")
 

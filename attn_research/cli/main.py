@@ -18,6 +18,7 @@ _HOMES = {
     "experiments": ("train", "prepare", "check"),
     "results": ("report",),
     "doctor": ("doctor",),
+    "export": ("export",),
     "scoring": ("score",),
     "models": ("translate", "evaluate", "generate", "inspect"),
 }

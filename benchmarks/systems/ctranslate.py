@@ -9,7 +9,7 @@ import numpy as np
 
 from attn_research import TextModel
 from attn_research.devices.process import usable_cores
-from attn_research.layers import sinusoids
+from attn_research.export.to_ctranslate2 import specification
 from attn_research.models.tokens import Tokens
 from benchmarks.arena import Turn
 from benchmarks.work import SEARCH, Decoding
@@ -17,44 +17,8 @@ from benchmarks.work import SEARCH, Decoding
 _MARKERS = ("<blank>", "<unk>", "<s>", "</s>")
 
 
-def _fill(linear: Any, *layers: dict[str, np.ndarray]) -> None:
-    linear.weight = np.concatenate([layer["kernel"].T for layer in layers])
-    linear.bias = np.concatenate([layer["bias"] for layer in layers])
-
-
-def _fill_layer(spec: Any, block: dict[str, Any]) -> None:
-    parts: dict[str, Any] = {
-        "self_attention": (spec.self_attention, [("query", "key", "value"), ("out",)]),
-        "feed_forward": (spec.ffn, [("hidden",), ("out",)]),
-    }
-    if "cross_attention" in block:
-        parts["cross_attention"] = (spec.attention, [("query",), ("key", "value"), ("out",)])
-    for name, (part, fused) in parts.items():
-        linears = [part.linear_0, part.linear_1] if name == "feed_forward" else part.linear
-        for linear, names in zip(linears, fused, strict=True):
-            _fill(linear, *(block[name][each] for each in names))
-        norm = block[f"{name}_norm"]
-        part.layer_norm.gamma, part.layer_norm.beta = norm["scale"], norm["bias"]
-
-
 def _convert(model: TextModel, words: list[str]) -> ctranslate2.Translator:
-    config, params = model.model.config, jax.device_get(model.params)
-    spec = ctranslate2.specs.TransformerSpec.from_config(
-        config.layers, config.heads, pre_norm=False
-    )
-    spec.config.layer_norm_epsilon = config.norm_epsilon
-    for table in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
-        table.weight = params["embedding"]
-    for name in ("encoder", "decoder"):
-        stack = getattr(spec, name)
-        waves = sinusoids(jax.numpy.arange(512)[None], config.d_model)[0]
-        stack.position_encodings.encodings = np.asarray(waves)
-        for number, layer in enumerate(stack.layer):
-            _fill_layer(layer, params[name][f"blocks_{number}"])
-    spec.register_source_vocabulary(words)
-    spec.register_target_vocabulary(words)
-    spec.validate()
-    spec.optimize()
+    spec = specification(model.model.config, jax.device_get(model.params), words, longest=512)
     with tempfile.TemporaryDirectory() as folder:
         spec.save(folder)
         return ctranslate2.Translator(
