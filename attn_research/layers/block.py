@@ -84,6 +84,7 @@ class Block(nn.Module, kw_only=True):
         shared: Shared | None = None,
         train: bool = False,
     ) -> Features:
+        """`places` marks padding and packed examples; `shared` goes from layer to layer."""
         attend = functools.partial(
             self.cross_attention, memory=memory, memory_places=memory_places, train=train
         )

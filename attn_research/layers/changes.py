@@ -15,7 +15,7 @@ Shared = dict[str, Any]  # what earlier layers of a stack handed on, for the sam
 class AttentionChange(Variant):
     """A change to self-attention. Subclass as a frozen dataclass, and write any of the hooks.
 
-    Each layer has its own set of the parameters that `init` returns.
+    Each layer has its own set of the parameters that `init(key, sizes)` returns.
 
     Examples:
         >>> @dataclass(frozen=True)

@@ -21,7 +21,7 @@ Bias = Float[Array, "#batch #heads #queries #keys"]
 class Positions(Variant):
     """A position scheme. Subclass as a frozen dataclass, and write any of the hooks.
 
-    A stack's layers share one set of the parameters that `init` returns.
+    A stack's layers share one set of the parameters that `init(key, sizes)` returns.
 
     Examples:
         >>> @dataclass(frozen=True)

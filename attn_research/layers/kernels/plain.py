@@ -127,7 +127,7 @@ class KernelUnavailable(UserError):
 class Kernel(Variant, abc.ABC):
     """What computes the heads from q, k and v. Subclass as a frozen dataclass.
 
-    Each attention layer has its own set of the parameters that `init` returns.
+    Each attention layer has its own set of the parameters that `init(key, sizes)` returns.
 
     Examples:
         >>> @dataclass(frozen=True)

@@ -1,0 +1,93 @@
+site_name: attn-research
+site_description: Does this change to a Transformer matter?
+use_directory_urls: false # so that the built site also opens from a folder
+strict: true
+
+theme:
+  name: material
+  font: false # the reader's own, and none from another host
+  icon:
+    logo: material/scale-balance
+  palette:
+    primary: white
+  features: [content.code.copy, navigation.sections, navigation.footer, search.highlight]
+extra:
+  generator: false
+extra_css: [_site/style.css]
+
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - Experiments:
+      - Comparing a change: compare.md
+      - Sweeps: sweeps.md
+      - The report: report.md
+      - Data: data.md
+      - Using a model: models.md
+      - TPUs, GPUs and clusters: scaling.md
+  - Your own ideas:
+      - Parts: parts.md
+      - Layers and variants: layers.md
+      - Metrics and tasks: metrics.md
+  - Evidence:
+      - Results: results.md
+      - Studies: studies.md
+      - Measurements: measurements.md
+      - Performance: performance.md
+  - Reference:
+      - Config: config.md
+      - Stored formats: formats.md
+      - API:
+          - Overview: reference/index.md
+          - attn_research: reference/main.md
+          - layers: reference/layers.md
+          - parts: reference/parts.md
+          - analysis: reference/analysis.md
+          - testing: reference/testing.md
+  - The project:
+      - Contributing a part: contributing.md
+      - Architecture: architecture.md
+
+exclude_docs: |
+  _site/*.py
+  __pycache__/
+
+validation: # `strict` makes each warning an error
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+hooks: [docs/_site/links.py]
+watch: [README.md, attn_research]
+
+markdown_extensions:
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 2
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } # as code hosts do
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            allow_inspection: false # read the source, and never import JAX
+            extensions: [docs/_site/flax_fields.py]
+            filters: ["!^_(?!_call__)"]
+            inherited_members: [__call__]
+            line_length: 96
+            members_order: [__all__, source]
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_toc_entry: false
+            show_source: false
+            docstring_section_style: list
+            docstring_options:
+              warn_unknown_params: false # tests/test_reference.py checks these
+              warn_missing_types: false
