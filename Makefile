@@ -3,7 +3,7 @@ COLAB_PYTHON ?= python3.13
 BIN := .venv/bin
 SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
 
-.PHONY: demo test test-slow test-gpu test-colab test-newest test-oldest lint peers
+.PHONY: demo test test-slow test-gpu test-colab test-newest test-oldest lint docs peers
 
 # Five seeds earn three rows a verdict; the second command adds one seed of each of the rest.
 demo: .venv/installed
@@ -37,7 +37,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 peers: .venv/installed-reference
-	$(SYNC) --group peers
+
+docs: .venv/installed-dev
+	$(SYNC) --group docs
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
