@@ -58,11 +58,13 @@ class Cache(KeyValues):
     def empty(
         cls, *, batch: int, length: int, heads: int, d_k: int, d_v: int, dtype: DTypeLike
     ) -> Self:
+        """With room for `length` positions."""
         keys, values = (jnp.zeros((batch, heads, length, width), dtype) for width in (d_k, d_v))
         nowhere = jnp.zeros((batch, length), jnp.int32)
         return cls(keys, values, Places(nowhere, nowhere), jnp.int32(0))
 
     def append(self, new: KeyValues) -> Self:
+        """With `new` in its next slots."""
         filled, slots = self.filled + new.keys.shape[2], self.keys.shape[2]
         if not isinstance(filled, jax.core.Tracer) and filled > slots:
             raise ValueError(f"the cache has {slots} slots and cannot hold {filled} positions")

@@ -307,6 +307,7 @@ class Layer:
 
     @property
     def causal(self) -> bool:
+        """Whether the mask hides every later key."""
         return self.mask.reach()[0] >= 0
 
     def dense(self, features: int, **options: Any) -> nn.Dense:
