@@ -23,6 +23,7 @@ nav:
       - Sweeps: sweeps.md
       - The report: report.md
       - Data: data.md
+      - In Python: python.md
       - Using a model: models.md
       - TPUs, GPUs and clusters: scaling.md
   - Your own ideas:

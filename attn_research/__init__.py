@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from attn_research.inference.text_model import TextModel
     from attn_research.models.config import ModelConfig
     from attn_research.pretrained.load import load_pretrained
+    from attn_research.report.result import Report
     from attn_research.report.write import write_report
     from attn_research.runs.config import SCALES, RunConfig
     from attn_research.runs.load import evaluate_run, load_run
+    from attn_research.runs.own_loop import TokenBatches, TrainingStep
     from attn_research.runs.train import train
     from attn_research.specs import override, times
     from attn_research.sweeps.comparison import compare
@@ -42,9 +44,11 @@ _HOMES = {
     "inference.text_model": ["TextModel"],
     "models.config": ["ModelConfig"],
     "pretrained.load": ["load_pretrained"],
+    "report.result": ["Report"],
     "report.write": ["write_report"],
     "runs.config": ["SCALES", "RunConfig"],
     "runs.load": ["evaluate_run", "load_run"],
+    "runs.own_loop": ["TokenBatches", "TrainingStep"],
     "runs.train": ["train"],
     "specs": ["override", "times"],
     "sweeps.comparison": ["compare"],
@@ -79,11 +83,14 @@ __all__ = [
     "ModelConfig",
     "OptimizerConfig",
     "Parsing",
+    "Report",
     "Row",
     "RunConfig",
     "Sweep",
     "TextModel",
+    "TokenBatches",
     "TrainConfig",
+    "TrainingStep",
     "Translation",
     "UserError",
     "compare",

@@ -34,6 +34,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"unknown {kind} {name!r}; the choices are {', '.join(choices.values())}")
 
 
+def counted(number: int, noun: str, one: str = "", many: str = "") -> str:
+    """As in "1 line" and "2 lines", perhaps with a verb: "1 line is" and "2 lines are"."""
+    return (f"1 {noun} {one}" if number == 1 else f"{number:,} {noun}s {many}").rstrip()
+
+
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise UserError(message)

@@ -65,7 +65,7 @@ def test_real_records_condensed_give_the_same_intervals_in_a_few_kilobytes_each(
     report, folder = rebuilt["table3-multi30k"]
     records = condense.condensed(report, tmp_path)
     condense.write_records(report, tmp_path, records)
-    (tmp_path / "found.csv").write_text(spreadsheets.differences(read_report([tmp_path])))
+    (tmp_path / "found.csv").write_text(spreadsheets.differences(read_report([tmp_path])).csv())
     assert cells(tmp_path / "found.csv") == pytest.approx(cells(folder / "differences.csv"))
     assert (tmp_path / archive.FILE).stat().st_size < 4000 * len(records)
 

@@ -9,6 +9,24 @@ from attn_research.specs import operational
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:
+    """The text of a run, and how it is cut into tokens.
+
+    Args:
+        source: "synthetic", "multi30k", "multi30k-tok", "kyoto", "wmt14", "tfds:NAME", or the path
+            of your own folder or file.
+        columns: A table's columns, by number or name, as in "2,3". None finds them.
+        header: Whether a table's first line is a header. None finds out.
+        pair: The source and target languages. A language model reads the target.
+        unit: "subword" for BPE, or "character".
+        vocab_size: The most token ids, of which 260 are bytes and markers.
+        max_length: Training pairs with more tokens are left out. None keeps 99.9% of them, within
+            48 to 256 tokens.
+
+    Examples:
+        >>> DataConfig(source="multi30k", pair="de-en", vocab_size=4000).languages
+        ('de', 'en')
+    """
+
     # Where the text lies and how it is laid out. A run is tied to the text itself, by its hash.
     source: str = operational("synthetic")
     columns: str | None = operational(None)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from attn_research.errors import counted
+
 _BPE_MARK = re.compile(r"(?<=\S)@@( |$)")
 _TAG_LINE = re.compile(r"\s*(<([a-z]+)\b[^<>]*>(.*</\2>)?|</[a-z]+>)\s*")
 
@@ -33,4 +35,5 @@ def without_talk_tags(
         else:
             yield row
     if dropped:
-        notice(f"{path.name}: {dropped:,} lines of metadata, such as <url>, were left out")
+        lines, verb = counted(dropped, "line"), "was" if dropped == 1 else "were"
+        notice(f"{path.name}: {lines} of metadata, such as <url>, {verb} left out")

@@ -16,7 +16,7 @@ from attn_research.data.store import SIDES, Sequences, TokenWriter
 from attn_research.data.text import Pair
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.data.vocabulary import sample_stride
-from attn_research.errors import require
+from attn_research.errors import counted, require
 
 _CHUNK = 10_000
 
@@ -58,13 +58,13 @@ class SentencePairs:
         return ((join_source(s), join_target(t)) for s, t in itertools.chain(sample, examples))
 
     def _hold_out_dev(self) -> None:
-        require(self.count >= 10, f"there is no dev set, and {self.count} lines cannot spare one")
+        lines = counted(self.count, "line")
+        require(self.count >= 10, f"there is no dev set, and {lines} cannot spare one")
         stride = max(10, math.ceil(self.count / 1000))
         dev = list(dict.fromkeys(itertools.islice(self._read("train"), stride - 1, None, stride)))
         self.held_out["dev"], self.withheld = dev, set(dev)
-        self.notices.append(
-            f"there is no dev set, so {len(dev):,} lines (one in {stride}) are held out"
-        )
+        held = counted(len(dev), "line", f"(one in {stride}) is", f"(one in {stride}) are")
+        self.notices.append(f"there is no dev set, so {held} held out")
 
     def train(self) -> Iterator[Pair]:
         return (example for example in self._read("train") if example not in self.withheld)
@@ -100,7 +100,8 @@ class SentencePairs:
                 self._check_alignment(name, *np.array([(len(s), len(t)) for s, t in held]).T)
         for name, blank in self.blank.items():
             if blank:
-                self.notices.append(f"{name}: {blank:,} pairs with a blank side were dropped")
+                pairs = counted(blank, "pair", "with a blank side was", "with a blank side were")
+                self.notices.append(f"{name}: {pairs} dropped")
         return {
             "train_hash": text_hash.hexdigest()[:16],
             "examples": {"train": count} | {name: len(x) for name, x in self.held_out.items()},

@@ -10,7 +10,7 @@ from pathlib import Path
 from attn_research.data.cells import SAMPLE_ROWS, Row, csv_rows, tsv_rows
 from attn_research.data.columns import Reading, find_columns
 from attn_research.data.languages import closest
-from attn_research.errors import UserError, log, require, unknown
+from attn_research.errors import UserError, counted, log, require, unknown
 
 _ADVICE = "name the source and target with --columns, such as --columns 1,2"
 _TATOEBA_CREDIT = re.compile(r"CC-BY [\d.]+ .*Attribution: ")
@@ -35,8 +35,10 @@ def read_table(path: Path, kind: str, reading: Reading) -> Iterator[tuple[str, .
             cells = [*cells[:last], "\t".join(cells[last:])]
         elif len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
             raise UserError(
-                f"{path}, line {number}: {len(cells)} columns, where most lines have {width}"
-                + ". If the target holds tabs, give --columns 1,2-" * (len(cells) > width)
+                f"{path}, line {number}: {counted(len(cells), 'column')}, "
+                f"where most lines have {width}"
+                + ". If the target holds tabs, give --columns 1,2-"
+                * (len(cells) > width)
             )
         require(len(cells) > max(columns), f"{path}, line {number}: too few columns")
         yield tuple(cells[column] for column in columns)

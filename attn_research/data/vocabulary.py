@@ -41,8 +41,11 @@ def learn_vocabulary(
     notices = []
     if in_bytes := counts.keys() - {" ", *tokenizer.pieces(range(tokenizer.vocab_size))}:
         needed = RESERVED + len(whole_words) + len(counts.keys() | {" "})
+        rarest, verb = (
+            ("rarest", "is") if len(in_bytes) == 1 else (f"{len(in_bytes):,} rarest", "are")
+        )
         notices.append(
-            f"the {len(in_bytes):,} rarest of the text's {len(counts):,} characters are spelt in "
+            f"the {rarest} of the text's {len(counts):,} characters {verb} spelt in "
             f"bytes; data.vocab_size={needed} would hold them all"
         )
     elif data.unit == "subword" and tokenizer.vocab_size < size:

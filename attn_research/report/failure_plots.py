@@ -12,7 +12,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from attn_research.figures import GREY, ORANGE, styled
 from attn_research.report.failures import Failure, failures
-from attn_research.report.plots import CURVE_COLOURS, caption, short_name
+from attn_research.report.labels import INCHES_A_LINE, inches_wide, line_count, wrapped
+from attn_research.report.plots import CURVE_COLOURS, caption
 from attn_research.report.rates import peak_rate
 from attn_research.report.summary import Report
 from attn_research.runs.record import Record
@@ -48,10 +49,12 @@ def diagnostics(report: Report) -> Figure | None:
     if not panels:
         return None
     with styled():
-        figure = Figure(figsize=(max(6.4, 1.9 * len(panels)), 0.6 + 1.75 * len(shown)))
+        titles = [f"{wrapped(each.row)}, {each.run}: {each.fate}" for each in shown]
+        height = 1.6 + INCHES_A_LINE * max(map(line_count, titles))
+        width = max(6.4, 1.9 * len(panels), 1.15 * inches_wide(titles))  # which are bold
+        figure = Figure(figsize=(width, 0.6 + height * len(shown)))
         strips = figure.subfigures(len(shown), squeeze=False)[:, 0]
-        for strip, failure in zip(strips, shown, strict=True):
-            title = f"{short_name(failure.row)}, {failure.run}: {failure.fate}"
+        for strip, failure, title in zip(strips, shown, titles, strict=True):
             strip.suptitle(title, x=0.005, ha="left", fontsize=9, fontweight="bold")
             every = strip.subplots(1, len(panels), sharex=True, squeeze=False)[0]
             for axes, (name, pattern) in zip(every, panels.items(), strict=True):
@@ -59,7 +62,7 @@ def diagnostics(report: Report) -> Figure | None:
                 _draw(axes, failure, pattern)
         text = "Against the step. × is the first value that is not finite; darker is deeper."
         if (sound := shown[0].reference) is not None:
-            rate, base = peak_rate(sound.config), short_name(report.outline.baseline)
+            rate, base = peak_rate(sound.config), report.outline.baseline
             text += f" Grey is a sound run of {base}, at a rate of {rate:.3g}."
         if len(found) > len(shown):
             text += f" These are the first {len(shown)} of {len(found)}."
@@ -87,7 +90,7 @@ def _draw(axes: Axes, failure: Failure, pattern: str) -> None:
                 axes.plot(step, 1, "x", color=own, transform=top, clip_on=False)
     if pattern == _PARTS:
         keys = [Line2D([], [], color=colour) for colour in CURVE_COLOURS[: len(ours)]]
-        names = [short_name(name.removeprefix("part/")) for name in ours]
+        names = [wrapped(name.removeprefix("part/")) for name in ours]
         axes.legend(keys, names[: len(keys)], fontsize=6, handlelength=1)
     values = np.concatenate([each[1] for each in (*ours.values(), *theirs.values())])
     values = values[np.isfinite(values)]

@@ -1,5 +1,6 @@
 """A plain sentence for each row, and answers to a reviewer's first questions."""
 
+from attn_research.errors import counted
 from attn_research.metrics.measures import Measure
 from attn_research.report import ladder, wording
 from attn_research.report.statistics import Difference
@@ -65,7 +66,7 @@ def sentences(report: Report) -> list[str]:
 
 def _effect(row: RowSummary, base: RowSummary, measure: Measure, found: Difference) -> str:
     effect = f"{wording.change(measure, found)} in {measure.name}"
-    seeds = wording.counted(found.seeds, "seed")
+    seeds = counted(found.seeds, "seed")
     if found.level is None or found.detectable is None:
         return f"{row.name} has no verdict against {base.name}: {effect} ({seeds}, no interval)."
     interval = f"{wording.confidence(found.level)} interval {wording.interval(measure, found)}"
@@ -84,7 +85,7 @@ def _effect(row: RowSummary, base: RowSummary, measure: Measure, found: Differen
 def _setting(report: Report, row: RowSummary, base: RowSummary) -> str:
     record, rates = row.record, "tuned" if report.outline.tuned_from else "untuned"
     diverged = [
-        f" {each.name} diverged on {len(each.diverged)} of {len(each.runs)} seeds."
+        f" {each.name} diverged on {len(each.diverged)} of {counted(len(each.runs), 'seed')}."
         for each in (row, base)
         if each.diverged
     ]
@@ -120,8 +121,9 @@ def _tuning(report: Report, base: RowSummary) -> str:
     )
     if (search := report.searches.get(base.name)) is not None and search.losses:
         rates = list(search.losses)
+        span = f"from {rates[0]:.3g} to" if len(rates) > 1 else "of"
         text += (
-            f" {base.name} tried {wording.counted(len(rates), 'rate')} from {rates[0]:.3g} to "
+            f" {base.name} tried {counted(len(rates), 'rate')} {span} "
             f"{rates[-1]:.3g}, and chose {base.peak_rate:.3g}."
         )
     if open_ended := unbracketed(report):

@@ -11,30 +11,12 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from attn_research.report import claims, findings, ladder, notes, table
+from attn_research.report import claims, findings, ladder, notes, table, tex
 from attn_research.report.summary import Report
 from attn_research.report.table import PAPER_COLUMNS, Column
 
 _SHARED = ("run", "published")  # groups whose columns go with the measure that they name
 _MARKS = {"better": "▲", "worse": "▼", "equal": "≈"}
-_LATEX = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "−": "$-$",
-    "Δ": r"$\Delta$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "≈": r"$\approx$",
-    "▲": r"$\blacktriangle$",
-    "▼": r"$\blacktriangledown$",
-}
 
 
 def _lines(columns: list[Column]) -> list[tuple[str, ...]]:
@@ -138,17 +120,16 @@ def markdown(report: Report) -> str:
 def latex(report: Report) -> str:
     """Verdicts become marks beside the intervals, so that the table fits a page."""
 
-    def escape(text: str) -> str:
-        return "".join(_LATEX.get(char, char) for char in " ".join(text.split()))
-
     def heading(column: Column) -> str:
         if column.heading in (symbols := dict(PAPER_COLUMNS.values())):
             return symbols[column.heading]
-        lines = "" if column.kind == "verdict" else escape(column.heading).replace(" ", r"\\", 1)
+        lines = (
+            "" if column.kind == "verdict" else tex.escape(column.heading).replace(" ", r"\\", 1)
+        )
         return rf"\shortstack{{{lines}}}"
 
     def cell(column: Column, text: str) -> str:
-        return escape(_MARKS.get(text, "") if column.kind == "verdict" else text)
+        return tex.escape(_MARKS.get(text, "") if column.kind == "verdict" else text)
 
     names, *figures = table.results(report)
     settings = [
@@ -166,13 +147,12 @@ def latex(report: Report) -> str:
         c.kind == "verdict" for c in columns
     )
     caption = [
-        f"{report.outline.title}.",
+        report.outline.title + "." * (not report.outline.title.endswith(tuple(".?!"))),
         notes.subtitle(report),
         *marks,
         *notes.for_caption(report),
     ]
     lines = [
-        r"% Needs \usepackage{amssymb,booktabs,graphicx}",
         r"\begin{table*}",
         r"\centering",
         r"\setlength{\tabcolsep}{3pt}",
@@ -183,10 +163,11 @@ def latex(report: Report) -> str:
         *body,
         r"\bottomrule",
         r"\end{tabular}}",
-        rf"\caption{{{escape(' '.join(caption))}}}",
+        rf"\caption{{{tex.escape(' '.join(caption))}}}",
         r"\end{table*}",
     ]
-    return "\n".join(lines) + "\n"
+    source = tex.with_definitions("\n".join(lines))
+    return f"% Needs \\usepackage{{amssymb,booktabs,graphicx}}\n{source}\n"
 
 
 def row_group(name: str) -> str:

@@ -1,15 +1,17 @@
 """What a reader must know before quoting the table."""
 
+import re
 import shlex
 
 from attn_research.data.sources import label
+from attn_research.errors import counted
 from attn_research.metrics.measures import BITS
 from attn_research.report import findings, ladder, speed, wording
 from attn_research.report.claims import rank_correlation, withheld
 from attn_research.report.failures import collapsed_seeds
 from attn_research.report.statistics import round_of
 from attn_research.report.summary import Report, RowSummary
-from attn_research.report.wording import counted, listed
+from attn_research.report.wording import listed
 
 SETTLING_SEEDS = 8
 
@@ -219,5 +221,11 @@ def _conditions(report: Report) -> list[str]:
     for key, what in {"device": "devices", "precision": "precisions", "code": "code"}.items():
         if len(kinds := sorted({each[key] for each in environments})) > 1:
             found.append(f"The runs were made with different {what}: {', '.join(kinds)}.")
-    data = dict.fromkeys(notice for record in records for notice in record.notices)
+    data = dict.fromkeys(_mended(notice) for record in records for notice in record.notices)
     return found + [f"Data: {notice}." for notice in data]
+
+
+def _mended(notice: str) -> str:
+    """Stored records and token stores may have a plural for one."""
+    notice = re.sub(r"^1 (\w+) sentences are", r"1 \1 sentence is", notice)
+    return notice.replace(": 1 pairs with a blank side were", ": 1 pair with a blank side was")

@@ -1,5 +1,6 @@
 """Each row's difference from the baseline, and the learning curves."""
 
+import collections
 import itertools
 import math
 import textwrap
@@ -12,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from attn_research.figures import BLUE, GREY, ORANGE, styled
 from attn_research.metrics.measures import Measure
-from attn_research.report import findings, notes, wording
+from attn_research.report import findings, labels, notes, wording
 from attn_research.report.formats import row_group
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, RowSummary
@@ -27,12 +28,8 @@ _COLOURS = {
 CURVE_COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31")
 _BARS = "Bars are the intervals that decide the verdicts; a dot alone has none. Shaded: equal."
 _ROUND_RATIOS = (0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)
-_LONGEST_NAME = 44  # characters
+_WIDEST = 14  # inches, of panels side by side
 MOST_ROWS = 200  # that a figure can show legibly
-
-
-def short_name(row: str) -> str:
-    return row if len(row) <= _LONGEST_NAME else f"{row[:15]}…{row[16 - _LONGEST_NAME :]}"
 
 
 def caption(figure: Figure, text: str) -> None:
@@ -50,13 +47,16 @@ def differences(report: Report) -> Figure | None:
     with styled():
         leads = any(measure.extra for measure in measures)
         widths = [2.4 if measure.extra else 4.6 if leads else 2.9 for measure in measures]
-        figure = Figure(figsize=(max(6.4, sum(widths)), 1.7 + 0.21 * len(rows)))
-        panels = figure.subplots(1, len(measures), sharey=True, squeeze=False, width_ratios=widths)[
-            0
-        ]
+        names = [labels.wrapped(row.name) for row in rows]
+        against = labels.wrapped(f"against {report.outline.baseline}")
+        widths = [max(width, 0.3 + labels.inches_wide([against])) for width in widths]
+        pitch = 0.06 + labels.INCHES_A_LINE * max(map(labels.line_count, names))
+        height = 1.55 + labels.INCHES_A_LINE * labels.line_count(against) + pitch * len(rows)
+        figure = Figure(figsize=(max(5.4, sum(widths)) + max(1, labels.inches_wide(names)), height))
+        [panels] = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)
         for axes, measure in zip(panels, measures, strict=True):
-            _draw_differences(axes, rows, measure, report.outline.baseline)
-        panels[0].set_yticks(range(len(rows)), [short_name(row.name) for row in rows])
+            _draw_differences(axes, rows, measure, against)
+        panels[0].set_yticks(range(len(rows)), names)
         panels[0].set_ylim(len(rows) - 0.4, -0.6)
         verdicts = {wording.verdict(found) for row in rows for found in row.differences.values()}
         keys = [
@@ -75,7 +75,7 @@ def _rank(row: RowSummary, measure: Measure) -> float:
     return math.inf if found is None else found.estimate * (-1 if measure.higher_is_better else 1)
 
 
-def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, baseline: str) -> None:
+def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, against: str) -> None:
     axes.axvline(0, color="black", linewidth=0.7)
     axes.axvspan(-measure.tie, measure.tie, color="#E9EBEF", zorder=0)
     for place, row in enumerate(rows):
@@ -109,7 +109,7 @@ def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, base
         ticks = {x: text.replace("+0%", "0") for x, text in ticks.items() if low <= x <= high}
         axes.set_xticks(list(ticks), list(ticks.values()))
     better = "higher" if measure.higher_is_better else "lower"
-    axes.set_xlabel(f"{measure.label}\nagainst {short_name(baseline)} ({better} is better)")
+    axes.set_xlabel(f"{measure.label} ({better} is better)\n{against}")
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
 
@@ -140,43 +140,66 @@ def _limit_to_estimates(axes: Axes, found: list[Difference | None], measure: Mea
             )
 
 
-def curves(report: Report) -> Figure | None:
-    """A panel for each group of rows, with the baseline in every one."""
-    baseline = report.baseline
-    others = [row for row in report.rows if row is not baseline]
-    groups = [list(rows) for _, rows in itertools.groupby(others, lambda row: row_group(row.name))]
-    size = len(CURVE_COLOURS)
-    groups = [group[n : n + size] for group in groups for n in range(0, len(group), size)] or [[]]
-    if len(others) > MOST_ROWS or not any(run.record.curve for r in report.rows for run in r.runs):
-        return None
-    across = min(3, len(groups))
+def legend_panels(
+    report: Report, groups: list[list[str]], *, width: float, across: int
+) -> tuple[Figure, list[tuple[Axes, dict[str, str]]]]:
+    """A panel for each group of rows, and their colours in it. Its legend covers none of it."""
+    keys = [{name: labels.wrapped(name) for name in group} for group in groups]
+    beside = 0.5 + labels.inches_wide(label for key in keys for label in key.values())
+    lines = max(sum(map(labels.line_count, key.values())) for key in keys)
+    across = max(1, min(across, len(groups), int(_WIDEST / (width + beside))))
     down = math.ceil(len(groups) / across)
+    height = max(2.8, 0.9 + labels.INCHES_A_LINE * lines)
+    figure, panels = Figure(figsize=(across * (width + beside), 0.5 + down * height)), []
+    for number, key in enumerate(keys, 1):
+        axes, others = figure.add_subplot(down, across, number), iter(CURVE_COLOURS)
+        colours = {x: "black" if x == report.outline.baseline else next(others) for x in key}
+        axes.legend(
+            [Line2D([], [], color=colour) for colour in colours.values()],
+            key.values(),
+            fontsize=8,
+            handlelength=1.2,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+        )
+        panels.append((axes, colours))
+    return figure, panels
+
+
+def with_baseline(report: Report, names: list[str]) -> list[list[str]]:
+    """In groups that have a colour for each row, and the baseline in every one."""
+    base, size = report.outline.baseline, len(CURVE_COLOURS)
+    others = (name for name in names if name != base)
+    kinds = [list(kind) for _, kind in itertools.groupby(others, row_group)]
+    groups = [kind[n : n + size] for kind in kinds for n in range(0, len(kind), size)] or [[]]
+    return [[base] * (base in names) + group for group in groups]
+
+
+def curves(report: Report) -> Figure | None:
+    rows = {row.name: row for row in report.rows}
+    if len(rows) > MOST_ROWS + 1 or not any(x.record.curve for r in report.rows for x in r.runs):
+        return None
     with styled():
-        figure = Figure(figsize=(max(4.8, 3.0 * across), 0.3 + 2.5 * down))
-        panels = figure.subplots(down, across, sharey=True, squeeze=False)
-        for axes, group in itertools.zip_longest(panels.flat, groups):
-            if group is None:
-                axes.set_visible(False)
-                continue
-            drawn = [(baseline, "black")] if baseline else []
-            for row, colour in (*drawn, *zip(group, CURVE_COLOURS, strict=False)):
-                for curve in (np.array(run.record.curve) for run in row.runs if run.record.curve):
-                    axes.plot(
-                        curve[:, 0],
-                        curve[:, 2],
-                        ".-" if len(curve) < 5 else "-",
-                        color=colour,
-                        linewidth=1.1,
-                    )
-                drawn.append((row, colour))
-            keys = {row.name: Line2D([], [], color=colour) for row, colour in drawn}
-            axes.legend(
-                keys.values(),
-                map(short_name, keys),
-                fontsize=7.5,
-                handlelength=1.2,
-                labelspacing=0.25,
-            )
-        figure.supxlabel("update", fontsize=9)
-        figure.supylabel("dev loss (nats a token)", fontsize=9)
+        groups = with_baseline(report, list(rows))
+        figure, panels = legend_panels(report, groups, width=3.0 if groups[1:] else 4.6, across=3)
+        for axes, colours in panels:
+            for name, colour in colours.items():
+                _draw_curves(axes, rows[name], colour)
+            axes.set(xlabel="update", ylabel="dev loss (nats a token)")
+        data = " and ".join(dict.fromkeys(row.record.data["name"] for row in report.rows))
+        caption(
+            figure, f"On {data}. A line is the mean of a row's seeds, and its band their range."
+        )
     return figure
+
+
+def _draw_curves(axes: Axes, row: RowSummary, colour: str) -> None:
+    """Seeds that stopped early have a line of their own."""
+    by_steps = collections.defaultdict(list)
+    for curve in (np.array(run.record.curve, float) for run in row.runs if run.record.curve):
+        by_steps[tuple(curve[:, 0])].append(curve[:, 2])
+    for steps, losses in by_steps.items():
+        style = ".-" if len(steps) < 5 else "-"
+        axes.plot(steps, np.mean(losses, 0), style, color=colour, linewidth=1.1, markersize=4)
+        ends = np.min(losses, 0), np.max(losses, 0)
+        axes.fill_between(steps, *ends, color=colour, alpha=0.15, linewidth=0)

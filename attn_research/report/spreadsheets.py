@@ -1,8 +1,8 @@
-"""The report's CSV files."""
+"""The report's numbers in lines and columns, for CSV files and data frames."""
 
 import csv
 import io
-from typing import Any
+from typing import Any, NamedTuple
 
 from attn_research.metrics.measures import BLEU, PPL, Measure
 from attn_research.report import ladder, scores, speed
@@ -15,20 +15,28 @@ from attn_research.specs.serialise import display
 Line = dict[str, Any]
 
 
-def _csv(lines: list[Line], leading: str) -> str:
-    def inert(value: object) -> object:
-        """A spreadsheet would run a cell that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value
+class Sheet(NamedTuple):
+    lines: list[Line]
+    leading: str  # the columns that it has even with no lines
 
-    text = io.StringIO()
-    names = dict.fromkeys([*leading.split(), *(name for line in lines for name in line)])
-    writer = csv.DictWriter(text, list(names), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: inert(value) for name, value in line.items()} for line in lines)
-    return text.getvalue()
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.leading.split(), *(x for y in self.lines for x in y)]))
+
+    def csv(self) -> str:
+        def inert(value: object) -> object:
+            """A spreadsheet would run a cell that starts like a formula."""
+            is_formula = isinstance(value, str) and value[:1] in tuple("=+-@\t\r")
+            return f"'{value}" if is_formula else value
+
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self.columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({name: inert(x) for name, x in line.items()} for line in self.lines)
+        return text.getvalue()
 
 
-def results(report: Report) -> str:
+def results(report: Report) -> Sheet:
     """One line for each run that judges."""
     changed = dict.fromkeys(path for row in report.rows for path in report.changes(row))
     lines = []
@@ -52,7 +60,7 @@ def results(report: Report) -> str:
             }
             for run in row.runs
         ]
-    return _csv(lines, "row seed status dev_ppl dev_bleu params")
+    return Sheet(lines, "row seed status dev_ppl dev_bleu params")
 
 
 def _difference(measure: Measure, found: Difference) -> Line:
@@ -66,7 +74,7 @@ def _difference(measure: Measure, found: Difference) -> Line:
     }
 
 
-def differences(report: Report) -> str:
+def differences(report: Report) -> Sheet:
     """One line for each row and metric."""
     lines = [
         {
@@ -89,10 +97,10 @@ def differences(report: Report) -> str:
         if (found := row.differences.get(measure.key)) is not None
     ]
     names = "row metric seeds difference low high unit verdict borrowed_noise data within_margin"
-    return _csv(lines, names)
+    return Sheet(lines, names)
 
 
-def rows(report: Report) -> str:
+def rows(report: Report) -> Sheet:
     """One line for each row: what it is, and what it costs."""
     times = speed.step_times(report).seconds
     lines = []
@@ -111,10 +119,10 @@ def rows(report: Report) -> str:
                 "rate_sensitivity": None if lost is None else PPL.shown(lost),
             }
         )
-    return _csv(lines, "")
+    return Sheet(lines, "")
 
 
-def tuning(report: Report) -> str | None:
+def tuning(report: Report) -> Sheet:
     lines = [
         {
             "row": name,
@@ -127,10 +135,10 @@ def tuning(report: Report) -> str | None:
         for name, search in report.searches.items()
         for rate, record in search.records.items()
     ]
-    return _csv(lines, "") if lines else None
+    return Sheet(lines, "row peak_rate seed status dev_loss chosen")
 
 
-def sizes(report: Report) -> str | None:
+def sizes(report: Report) -> Sheet:
     lines = [
         {
             "row": gain.row.name,
@@ -150,4 +158,25 @@ def sizes(report: Report) -> str | None:
         for gain in ladder.gains(report)
     ]
     names = "row size params tokens flops peak_rate seeds loss difference low high unit verdict"
-    return _csv(lines, names) if lines else None
+    return Sheet(lines, names)
+
+
+def curves(report: Report) -> Sheet:
+    """One line for each evaluation of each run that judges."""
+    lines = [
+        {"row": row.name, "seed": run.seed, "step": int(step), "loss": loss, "dev_loss": dev_loss}
+        for row in report.rows
+        for run in row.runs
+        for step, loss, dev_loss in run.record.curve
+    ]
+    return Sheet(lines, "row seed step loss dev_loss")
+
+
+SHEETS = {
+    "runs": results,
+    "differences": differences,
+    "curves": curves,
+    "rows": rows,
+    "tuning": tuning,
+    "sizes": sizes,
+}

@@ -2,16 +2,14 @@
 
 import itertools
 import math
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from attn_research.figures import styled
 from attn_research.report import ladder, notes
-from attn_research.report.plots import CURVE_COLOURS, MOST_ROWS, caption, short_name
+from attn_research.report.plots import MOST_ROWS, caption, legend_panels, with_baseline
 from attn_research.report.rates import RateSearch
 from attn_research.report.summary import Report
 
@@ -19,24 +17,10 @@ _SHOWN_ABOVE_BEST = 0.5  # nats; a loss beyond it would flatten the part that ma
 
 
 def _panels(report: Report, names: list[str]) -> tuple[Figure, list[tuple[Axes, dict[str, str]]]]:
-    """A panel for every few rows, each with the baseline, and the rows' colours in it."""
-    baseline = report.outline.baseline
-    others, size = [name for name in names if name != baseline], len(CURVE_COLOURS)
-    groups = [others[n : n + size] for n in range(0, len(others), size)] or [[]]
-    across = 1 if len(groups) < 3 else 2
-    down = math.ceil(len(groups) / across)
-    figure = Figure(figsize=(0.6 + 5.8 * across, 0.5 + 2.9 * down))
-    panels = []
-    for number, group in enumerate(groups):
-        axes = figure.add_subplot(down, across, number + 1)
-        colours = {baseline: "black"} if baseline in names else {}
-        colours |= dict(zip(group, CURVE_COLOURS, strict=False))
-        keys = [Line2D([], [], color=colour) for colour in colours.values()]
-        beside: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(group) > 3 else {}
-        axes.legend(keys, map(short_name, colours), fontsize=8, **beside)
+    figure, panels = legend_panels(report, with_baseline(report, names), width=4.8, across=2)
+    for axes, _ in panels:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
-        panels.append((axes, colours))
     return figure, panels
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from attn_research.errors import counted as counted
 from attn_research.metrics.measures import BITS, CHRF, Measure
 from attn_research.report import scores
 from attn_research.report.statistics import Difference
@@ -12,10 +13,6 @@ from attn_research.runs.record import Record
 def signed(value: float, digits: int = 1) -> str:
     text = f"{value:+.{digits}f}" if abs(value) < 1e4 else f"{value:+.0e}"
     return text.replace("-", "−")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def listed(names: Iterable[str]) -> str:

@@ -8,34 +8,30 @@ from pathlib import Path
 from attn_research import figures
 from attn_research.errors import log, require, unknown
 from attn_research.files import opened, resolved, write_atomically
-from attn_research.report import condense, formats, page, spreadsheets
-from attn_research.report.summary import Report, read_report
+from attn_research.report import condense, formats, page, spreadsheets, summary
+from attn_research.report.result import Report
+from attn_research.report.summary import read_report
 from attn_research.sweep_folder.layout import size_folder
 from attn_research.sweep_folder.outline import FILE
 from attn_research.sweep_folder.reading import read_sweep
 
 Folder = str | os.PathLike[str]
-_TEXTS = {
+_SHEETS = {
     "results.csv": spreadsheets.results,
     "differences.csv": spreadsheets.differences,
     "rows.csv": spreadsheets.rows,
     "tuning.csv": spreadsheets.tuning,
     "sizes.csv": spreadsheets.sizes,
-    "report.md": formats.markdown,
-    "table.tex": formats.latex,
 }
+_ONLY_WITH_LINES = ("tuning.csv", "sizes.csv")
+_TEXTS = {"report.md": formats.markdown, "table.tex": formats.latex}
 _KINDS = ("svg", "pdf")
-REPORT_FILES = (*_TEXTS, "report.html", *(f"{x}.{kind}" for x in page.PLOTS for kind in _KINDS))
-
-
-class PrintableReport(Report):
-    """`print` gives the table; a notebook shows the whole page."""
-
-    def __str__(self) -> str:
-        return formats.terminal(self)
-
-    def _repr_html_(self) -> str:
-        return page.in_notebook(self)
+REPORT_FILES = (
+    *_SHEETS,
+    *_TEXTS,
+    "report.html",
+    *(f"{x}.{kind}" for x in page.PLOTS for kind in _KINDS),
+)
 
 
 def write_report(
@@ -47,11 +43,21 @@ def write_report(
     variants: Iterable[type] = (),
     records: bool = False,
 ) -> Report:
-    """From the records of one sweep, perhaps in several folders, into `out` or the first.
+    """Judges a sweep from its records, writes the report's files, and returns the report.
 
-    `baseline` names the row to judge against. `split="test"` first scores the finished runs that
-    still have their weights, for which `variants` are your own classes that they use. `records`
-    also copies the records into `out`, condensed into one small file that gives the same report.
+    Args:
+        folder: A folder that `compare` or `run_sweep` wrote.
+        *more: Other folders of the same sweep, such as its shards.
+        out: Where the files go. By default, `folder`.
+        baseline: The row to judge against. By default, the sweep's own.
+        split: "dev" or "test". "test" first scores the finished runs that still have weights.
+        variants: Your own classes that those runs use.
+        records: Whether to copy the records into `out` too, condensed into one small file that
+            gives the same report.
+
+    Examples:
+        >>> write_report("runs/sweep", out="paper").split
+        'dev'
     """
     if split not in ("dev", "test"):
         raise unknown("split", split, ("dev", "test"))
@@ -77,7 +83,7 @@ def _report_on(
         report = read_report(places, baseline=baseline, split=split)
         if split == "test" and _score_test_set(places, variants):
             report = read_report(places, baseline=baseline, split=split)
-        return PrintableReport(**vars(report))
+        return Report(**vars(report))
 
     report = read(folders)
     require(bool(report.rows), f"{folders[0]} has no runs to judge by yet")
@@ -117,8 +123,10 @@ def _score_test_set(folders: list[Path], variants: list[type]) -> int:
     return len(waiting)
 
 
-def _write(report: Report, target: Path) -> None:
+def _write(report: summary.Report, target: Path) -> None:
     files: dict[str, str | bytes | None] = {name: text(report) for name, text in _TEXTS.items()}
+    for name, sheet in ((name, make(report)) for name, make in _SHEETS.items()):
+        files[name] = sheet.csv() if sheet.lines or name not in _ONLY_WITH_LINES else None
     plots = {name: draw(report) for name, draw in page.PLOTS.items()}
     for name, plot in plots.items():
         files |= {f"{name}.{kind}": figures.encode(plot, kind) if plot else None for kind in _KINDS}

@@ -21,10 +21,25 @@ from attn_research.tasks.pairs import PairTask
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratedTask(PairTask):
-    """Subclass as a frozen dataclass with `example`. The loss is on the answers alone."""
+    """Subclass as a frozen dataclass with `example`. The loss is on the answers alone.
+
+    Args:
+        train_examples: How many are drawn for training.
+        held_out_examples: How many are drawn for the dev set, and as many for the test set.
+
+    Examples:
+        >>> from random import Random
+        >>> @dataclass(frozen=True)
+        ... class Reverse(GeneratedTask):
+        ...     def example(self, random):
+        ...         letters = random.choices("abcdef", k=3)
+        ...         return " ".join(letters), " ".join(reversed(letters))
+        >>> Reverse(train_examples=5000).example(Random(0))
+        ('f e c', 'c e f')
+    """
 
     train_examples: int = 100_000
-    held_out_examples: int = 1000  # in the dev set, and as many in the test set
+    held_out_examples: int = 1000
 
     @abc.abstractmethod
     def example(self, random: Random) -> tuple[str, str]:

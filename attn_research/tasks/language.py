@@ -16,7 +16,7 @@ from attn_research.data.prepare import Corpus
 from attn_research.data.store import Sequences, Store
 from attn_research.data.text import Pair
 from attn_research.data.tokenizer import EOS, Tokenizer
-from attn_research.errors import require
+from attn_research.errors import counted, require
 from attn_research.metrics.blocks import loss_by_bytes
 from attn_research.metrics.measures import BITS
 from attn_research.models.config import ModelConfig
@@ -28,6 +28,17 @@ from attn_research.tasks.task import Feed, Task
 
 @dataclass(frozen=True)
 class LanguageModelling(Task):
+    """Predicting running text, judged by perplexity and bits per byte.
+
+    Args:
+        context: The tokens in each window of the text, in training and in scoring.
+
+    Examples:
+        >>> model = ModelConfig(decoder_only=True)
+        >>> RunConfig(task=LanguageModelling(context=128), model=model).task.context
+        128
+    """
+
     context: int = 256
 
     def __post_init__(self) -> None:
@@ -53,9 +64,8 @@ class LanguageModelling(Task):
 
     def check_lengths(self, store: Store, model: ModelConfig, data: DataConfig) -> None:
         count = len(store.side("target").tokens)
-        require(
-            count > 2 * self.context, f"{count} tokens are too few for task.context={self.context}"
-        )
+        tokens = counted(count, "token", "is", "are")
+        require(count > 2 * self.context, f"{tokens} too few for task.context={self.context}")
 
     def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
         stream = store.side("target").tokens

@@ -17,6 +17,14 @@ class LongContext(Metric):
     """Perplexity at the positions past the training context, in windows `times` as long.
 
     The windows overlap by one context, so each token after the text's first context counts once.
+
+    Args:
+        times: The length of a window, in training contexts. At least 2.
+
+    Examples:
+        >>> config = override(SCALES["mini"], {"metrics": (LongContext(4),)})
+        >>> config.metrics[0].name
+        'ppl_4x'
     """
 
     times: int = 2

@@ -24,24 +24,52 @@ _TAKEN = ("loss", "length_ratio", "bleu_paper_style", "f1_right_branching")
 class HeldOut:
     """A trained model and the dev or test set, as a metric sees them.
 
-    `loss`, `tokens` and `correct` come from the pass that gave the perplexity. They have a sum for
-    each example, or for each window of running text.
+    A run makes one, and hands it to each metric's `counts`.
+
+    Args:
+        model: The trained model, to translate, generate or score with.
+        examples: Pairs of a source and a target. Running text has empty sources.
+        task: The run's task.
+        tokenizer: The run's tokenizer, with `encode(lines)` and `decode(ids)`.
+        loss: The negative log-likelihood of each example, or of each window of running text.
+        tokens: How many tokens each has.
+        correct: How many of them were ranked above every other, given the true ones before.
+
+    Examples:
+        >>> def counts(self, held_out: HeldOut):  # of a metric
+        ...     return [[wrong, 1] for wrong in held_out.tokens - held_out.correct]
     """
 
     model: TextModel
-    examples: list[Pair]  # (source, target); running text has empty sources
+    examples: list[Pair]
     task: Any
     tokenizer: Tokenizer
     loss: Float[np.ndarray, " items"]
     tokens: Float[np.ndarray, " items"]
-    correct: Float[np.ndarray, " items"]  # tokens that were ranked above every other
+    correct: Float[np.ndarray, " items"]
 
 
 class Metric(abc.ABC):
-    """Subclass as a frozen dataclass, with `name`, `higher_is_better`, `tie` and `counts`."""
+    """Subclass as a frozen dataclass, with `name`, `higher_is_better`, `tie` and `counts`.
 
-    relative = False  # compared as a ratio, in which case a `tie` of 0.01 is 1%
-    per_token = True  # rows with other tokenizers are then not compared in it
+    Attributes:
+        relative: Whether rows are compared as a ratio, in which case a `tie` of 0.01 is 1%.
+        per_token: Whether it depends on the tokens. Rows with other tokenizers are then not
+            compared in it.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Flawless(Metric):
+        ...     name, higher_is_better, tie = "flawless", True, 0.5
+        ...
+        ...     def counts(self, held_out):
+        ...         return [[100 * x, 1] for x in held_out.correct == held_out.tokens]
+        >>> override(SCALES["demo"], {"metrics": (Flawless(),)}).metrics
+        (Flawless(),)
+    """
+
+    relative = False
+    per_token = True
 
     @property
     @abc.abstractmethod
@@ -131,7 +159,12 @@ class StandardMetric(Metric):
 
 @dataclass(frozen=True)
 class Accuracy(Metric):
-    """The percentage of tokens that the model ranks first, given the true ones before them."""
+    """The percentage of tokens that the model ranks first, given the true ones before them.
+
+    Examples:
+        >>> override(SCALES["mini"], {"metrics": (Accuracy(),)}).metrics[0].name
+        'accuracy'
+    """
 
     name = "accuracy"
     higher_is_better = True

@@ -57,9 +57,10 @@ def _packed(
     long = int((np.maximum(source.lengths, target.lengths) > limit).sum())
     count = len(source.lengths)
     require(long < count, f"every training pair is longer than data.max_length={limit} tokens")
+    verb = "is" if long == 1 else "are"
     notice = (
-        f"train: {long:,} of {count:,} pairs are longer than {limit} tokens and are left out; "
-        "data.max_length sets this"
+        f"train: {long:,} of {count:,} pairs {verb} longer than {limit} tokens and {verb} left "
+        "out; data.max_length sets this"
     )
     packing = Packing(source.lengths, target.lengths, max_length=limit)
     return source, target, packing, (notice,) if long else ()

@@ -21,6 +21,13 @@ from attn_research.tasks.task import Evaluation
 
 @dataclass(frozen=True)
 class Parsing(PairTask):
+    """Constituency parsing of the Penn-format trees in `data.source`, judged by bracket F1.
+
+    Examples:
+        >>> RunConfig(task=Parsing(), data=DataConfig(source="my-treebank")).task
+        Parsing()
+    """
+
     def check(self, model: ModelConfig, data: DataConfig) -> None:
         if data.unit != "subword":
             raise ValueError("parsing needs data.unit=subword")

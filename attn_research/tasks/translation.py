@@ -18,7 +18,16 @@ from attn_research.tasks.task import Evaluation, Feed
 
 @dataclass(frozen=True)
 class Translation(PairTask):
-    """`tokenised` says that the text is already split into words, and is scored as it stands."""
+    """Translation of `data.pair`, judged by perplexity, BLEU and chrF. It is the default task.
+
+    Args:
+        tokenised: Whether the text is already split into words, and so is scored as it stands.
+
+    Examples:
+        >>> data = DataConfig(source="multi30k-tok")
+        >>> RunConfig(task=Translation(tokenised=True), data=data).task
+        Translation(tokenised=True)
+    """
 
     tokenised: bool = False
 

@@ -1,0 +1,62 @@
+"""A report in the hands of a Python user."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from attn_research.errors import UserError, unknown
+from attn_research.report import formats, page, spreadsheets, summary
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Report(summary.Report):
+    """What `compare`, `run_sweep` and `write_report` return.
+
+    `print` gives its tables and verdicts, a notebook shows its whole page, and `frame` gives its
+    numbers. You never make one yourself.
+
+    Args:
+        outline: What `sweep.json` holds.
+        rows: Each row's runs and differences.
+        measures: The metrics that are judged.
+        split: "dev" or "test".
+        declared_baseline: The sweep's own baseline, whichever row is judged against.
+        searches: Each tuned row's search for its rate.
+        ladder: The report at each other size.
+
+    Examples:
+        >>> report = write_report("runs/sweep")  # doctest: +SKIP
+        >>> print(report)  # doctest: +SKIP
+    """
+
+    def frame(self, name: str) -> "pandas.DataFrame":
+        """One of its tables as a new pandas data frame. This needs the extra `frames`.
+
+        Args:
+            name: "runs" has a line for each run that judges, "differences" for each row and
+                metric, and "curves" for each run and evaluated step. "rows", "tuning" and "sizes"
+                are the CSV files of those names.
+
+        Examples:
+            >>> list(write_report("runs/sweep").frame("curves").columns)
+            ['row', 'seed', 'step', 'loss', 'dev_loss']
+        """
+        if name not in spreadsheets.SHEETS:
+            raise unknown("frame", str(name), spreadsheets.SHEETS)
+        try:
+            library = importlib.import_module("pandas")
+        except ImportError:
+            raise UserError(
+                'data frames need pandas: pip install ".[frames]" in a clone, or pip install pandas'
+            ) from None
+        sheet = spreadsheets.SHEETS[name](self)
+        frame = library.DataFrame(sheet.lines, columns=sheet.columns)
+        # So that `low < 0` works before any row has an interval.
+        return frame.astype({x: float for x in frame if len(frame) and frame[x].isna().all()})
+
+    def __repr__(self) -> str:
+        return formats.terminal(self)
+
+    def _repr_html_(self) -> str:
+        return page.in_notebook(self)

@@ -1,0 +1,111 @@
+"""Long names, and names in other scripts, in figures and LaTeX."""
+
+import dataclasses
+import itertools
+import shutil
+import subprocess
+import warnings
+
+import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
+
+from attn_research import figures
+from attn_research.errors import counted
+from attn_research.report import formats, notes, plots, tex
+from attn_research.report.summary import read_report
+from tests.support import ROOT
+
+LONG = [f"model.pre_norm=true+optimizer.weight_decay=0.{n}+model.activation=gelu" for n in (1, 2)]
+GREEK = "".join(map(chr, [*range(0x391, 0x3A2), *range(0x3A3, 0x3AA), *range(0x3B1, 0x3CA)]))
+
+
+def report_with(names):
+    report = read_report([ROOT / "tests/stored/format-2"])
+    report.rows[1:] = [dataclasses.replace(report.rows[1], name=name) for name in names]
+    return report
+
+
+@pytest.mark.parametrize("draw", [plots.differences, plots.curves])
+def test_many_and_long_names_are_whole_and_cover_nothing(draw):
+    names = [*LONG, "W" * 150, *(f"row-{n}" for n in range(32))]
+    figure = draw(report_with(names))
+    with figures.styled():
+        figure.draw_without_rendering()
+    legends = [text for axes in figure.axes if axes.legend_ for text in axes.legend_.texts]
+    texts = legends or figure.axes[0].get_yticklabels()
+    assert {text.get_text().replace("\n", "") for text in texts} - {"base"} == set(names)
+    boxes = [each.get_window_extent() for each in (*texts, *figure.axes)]
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert all(axes.get_window_extent().width > 2 * figure.dpi for axes in figure.axes)
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    """The machine's fonts, which are none until a test adds some."""
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: fonts)
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", font_manager.fontManager.ttflist[:])
+    fonts = []
+    figures._explain.cache_clear()
+    yield fonts
+    figures._fonts_for.cache_clear()
+
+
+def encoded(name, kind):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        content = figures.encode(plots.differences(report_with([name])), kind)
+    assert not [x for x in caught if "Glyph" in str(x.message)]
+    return content
+
+
+def test_an_installed_font_draws_what_the_usual_one_lacks(installed, tmp_path, caplog):
+    pen, font = TTGlyphPen(None), FontBuilder(1000)
+    pen.moveTo((0, 0)), pen.lineTo((0, 800)), pen.lineTo((800, 0)), pen.closePath()
+    glyphs = dict.fromkeys([".notdef", "wedge"], pen.glyph())
+    font.setupGlyphOrder(list(glyphs))
+    font.setupCharacterMap({ord("回"): "wedge"})
+    font.setupGlyf(glyphs)
+    font.setupHorizontalMetrics(dict.fromkeys(glyphs, (1000, 0)))
+    font.setupHorizontalHeader(ascent=800, descent=-200)
+    font.setupNameTable({"familyName": "Wedges", "styleName": "Regular", "psName": "Wedges"})
+    font.setupOS2()
+    font.setupPost()
+    font.save(tmp_path / "wedges.ttf")
+    (tmp_path / "damaged.ttf").write_text("no font")
+    installed += map(str, tmp_path.iterdir())
+    assert b"Wedges" in encoded("a回", "svg")
+    assert b"Wedges" in encoded("a回", "pdf")
+    assert "no installed font" not in caplog.text
+
+
+def test_without_a_font_an_svg_keeps_the_text_and_other_kinds_tell_names_apart(installed, caplog):
+    assert ">回転</text>".encode() in encoded("回転", "svg")
+    assert "no installed font" not in caplog.text
+    assert encoded("回転", "png") != encoded("位置", "png")
+    assert "] for 回転. " in caplog.text
+
+
+def test_latex_has_no_character_that_pdflatex_would_stop_at(tmp_path):
+    assert tex.escape("β₂ ΩΑ--ή") == r"$\beta$$_2$ $\Omega$A-{}-$\acute{\eta}$"
+    assert tex.escape(GREEK).isascii()
+    table = formats.latex(report_with([GREEK, "ά≤√2", "回転 café Ж"]))
+    assert table.index(r"\providecommand{\unicodeorcode}") < table.index("{回}{56DE}")
+    if shutil.which("pdflatex"):
+        preamble = r"\documentclass{article}\usepackage{amssymb,booktabs,graphicx}\begin{document}"
+        (tmp_path / "paper.tex").write_text(preamble + table + r"\end{document}", "utf-8")
+        command = ["pdflatex", "-halt-on-error", "paper"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True)
+        assert done.returncode == 0, done.stdout.decode(errors="replace")
+
+
+def test_one_of_a_thing_is_singular_even_in_a_stored_notice():
+    assert [counted(n, "line", "is", "are") for n in (1, 2000)] == ["1 line is", "2,000 lines are"]
+    report = report_with(["row"])
+    report.rows[0].record.notices.extend(f"{n} dev sentences are also in train" for n in (1, 11))
+    assert notes.notes(report)[-2:] == [
+        "Data: 1 dev sentence is also in train.",
+        "Data: 11 dev sentences are also in train.",
+    ]
