@@ -35,16 +35,21 @@ class Corpus:
     whole_words: Callable[[Iterable[Pair]], list[str]] = field(default=lambda examples: [])
 
 
-def prepare(corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None = None) -> Store:
-    """The vocabulary is learnt from the text, unless `tokenizer` is given."""
+def prepare(
+    corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None = None, *, inherited: bool = False
+) -> Store:
+    """The vocabulary is learnt from the text, unless `tokenizer` is given.
+
+    An `inherited` one came with the weights that a run starts from.
+    """
     files = {
         name: [(path.name, known_digest(path)) for path in split.paths]
         for name, split in corpus.splits.items()
     }
     options = [data.columns, data.header, data.pair, data.unit, data.vocab_size]
-    options += [tokenizer.fingerprint] if tokenizer else []
+    options += [tokenizer.fingerprint, *["inherited"] * inherited] if tokenizer else []
     name = digest([store.FORMAT, READER_VERSION, corpus.kind, files, options])
-    write = functools.partial(_write, corpus, data, tokenizer)
+    write = functools.partial(_write, corpus, data, tokenizer, inherited)
     folder = cached(cache_folder() / "stores" / name, write)
     return Store(folder, _unread_files(corpus, data), (folder / "store.json").stat().st_mtime_ns)
 
@@ -63,7 +68,9 @@ def _unread_files(corpus: Corpus, data: DataConfig) -> tuple[str, ...]:
     return (notice,) if unread else ()
 
 
-def _write(corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None, folder: Path) -> None:
+def _write(
+    corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None, inherited: bool, folder: Path
+) -> None:
     log.info("preparing %s", corpus.splits["train"].paths[0].parent)
     with contextlib.ExitStack() as stack:
         text: RunningText | SentencePairs
@@ -76,7 +83,7 @@ def _write(corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None, folder
         if tokenizer is None:
             tokenizer, notices = learn_vocabulary(text.sample, data, whole_words)
             text.notices += notices
-        else:
+        elif not inherited:
             text.notices.append(
                 "the vocabulary is that of the runs in this folder; a new folder would learn "
                 "another from the same text"

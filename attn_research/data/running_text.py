@@ -11,7 +11,7 @@ import numpy as np
 from attn_research.data.folders import Split
 from attn_research.data.store import Sequences, TokenWriter
 from attn_research.data.text import MAX_LINE_LENGTH, Pair, Unfinished
-from attn_research.data.tokenizer import EOS, LONGEST_LEARNT, Tokenizer, cut_before_spaces
+from attn_research.data.tokenizer import LONGEST_LEARNT, Tokenizer, cut_before_spaces
 from attn_research.data.vocabulary import sample_stride
 from attn_research.errors import require
 
@@ -97,7 +97,7 @@ class RunningText:
             text_hash.update(b"\0" * (not inside_line) + "\0\0".join(lines).encode())
             text_hash.update(b"\0" * ends_line)
             ids = [tokenizer.encode_continuation(lines[0])] if inside_line else []
-            encoded = Sequences.of(ids + tokenizer.encode(lines[len(ids) :]), eos=EOS)
+            encoded = Sequences.of(ids + tokenizer.encode(lines[len(ids) :]), eos=tokenizer.eos)
             tokens, lengths = encoded.tokens, encoded.lengths.astype(np.int64)
             lengths[0] += carried
             require(lengths[0] < 2**31, "a line is over the limit of 2^31 tokens")
@@ -105,7 +105,7 @@ class RunningText:
             if inside_line:
                 tokens, lengths = tokens[:-1], lengths[:-1]
             writer.write("target", tokens, lengths)
-            writer.write("source", np.full(len(lengths), EOS), np.ones_like(lengths))
+            writer.write("source", np.full(len(lengths), tokenizer.eos), np.ones_like(lengths))
         return {
             "train_hash": text_hash.hexdigest()[:16],
             "examples": {"train": self._lines} | {k: len(x) for k, x in self.held_out.items()},

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Int
 
+from attn_research.data.hub_tokenizer import read_tokenizer
 from attn_research.data.text import Pair
 from attn_research.data.tokenizer import Tokenizer
 from attn_research.errors import require
@@ -69,7 +70,7 @@ def read_examples(path: Path) -> list[Pair]:
     return [(source, target) for source, target in read_json(path, version=FORMAT)["examples"]]
 
 
-_tokenizer = functools.lru_cache(4)(Tokenizer)  # shared by the runs of a process
+_tokenizer = functools.lru_cache(4)(read_tokenizer)  # shared by the runs of a process
 
 
 @dataclass(frozen=True)

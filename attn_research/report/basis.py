@@ -11,6 +11,7 @@ from attn_research.sweep_folder.outline import Outline
 RATE_PATHS = ("optimizer.peak_rate", "optimizer.rate_scale", "optimizer.final_rate")
 HOW_IT_RAN = (
     "seed",
+    "start.source",
     "data.source",
     "data.columns",
     "data.header",
@@ -56,7 +57,7 @@ def undeclared(outline: Outline, name: str, row: Record, base: Record) -> list[s
         for path in declared
         if path not in found and path not in HOW_IT_RAN
     ]
-    if not any(path.startswith(("data.", "task")) for path in declared):
+    if not any(path.startswith(("data.", "task", "start")) for path in declared):
         differing = (what for key, what in DATA_HASHES.items() if row.data[key] != base.data[key])
         reasons += [f"its {what} is not {outline.baseline}'s" for what in differing]
     return reasons

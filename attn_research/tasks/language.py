@@ -15,7 +15,7 @@ from attn_research.data.packing import shuffled
 from attn_research.data.prepare import Corpus
 from attn_research.data.store import Sequences, Store
 from attn_research.data.text import Pair
-from attn_research.data.tokenizer import EOS, Tokenizer
+from attn_research.data.tokenizer import Tokenizer
 from attn_research.errors import counted, require
 from attn_research.metrics.blocks import loss_by_bytes
 from attn_research.metrics.measures import BITS
@@ -108,7 +108,7 @@ def _windows(stream: Int[np.ndarray, " tokens"], starts: RowNumbers, length: int
 @functools.lru_cache(KEPT_TEXTS)
 def _tokenised(examples: tuple[Pair, ...], tokenizer: Tokenizer) -> Sequences:
     """After a line's end, which the first token is predicted from."""
-    return Sequences.of([[], *tokenizer.encode([line for _, line in examples])], eos=EOS)
+    return Sequences.of([[], *tokenizer.encode([line for _, line in examples])], eos=tokenizer.eos)
 
 
 @functools.lru_cache(KEPT_TEXTS)
@@ -142,18 +142,18 @@ class _BitsPerByte(StandardMetric):
 @dataclass(frozen=True)
 class _RunningText:
     tokenizer: Tokenizer
-    bos = EOS  # a text starts as a line does
+    bos = property(lambda self: self.tokenizer.eos)  # a text starts as a line does
     eos = -1
-    suppressed = Tokenizer.suppressed
+    suppressed = property(lambda self: self.tokenizer.suppressed)
     unspoken = property(lambda self: self.suppressed)  # the older name
     blank = ()
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         texts = (self.tokenizer.encode(text.split("\n")) for text in lines)
-        return [Sequences.of(text, eos=EOS).tokens[:-1].tolist() for text in texts]
+        return [Sequences.of(text, eos=self.tokenizer.eos).tokens[:-1].tolist() for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
-        runs = itertools.groupby(ids, lambda id_: id_ == EOS)
+        runs = itertools.groupby(ids, lambda id_: id_ == self.tokenizer.eos)
         return "".join(
             "\n" * len(list(run)) if breaks else self.tokenizer.decode(list(run))
             for breaks, run in runs
