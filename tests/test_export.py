@@ -25,6 +25,7 @@ from attn_research import (
     parts,
 )
 from attn_research.cli.main import main
+from attn_research.data.hub_tokenizer import HubTokenizer
 from attn_research.data.tokenizer import BOS, EOS, Tokenizer
 from attn_research.devices.layout import Layout
 from attn_research.export import fit, to_ctranslate2, to_safetensors, to_transformers
@@ -284,3 +285,32 @@ def test_llama_gives_our_logits(tokenizer, changes, tmp_path):
         inputs = their_tokenizer(texts, padding=True, return_tensors="pt")
         greedy = theirs.generate(**inputs, max_new_tokens=6)[:, -6:].tolist()
         assert greedy == [list(best.ids) for [best] in ours.search(texts, beam=1, max_tokens=6)]
+
+
+@pytest.fixture(scope="module")
+def pretrained():
+    """Like Llama 3's: it has a token for two line breaks, and marks the start of a text."""
+    hub = tokenizers.Tokenizer(tokenizers.models.BPE())
+    hub.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    hub.decoder = tokenizers.decoders.ByteLevel()
+    hub.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", None, [("<s>", 0)])
+    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=390, special_tokens=["<s>"], initial_alphabet=alphabet, show_progress=False
+    )
+    hub.train_from_iterator((f"{line}\n\n" for line in LINES), trainer)
+    return HubTokenizer.of(json.loads(hub.to_str()), vocab_size=400, eos=0)
+
+
+def test_a_pretrained_tokenizer_is_exported_too(pretrained, tmp_path):
+    source, text = source_of(pretrained, **LLAMA), "\n\n".join(PAIRS[200])
+    [ids] = text_model(source).encode([text])
+    to_safetensors.convert(source)(tmp_path)
+    as_it_came = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert as_it_came.encode(text).ids[1:] != ids
+    assert as_it_came.decode(ids) == text
+    to_transformers.convert(source)(tmp_path)
+    assert tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(text).ids == ids
+    settings = json.loads((tmp_path / "generation_config.json").read_text())
+    assert settings["suppress_tokens"] == list(range(390, 400))
+    assert as_it_came.decode([settings["bos_token_id"]]) == "\n"

@@ -40,12 +40,10 @@ def export_run(
     Raises:
         UserError: If the run does not fit the format. The message names each part that does not.
 
-    Example:
-        >>> from attn_research import export_run
-        >>> export_run("runs/one", out="exported", format="transformers")  # doctest: +SKIP
-        >>> export_run("runs/one", out="exported", format="ct2")  # doctest: +ELLIPSIS
-        Traceback (most recent call last):
-        attn_research.errors.UserError: unknown format 'ct2'; the choices are safetensors, ...
+    Examples:
+        >>> exported = export_run("runs/base", out="exported")
+        >>> sorted(path.name for path in exported.iterdir())
+        ['config.json', 'model.safetensors', 'tokenizer.model']
     """
     if format not in _FORMATS:
         raise unknown("format", format, _FORMATS)
@@ -63,7 +61,7 @@ def _read(folder: Folder, variants: Iterable[type]) -> Source:
     with opened(folder) as path:
         evaluator, params = open_run(path, variants, "data=1")
         examples = read_examples(path / "dev.json")[:_TRIED_EXAMPLES]
-    texts = [text for example in examples for text in example]
+    texts = [text for example in examples for text in example if text]
     return Source(evaluator.config, jax.device_get(params), evaluator.tokenizer, texts)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from flax import traverse_util
 
+from attn_research.data.hub_tokenizer import HubTokenizer
 from attn_research.export.source import Source, Write, save_json, save_weights
 from attn_research.specs import to_json
 
@@ -15,8 +16,12 @@ def convert(source: Source) -> Write:
     def write(folder: Path) -> None:
         flat: Any = traverse_util.flatten_dict(source.params, sep="/")
         save_weights(folder, flat)
-        facts = {"format": FORMAT, "vocab_size": source.tokenizer.vocab_size}
+        tokenizer = source.tokenizer
+        facts = {"format": FORMAT, "vocab_size": tokenizer.vocab_size, "eos_id": tokenizer.eos}
         save_json(folder / "config.json", facts | {"config": to_json(source.config)})
-        (folder / "tokenizer.model").write_bytes(source.tokenizer.model)
+        if isinstance(tokenizer, HubTokenizer):
+            save_json(folder / "tokenizer.json", tokenizer.settings)
+        else:
+            (folder / "tokenizer.model").write_bytes(tokenizer.model)
 
     return write

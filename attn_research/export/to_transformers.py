@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from attn_research.data.hub_tokenizer import HubTokenizer
 from attn_research.data.tokenizer import BOS, EOS, PAD, UNK
 from attn_research.export import llama, marian
 from attn_research.export.source import Source, Write, save_json, save_weights
@@ -17,8 +18,9 @@ def convert(source: Source) -> Write:
     config = source.config.model
     architecture = llama if config.decoder_only else marian
     # A language model's text starts as a line does, and nothing ends it.
-    start, end = (BOS, EOS) if source.translates else (EOS, None)
-    markers = {"pad_token_id": PAD, "bos_token_id": start, "eos_token_id": end}
+    start, end = (BOS, EOS) if source.translates else (source.tokenizer.eos, None)
+    pad = None if isinstance(source.tokenizer, HubTokenizer) else PAD
+    markers = {"pad_token_id": pad, "bos_token_id": start, "eos_token_id": end}
     settings = architecture.settings(config, _ACTIVATIONS[config.activation]) | {
         "vocab_size": source.tokenizer.vocab_size,
         "max_position_embeddings": source.longest,
@@ -43,7 +45,7 @@ def convert(source: Source) -> Write:
 
 def _generation(source: Source) -> dict[str, Any]:
     """Greedy, since `transformers`' beam search has another length penalty."""
-    settings: dict[str, Any] = {"suppress_tokens": list(source.tokenizer.suppressed)}
+    settings: dict[str, Any] = {"suppress_tokens": list(source.tokenizer.suppressed) or None}
     if not source.config.model.decoder_only:
         settings["decoder_start_token_id"] = BOS
     if source.translates:
@@ -52,7 +54,8 @@ def _generation(source: Source) -> dict[str, Any]:
 
 
 def _tokenizer_settings(source: Source) -> dict[str, Any]:
-    markers = {"pad_token": PAD, "unk_token": UNK}
+    own = not isinstance(source.tokenizer, HubTokenizer)
+    markers = {"pad_token": PAD, "unk_token": UNK} if own else {}
     if source.translates:
         markers |= {"bos_token": BOS, "eos_token": EOS}
     return {
@@ -60,6 +63,6 @@ def _tokenizer_settings(source: Source) -> dict[str, Any]:
         **dict(zip(markers, source.tokenizer.pieces(list(markers.values())), strict=True)),
         "model_input_names": ["input_ids", "attention_mask"],
         "padding_side": "left" if source.config.model.decoder_only else "right",
-        "split_special_tokens": True,  # a "</s>" in the text is text
+        "split_special_tokens": own,  # whether a "</s>" in the text is only text
         "clean_up_tokenization_spaces": False,
     }

@@ -1,9 +1,10 @@
-"""A run's SentencePiece vocabulary as the `tokenizer.json` of the `tokenizers` library."""
+"""A run's vocabulary as the `tokenizer.json` of the `tokenizers` library."""
 
-import json
+import itertools
 import unicodedata
 from typing import Any
 
+from attn_research.data.hub_tokenizer import HubTokenizer, compiled
 from attn_research.data.tokenizer import BOS, EOS, RESERVED, Tokenizer
 from attn_research.errors import UserError
 from attn_research.export.fit import OTHERWISE
@@ -14,6 +15,24 @@ Step = dict[str, Any]
 
 def tokenizer_json(source: Source) -> dict[str, Any]:
     """It gives the ids that the run's model reads for a text, with their markers."""
+    if isinstance(source.tokenizer, HubTokenizer):
+        converted = _by_lines(source.tokenizer.settings)
+        _check(converted, source)
+    else:
+        converted = _from_sentencepiece(source)
+        _check(converted | {"added_tokens": []}, source)  # which a text cannot spell
+    return converted
+
+
+def _by_lines(pretrained: dict[str, Any]) -> dict[str, Any]:
+    """A run reads each line by itself, whole, and puts no marker before a text."""
+    lines = {"type": "Split", "pattern": {"String": "\n"}, "behavior": "Isolated", "invert": False}
+    steps = [step for step in (lines, pretrained.get("pre_tokenizer")) if step]
+    off = dict.fromkeys(("post_processor", "truncation", "padding"))
+    return pretrained | off | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+
+
+def _from_sentencepiece(source: Source) -> dict[str, Any]:
     ours, translates = source.tokenizer, source.translates
     # With plain spaces, so that a "▁" in the text is spelt in bytes, as it is by us.
     pieces = [piece.replace("▁", " ") for piece in ours.pieces(range(ours.vocab_size))]
@@ -26,7 +45,7 @@ def tokenizer_json(source: Source) -> dict[str, Any]:
         normalizers = [{"type": "NFC"}, strip, *normalizers]
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     special = [*ours.suppressed, EOS] if translates else ours.suppressed
-    converted = {
+    return {
         "version": "1.0",
         "added_tokens": [
             {"id": n, "content": pieces[n], "special": True, **flags} for n in special
@@ -44,8 +63,6 @@ def tokenizer_json(source: Source) -> dict[str, Any]:
             "merges": _merges(pieces[RESERVED:]),
         },
     }
-    _check(converted, source)
-    return converted
 
 
 def _merges(learnt: list[str]) -> list[tuple[str, str]]:
@@ -83,15 +100,13 @@ def _template(markers: dict[str, int]) -> Step:
 
 
 def _check(converted: dict[str, Any], source: Source) -> None:
-    import tokenizers
-
-    theirs: Any = tokenizers.Tokenizer.from_str(json.dumps(converted | {"added_tokens": []}))
-    if hasattr(theirs, "compile"):  # from tokenizers 1.0, only a compiled one encodes
-        theirs = theirs.compile()
-    texts = source.texts
+    theirs, texts = compiled(converted), source.texts
     if source.translates:
         texts = [unicodedata.normalize("NFC", text).strip() for text in texts]
-    for text, ids in zip(texts, source.tokenizer.encode(texts), strict=True):
+    else:
+        texts = [f"{line}\n\n{following}" for line, following in itertools.pairwise(texts)]
+    ours = source.config.task.text_settings(source.tokenizer)["vocabulary"]
+    for text, ids in zip(texts, ours.encode(texts), strict=True):
         if list(theirs.encode(text, add_special_tokens=False).ids) != ids:
             raise UserError(
                 f"transformers cannot hold the run's tokenizer: it would cut {text[:80]!r} "
