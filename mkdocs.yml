@@ -24,6 +24,7 @@ nav:
       - The report: report.md
       - Data: data.md
       - In Python: python.md
+      - Fine-tuning and tracking: training.md
       - Using a model: models.md
       - TPUs, GPUs and clusters: scaling.md
   - Your own ideas:

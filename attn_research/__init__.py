@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from attn_research.runs.config import SCALES, RunConfig
     from attn_research.runs.load import evaluate_run, load_run
     from attn_research.runs.own_loop import TokenBatches, TrainingStep
+    from attn_research.runs.start_from import start_from
     from attn_research.runs.train import train
+    from attn_research.runs.update import RunUpdate
     from attn_research.specs import override, times
     from attn_research.sweeps.comparison import compare
     from attn_research.sweeps.declaration import Claim, Row, Sweep
@@ -49,7 +51,9 @@ _HOMES = {
     "runs.config": ["SCALES", "RunConfig"],
     "runs.load": ["evaluate_run", "load_run"],
     "runs.own_loop": ["TokenBatches", "TrainingStep"],
+    "runs.start_from": ["start_from"],
     "runs.train": ["train"],
+    "runs.update": ["RunUpdate"],
     "specs": ["override", "times"],
     "sweeps.comparison": ["compare"],
     "sweeps.declaration": ["Claim", "Row", "Sweep"],
@@ -86,6 +90,7 @@ __all__ = [
     "Report",
     "Row",
     "RunConfig",
+    "RunUpdate",
     "Sweep",
     "TextModel",
     "TokenBatches",
@@ -102,6 +107,7 @@ __all__ = [
     "load_sweep",
     "override",
     "run_sweep",
+    "start_from",
     "times",
     "train",
     "write_report",

@@ -40,9 +40,23 @@ def _settings(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _start(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--start",
+        metavar="RUN|HUB_ID",
+        help="take the model, first weights and tokenizer from this run or pretrained model",
+    )
+    _code(command)
+
+
+def _track(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--track", choices=["mlflow", "wandb"], help="send the metrics there too")
+
+
 def _selection(command: argparse.ArgumentParser) -> None:
     command.add_argument("sweep", metavar="NAME|FILE.py", help="such as table3, or your own file")
     _settings(command)
+    _start(command)
     command.add_argument("--rows", help="only these, such as base,A-h1")
     command.add_argument("--seeds", type=int, help="for each row; by default 3 for base, else 1")
     command.add_argument("--out", metavar="DIR", help="by default runs/NAME-SCALE")
@@ -52,6 +66,7 @@ def _one_config(command: argparse.ArgumentParser) -> None:
     command.add_argument("--sweep", default="table3", help="where --row is from; default table3")
     command.add_argument("--row", help="by default the baseline")
     _settings(command)
+    _start(command)
 
 
 def _mesh(command: argparse.ArgumentParser) -> None:
@@ -102,6 +117,7 @@ def _changes(command: argparse.ArgumentParser) -> None:
         help="path=value, a modern row such as swiglu, or FILE.py:NAME; A+B joins two",
     )
     _settings(command)
+    _start(command)
     command.add_argument("--out", metavar="DIR", help="by default runs/compare-SCALE")
     _trial(command)
     command.set_defaults(tune=True, max_seeds=8, shard=None)
@@ -134,16 +150,17 @@ def parser() -> argparse.ArgumentParser:
         return added.add_argument
 
     purpose = "give changes a fair trial: matched in parameters, tuned, and on up to 8 seeds"
-    command("compare", purpose, _changes, _workers, _mesh, _hosts)
+    command("compare", purpose, _changes, _workers, _track, _mesh, _hosts)
 
     purpose = "train a sweep's rows and write its report"
-    add = command("sweep", purpose, _selection, _trial, _workers, _mesh, _hosts)
+    add = command("sweep", purpose, _selection, _trial, _workers, _track, _mesh, _hosts)
     add("--tune", action="store_true", help="search for each row's learning rate first")
     add("--shard", metavar="I/N", help="this machine's part of the runs, from 0/N")
 
-    add = command("train", "train one run, or continue it", _one_config, _code, _mesh, _hosts)
+    add = command("train", "train one run, or continue it", _one_config, _track, _mesh, _hosts)
     add("--seed", type=int)
     add("--repeat", metavar="RUN", help="take the config from this run's record")
+    add("--extend", metavar="RUN", help="train this finished run for train.steps more, in --out")
     add("--out", metavar="RUN", required=True)
 
     add = command(

@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from attn_research.cli.options import join_hosts, settings
+from attn_research.cli.options import join_hosts, settings, start_settings
 from attn_research.cli.variants import classes_in
 from attn_research.devices import hosts
 from attn_research.errors import UserError, log, require, unknown
@@ -18,26 +18,34 @@ from attn_research.sweeps.lookup import load_sweep, load_value
 
 
 def _one_config(arguments: Namespace) -> RunConfig:
-    if getattr(arguments, "repeat", None):
+    whole = [f"--{flag}" for flag in ("repeat", "extend") if getattr(arguments, flag, None)]
+    for flag in whole:
         require(
             arguments.row is None and arguments.scale is None,
-            "--repeat takes the whole config from the record, so --row and --scale are no use",
+            f"{flag} takes the whole config from the record, so --row and --scale are no use",
         )
+    require(len(whole) < 2, "give --repeat or --extend, not both")
+    if whole == ["--extend"]:
+        return override(RunConfig(), start_settings(arguments) | settings(arguments))
+    if whole:
         with opened(arguments.repeat) as folder:
             config = stored_config(folder, classes_in(arguments.code))
-        return override(config, settings(arguments))
+        return override(config, start_settings(arguments) | settings(arguments))
     declared = load_sweep(arguments.sweep)
-    return _row(declared, arguments.row or declared.baseline, arguments.scale, settings(arguments))
+    row = arguments.row or declared.baseline
+    return _row(declared, row, arguments.scale, start_settings(arguments), settings(arguments))
 
 
-def _row(sweep: Sweep, row: str, scale: str | None, changes: dict[str, Any]) -> RunConfig:
+def _row(
+    sweep: Sweep, row: str, scale: str | None, start: dict[str, Any], changes: dict[str, Any]
+) -> RunConfig:
     """As in a sweep, where the row comes after --set; but if both set a field, --set wins."""
     try:
-        in_sweep = sweep.config(row, scale=scale, settings=changes)
+        in_sweep = sweep.config(row, scale=scale, settings=start | changes)
     except UserError:
-        return override(sweep.config(row, scale=scale), changes)
+        return override(sweep.config(row, scale=scale, settings=start), changes)
     try:
-        config = override(sweep.config(row, scale=scale), changes)
+        config = override(sweep.config(row, scale=scale, settings=start), changes)
     except UserError:  # the row needs the settings
         return in_sweep
     for path, theirs, ours in differences(to_json(in_sweep), to_json(config)):
@@ -55,7 +63,7 @@ def train(arguments: Namespace) -> int:
     config = _one_config(arguments)
     if arguments.seed is not None:
         config = override(config, {"seed": arguments.seed})
-    record = runs.train(config, out=arguments.out, mesh=arguments.mesh)
+    record = runs.train(config, out=arguments.out, mesh=arguments.mesh, track=arguments.track)
     if record.status != "done":
         log.warning("the run %s: %s", record.status, record.error)
     elif hosts.is_leader():

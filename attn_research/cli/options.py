@@ -19,6 +19,19 @@ def settings(arguments: Namespace) -> dict[str, Any]:
     return found
 
 
+def start_settings(arguments: Namespace) -> dict[str, Any]:
+    """The changes that --start or --extend makes to the base, before those of --set."""
+    extended = getattr(arguments, "extend", None)
+    if arguments.start is None and extended is None:
+        return {}
+    from attn_research.cli.variants import classes_in
+    from attn_research.runs.start_from import start_from
+
+    require(None in (arguments.start, extended), "give --start or --extend, not both")
+    source = arguments.start if extended is None else extended
+    return start_from(source, extend=extended is not None, variants=classes_in(arguments.code))
+
+
 def join_hosts(arguments: Namespace) -> None:
     place = arguments.coordinator, arguments.hosts, arguments.host_index
     if arguments.distributed or any(value is not None for value in place):

@@ -28,7 +28,7 @@ def plan_table(rows: list[dict[str, Any]], out: str) -> str:
     left = sum(row["runs_left"] for row in rows)
     flops = sum(row["runs_left"] * row["flops"] for row in rows)
     remarks = [
-        f"{left} runs and {flops:.2e} FLOPs are left to train in {out}.",
+        f"{left} run{'s' * (left != 1)} and {flops:.2e} FLOPs are left to train in {out}.",
         "Counts assume the full data.vocab_size; FLOPs are matrix products in training.",
         *dict.fromkeys(row["assumes"] for row in rows if row.get("assumes")),
         *(f"{row['row']}: {row['reason']}" for row in rows if row.get("reason")),

@@ -7,7 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from attn_research.buckets import is_url
-from attn_research.cli.options import join_hosts, settings
+from attn_research.cli.options import join_hosts, settings, start_settings
 from attn_research.devices import hosts
 from attn_research.errors import UserError, log, require
 from attn_research.files import opened, resolved
@@ -28,9 +28,11 @@ def _trial(arguments: Namespace) -> Trial:
 def _command(arguments: Namespace, *start: str) -> str:
     """As typed, less the choice of rows and seeds, and of where to run them."""
     words = ["attn", arguments.command, *start]
-    for flag in ("scale", "data", "pair", "columns", "match", "sizes", "out"):
+    for flag in ("scale", "data", "pair", "columns", "start", "match", "sizes", "out"):
         if (value := getattr(arguments, flag)) is not None:
             words += [f"--{flag}", value]
+    for file in arguments.code:
+        words += ["--code", file]
     if arguments.header is not None:
         words.append("--header" if arguments.header else "--no-header")
     return shlex.join([*words, *(["--set", *arguments.set] if arguments.set else [])])
@@ -42,9 +44,8 @@ def _selection(arguments: Namespace, trial: Trial, command: str) -> tuple[Select
         rows = [rows] if rows in declared.named_rows else [n.strip() for n in rows.split(",")]
     scale = declared.scale_name(arguments.scale)
     name = "-".join(filter(None, [Path(arguments.sweep).stem, scale]))
-    selection = Selection(
-        declared, arguments.scale, settings(arguments), rows, arguments.seeds, trial, command
-    )
+    changes = start_settings(arguments) | settings(arguments)
+    selection = Selection(declared, arguments.scale, changes, rows, arguments.seeds, trial, command)
     return selection, resolved(arguments.out or Path("runs", name))
 
 
@@ -66,7 +67,14 @@ def _run(arguments: Namespace, executor: executors.Executor, selection: Selectio
     from attn_research.sweeps.launch import launch
 
     with hosts.output_folder(out) as folder:
-        jobs = launch(selection, folder, executor, mesh=arguments.mesh, shard=arguments.shard)
+        jobs = launch(
+            selection,
+            folder,
+            executor,
+            mesh=arguments.mesh,
+            shard=arguments.shard,
+            track=arguments.track,
+        )
         if not hosts.is_leader():
             return 0
         if unfinished := [job.name for job in jobs if not job.finished]:
@@ -91,7 +99,8 @@ def compare(arguments: Namespace) -> int:
     executor, command = _executor(arguments), _command(arguments)
     arguments.match, scale = arguments.match or "params", arguments.scale or "mini"
     trial = _trial(arguments)
-    selection = selection_of(arguments.changes, scale, settings(arguments), trial, command)
+    changes = start_settings(arguments) | settings(arguments)
+    selection = selection_of(arguments.changes, scale, changes, trial, command)
     out = resolved(arguments.out or default_folder(scale))
     return _run(arguments, executor, selection, out)
 

@@ -1,11 +1,12 @@
 """From the Hugging Face hub or a folder, through safetensors and without PyTorch."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.util
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from attn_research.data.hub_tokenizer import HubTokenizer, compiled
 from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log, require, unknown
 from attn_research.inference.config import DecodeConfig
 from attn_research.inference.text_model import TextModel
+from attn_research.models.config import ModelConfig
 from attn_research.models.params import abstract_params
 from attn_research.models.transformer import Transformer
 from attn_research.pretrained import llama, weights
@@ -62,16 +65,48 @@ class _HubVocabulary:
 def load_pretrained(
     name: str | os.PathLike[str], *, pair: str = "en-de", mesh: str | None = None
 ) -> TextModel:
-    """A GPT-2, T5, Llama, Qwen3 or Gemma 3 model. T5's `translate` asks for `pair`."""
+    """A GPT-2, T5, Llama, Qwen3 or Gemma 3 model, in our layers. It needs the extra `pretrained`.
+
+    Args:
+        name: On the Hugging Face hub, or a folder with `config.json`, `tokenizer.json` and
+            safetensors weights.
+        pair: What T5's `translate` asks for: "en-de", "en-fr" or "en-ro".
+        mesh: Such as "data=2,fsdp=2". By default every device takes its own rows.
+
+    Examples:
+        >>> model = load_pretrained("distilbert/distilgpt2")  # doctest: +SKIP
+        >>> model.generate(["Attention is"], max_tokens=20)  # doctest: +SKIP
+    """
+    if pair not in _T5_TARGETS:
+        raise unknown("pair for T5", pair, _T5_TARGETS)
+    with _reading(str(name)):
+        return _load(str(name), pair, Layout.of(mesh))
+
+
+def read_language_model(name: str) -> tuple[ModelConfig, dict[str, np.ndarray], HubTokenizer]:
+    """For training on. The weights are on the host, by their paths."""
+    with _reading(name):
+        settings = json.loads(_file(name, "config.json").read_bytes())
+        require(
+            settings["model_type"] != "t5",
+            f"{name} is a T5 model, and a run can only start from a decoder or from another run",
+        )
+        model, flat = _model(name, settings)
+        path = _file(name, "tokenizer.json")
+        eos = _vocabulary(path, settings).eos
+        own = HubTokenizer.of(json.loads(path.read_bytes()), vocab_size=model.vocab_size, eos=eos)
+    return model.config, flat, own
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
     for library in ("huggingface_hub", "safetensors", "tokenizers"):
         installed = importlib.util.find_spec(library) is not None
         require(installed, f'pretrained models need {library}: pip install ".[pretrained]"')
     import safetensors
 
-    if pair not in _T5_TARGETS:
-        raise unknown("pair for T5", pair, _T5_TARGETS)
     try:
-        return _load(str(name), pair, Layout.of(mesh))
+        yield
     except KeyError as error:
         raise UserError(f"{name} lacks {error}") from None
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
@@ -115,8 +150,7 @@ def _stored(name: str) -> dict[str, np.ndarray]:
     return stored
 
 
-def _load(name: str, pair: str, layout: Layout) -> TextModel:
-    settings = json.loads(_file(name, "config.json").read_bytes())
+def _model(name: str, settings: weights.Settings) -> tuple[Transformer, dict[str, np.ndarray]]:
     kind = settings["model_type"]
     require(kind in _KINDS, f"{name} is a {kind} model; only {', '.join(_KINDS)} are supported")
     make_config, rename, embedding = _KINDS[kind]
@@ -137,26 +171,27 @@ def _load(name: str, pair: str, layout: Layout) -> TextModel:
     for path, like in expected.items():
         shape = flat[path].shape
         require(shape == like.shape, f"{name}: {path} is {shape}, but its config says {like.shape}")
+    return model, flat
+
+
+def _load(name: str, pair: str, layout: Layout) -> TextModel:
+    settings = json.loads(_file(name, "config.json").read_bytes())
+    model, flat = _model(name, settings)
     params = traverse_util.unflatten_dict(flat, sep="/")
     return TextModel(
         model=model,
         params=jax.device_put(params, layout.shardings(params)),
         vocabulary=_vocabulary(_file(name, "tokenizer.json"), settings),
         decode=DecodeConfig(),
-        translates=kind == "t5",
+        translates=settings["model_type"] == "t5",
         instruction=f"translate English to {_T5_TARGETS[pair]}: ",
         layout=layout,
     )
 
 
 def _vocabulary(path: Path, settings: weights.Settings) -> _HubVocabulary:
-    import tokenizers
-
     try:
-        whole_texts = json.loads(path.read_bytes()) | {"truncation": None, "padding": None}
-        tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(whole_texts))
-        if hasattr(tokenizer, "compile"):  # from tokenizers 1.0, only a compiled one encodes
-            tokenizer = tokenizer.compile()
+        tokenizer = compiled(json.loads(path.read_bytes()))
     except Exception as error:  # it raises nothing more specific
         raise UserError(f"{path} is damaged: {error}") from None
     spare = list(range(tokenizer.get_vocab_size(), settings["vocab_size"]))

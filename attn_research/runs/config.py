@@ -6,13 +6,48 @@ import attn_research.parts  # noqa: F401  # so that a config can name any built-
 from attn_research.data.config import DataConfig
 from attn_research.inference.config import DecodeConfig
 from attn_research.models.config import ModelConfig
+from attn_research.specs import operational
 from attn_research.tasks import LanguageModelling, Metric, Task, Translation
 from attn_research.tasks.metric import check_metrics
 from attn_research.training.config import OptimizerConfig, TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
+class Start:
+    """The weights that a run starts from, as `start_from` finds them."""
+
+    source: str = operational("")  # where they lie; a run is tied to them by their digest
+    digest: str
+    skip: str = ""  # patterns for the paths of the source's weights that are left behind
+    after_tokens: int = 0  # of the seed's order of the data, which an extended run has read
+
+    def __post_init__(self) -> None:
+        if self.after_tokens < 0:
+            raise ValueError(f"after_tokens must be at least 0, not {self.after_tokens}")
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunConfig:
+    """Everything that decides a run. The defaults are the paper's base model and recipe.
+
+    Args:
+        model: The Transformer's sizes and parts.
+        task: What is learnt, and how it is scored.
+        data: The text and its vocabulary.
+        optimizer: The optimiser and its schedule.
+        train: Steps, batches and the loss.
+        decode: The search that writes the outputs which are scored.
+        seed: Of the first weights, the dropout and the order of the data.
+        score_test: Also score the test set, once, when the run ends.
+        metrics: Besides the task's own.
+        start: The weights to start from, which `start_from` sets. None draws them from the seed.
+
+    Examples:
+        >>> config = RunConfig(model=ModelConfig(layers=2), train=TrainConfig(steps=1000))
+        >>> config.model.layers, config.model.d_model
+        (2, 512)
+    """
+
     model: ModelConfig = ModelConfig()
     task: Task = Translation()
     data: DataConfig = DataConfig()
@@ -20,8 +55,9 @@ class RunConfig:
     train: TrainConfig = TrainConfig()
     decode: DecodeConfig = DecodeConfig()
     seed: int = 0
-    score_test: bool = False  # besides the dev set, once, when the run ends
-    metrics: tuple[Metric, ...] = ()  # besides the task's own
+    score_test: bool = False
+    metrics: tuple[Metric, ...] = ()
+    start: Start | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
@@ -55,3 +91,9 @@ SCALES = {
         train=TrainConfig(steps=1500, batch_tokens=1024, label_smoothing=0.0, evaluate_every=500),
     ),
 }
+"""The base config at each scale: `demo`, `small`, `paper` and `mini`.
+
+Examples:
+    >>> SCALES["paper"].model.d_model
+    512
+"""

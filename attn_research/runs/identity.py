@@ -18,7 +18,7 @@ from attn_research.models.config import for_any_device
 from attn_research.models.counts import parameter_counts
 from attn_research.models.params import abstract_params
 from attn_research.models.transformer import Transformer
-from attn_research.runs import edits
+from attn_research.runs import edits, source, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.runs.size import token_flops
@@ -53,6 +53,12 @@ def row_fingerprint(config: RunConfig) -> str:
 
 def prepared(config: RunConfig, earlier: Iterable[Path] = ()) -> Store:
     """`earlier` are folders of runs on this data, whose tokenizer is kept."""
+    if config.start is not None:
+        start.transfer(config)
+        tokenizer: Tokenizer | None = source.described(config.start).tokenizer
+        store = prepare(config.task.corpus(config.data), config.data, tokenizer, inherited=True)
+        check_data(config, store)
+        return store
     corpus = config.task.corpus(config.data)
     store = prepare(corpus, config.data)
     folder = next((each for each in earlier if (each / "tokenizer.model").exists()), None)
@@ -113,7 +119,9 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
     if stored != record.config or (record.fingerprint, stored["seed"]) != (own, config.seed):
         free = operational_paths(config)
         for path, old, new in differences(stored, to_json(config), kind=RunConfig):
-            if path.endswith(CODE) or (display(old) == display(new) and isinstance(old, list)):
+            if path == "start.digest":
+                found.append("it started from other weights")
+            elif path.endswith(CODE) or (display(old) == display(new) and isinstance(old, list)):
                 found.append(f"the code of {path.removesuffix(f'.{CODE}')} has been edited")
             elif path not in free:
                 found.append(f"{path} was {display(old)} and is now {display(new)}")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from attn_research.data.store import read_examples
-from attn_research.data.tokenizer import Tokenizer
 from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log, require, unknown
 from attn_research.files import digest, opened
@@ -16,6 +15,7 @@ from attn_research.runs import edits
 from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.record import Record
+from attn_research.runs.source import tokenizer_of
 from attn_research.specs import from_json
 from attn_research.specs.source import one_version
 from attn_research.training import checkpoint
@@ -26,7 +26,18 @@ Folder = str | os.PathLike[str]
 def load_run(
     folder: Folder, *, variants: Iterable[type] = (), mesh: str | None = None
 ) -> TextModel:
-    """`variants` are your own classes that the run's config uses."""
+    """A run's model, ready to translate or generate. An unfinished run gives its last checkpoint.
+
+    Args:
+        folder: The run's folder, or a `gs://` address.
+        variants: Your own classes that the run's config uses.
+        mesh: Such as "data=2,fsdp=2". By default every device takes its own rows.
+
+    Examples:
+        >>> model = load_run("runs/base")
+        >>> model.params["embedding"].ndim
+        2
+    """
     with opened(folder) as path:
         evaluator, params = open_run(path, variants, mesh)
     return evaluator.text_model(params)
@@ -35,7 +46,20 @@ def load_run(
 def evaluate_run(
     folder: Folder, *, split: str = "dev", variants: Iterable[type] = (), mesh: str | None = None
 ) -> dict[str, Any]:
-    """The metrics of a split, named as in `test_bleu`, their `signatures` and the `data`."""
+    """Scores a run on the held-out text that its folder holds.
+
+    Args:
+        folder: The run's folder, or a `gs://` address.
+        split: "dev" or "test".
+        variants: Your own classes that the run's config uses.
+        mesh: Such as "data=2,fsdp=2". By default every device takes its own rows.
+
+    Returns:
+        The metrics, named as in `test_bleu`, their `signatures`, and the name of the `data`.
+
+    Examples:
+        >>> evaluate_run("runs/base", split="test")["test_bleu"]  # doctest: +SKIP
+    """
     if split not in ("dev", "test"):
         raise unknown("split", split, ("dev", "test"))
     with opened(folder) as path:
@@ -63,12 +87,7 @@ def open_run(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[
     record = Record.read(folder)
     config = stored_config(folder, variants)
     saved = _saved_weights(folder, record)
-    tokenizer = Tokenizer((folder / "tokenizer.model").read_bytes())
-    require(
-        tokenizer.fingerprint == record.data.get("tokenizer_hash"),
-        f"{folder / 'tokenizer.model'} is not the tokenizer that the run was trained with",
-    )
-    evaluator = Evaluator(config, tokenizer, Layout.of(mesh))
+    evaluator = Evaluator(config, tokenizer_of(folder, record), Layout.of(mesh))
     like = evaluator.layout.abstract({"params": abstract_params(evaluator.model)})
     return evaluator, checkpoint.restore(saved, like)[0]["params"]
 

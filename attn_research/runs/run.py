@@ -13,11 +13,11 @@ from attn_research.data.store import Store, write_examples
 from attn_research.devices import hosts
 from attn_research.devices.layout import Layout
 from attn_research.devices.peaks import peak_flops
-from attn_research.errors import describe
-from attn_research.files import write_atomically
+from attn_research.errors import describe, log
+from attn_research.files import write_atomically, write_json
 from attn_research.models.counts import flops_per_token
 from attn_research.models.params import Params
-from attn_research.runs import identity, scoring
+from attn_research.runs import identity, scoring, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.sharing import rates_of, without_rates
@@ -104,6 +104,7 @@ class Run:
             seed=self.config.seed,
             rates=rates_of(self.config),
             feed=feed,
+            first_params=None if self.config.start is None else lambda x: self._started(x, dev),
             steps=self.config.train.steps,
             dev_loss=lambda params: self._dev_loss(params, dev),
             utilisation=self._utilisation(dev.row_length),
@@ -124,6 +125,19 @@ class Run:
             return
         self.update(status="done")
         hosts.on_leader(lambda: shutil.rmtree(self.folder / "checkpoints", ignore_errors=True))
+
+    def _started(self, drawn: Params, dev: HeldOutBatches) -> Params:
+        assert self.config.start is not None
+        params, loss = start.first_params(self.config, drawn), None
+        with contextlib.suppress(Diverged):
+            loss = self._dev_loss(params, dev)
+        source, transfer = self.config.start.source, start.transfer(self.config)
+        log.info("%s starts from %s: %s", self.folder, source, transfer)
+        log.info("its dev loss at step 0 is %s", "not finite" if loss is None else f"{loss:.4f}")
+        if hosts.is_leader():
+            facts = {"source": source, "digest": self.config.start.digest, "dev_loss": loss}
+            write_json(self.folder / start.FILE, facts | vars(transfer), version=start.FORMAT)
+        return params
 
     def _copy_inputs(self) -> None:
         """So that the run translates and evaluates once the corpus is gone."""

@@ -15,13 +15,15 @@ from attn_research.devices.layout import Layout
 from attn_research.errors import UserError, log
 from attn_research.locks import locked
 from attn_research.models.params import Params
-from attn_research.runs import identity, scoring
+from attn_research.runs import identity, scoring, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.record import Record
 from attn_research.runs.run import Run
 from attn_research.runs.sharing import rates_of
 from attn_research.runs.size import run_flops
+from attn_research.runs.trackers import check_tracker
+from attn_research.runs.tracking import Track, Tracked, tracking
 from attn_research.specs.source import one_version
 from attn_research.training.dispatch import compile_dispatch
 from attn_research.training.lane import Progress
@@ -40,14 +42,32 @@ class Busy(UserError):
 
 
 @one_version()
-def train(config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = None) -> Record:
-    """Trains and evaluates, or continues to. A finished run is left as it is."""
+def train(
+    config: RunConfig, *, out: str | os.PathLike[str], mesh: str | None = None, track: Track = None
+) -> Record:
+    """Trains and evaluates one run, or continues to. A finished run is left as it is.
+
+    Args:
+        config: What to train.
+        out: The run's folder, or a `gs://` address. One that holds another run is refused.
+        mesh: Such as "data=2,fsdp=2". By default every device takes its own rows.
+        track: "mlflow", "wandb", or a function that is given each `RunUpdate`.
+
+    Returns:
+        The run's record, with its `status` and its `metrics`.
+
+    Examples:
+        >>> config = override(SCALES["demo"], {"train.steps": 20})
+        >>> train(config, out="runs/one").status  # doctest: +SKIP
+        'done'
+    """
+    check_tracker(track)
     hosts.check_joined()
     with hosts.output_folder(out) as folder:
-        return _train_in(folder, config, mesh)
+        return _train_in(folder, config, mesh, track)
 
 
-def _train_in(folder: Path, config: RunConfig, mesh: str | None) -> Record:
+def _train_in(folder: Path, config: RunConfig, mesh: str | None, track: Track) -> Record:
     layout = Layout.of(mesh)
     identity.existing_record(folder, config, None)  # before any download
     identity.check_kernels(config, layout.device)
@@ -57,7 +77,7 @@ def _train_in(folder: Path, config: RunConfig, mesh: str | None) -> Record:
         log.warning("%s", notice)
     hosts.on_leader(lambda: identity.adopt(folder, config))
     hosts.on_leader(lambda: scoring.renew_test_set(folder, config, store))
-    with ProgressDisplay() as display:
+    with tracking(track, lambda: [Tracked(folder, folder.name)]), ProgressDisplay() as display:
         return train_prepared(config, store, folder, layout, display.watcher(folder.name))
 
 
@@ -161,14 +181,15 @@ def _train(runs: list[Run], step: int, lanes: int) -> dict[Run, Params]:
     dispatch = compile_dispatch(recipe, given, feeds[config.seed], first.layout, lanes, flops)
     here = identity.environment(dispatch.batches, recipe.model.dtype) | {"lanes": dispatch.lanes}
     log.info(
-        "%s parameters on %d × %s (%s), %s, %d microbatch(es) an update",
+        "%s parameters on %d × %s (%s), %s, %d microbatch%s an update",
         f"{first.record.params:,}",
         *(here[key] for key in ("devices", "device", "mesh", "precision", "microbatches")),
+        "es" * (here["microbatches"] != 1),
     )
     weights = {}
-    for start in range(0, len(runs), dispatch.lanes):
-        some = runs[start : start + dispatch.lanes]
-        own = {run: run.lane(feeds[run.config.seed], here) for run in some}
+    for index in range(0, len(runs), dispatch.lanes):
+        some = runs[index : index + dispatch.lanes]
+        own = {x: x.lane(start.continued(feeds[x.config.seed], x.config), here) for x in some}
         with stop_requests() as stop:
             loop = Loop(recipe=recipe, dispatch=dispatch, lanes=list(own.values()), stop=stop)
             try:

@@ -31,7 +31,15 @@ class Times:
 
 
 def times(factor: float) -> Times:
-    """A row's value as a multiple of the base's, so that one row serves every scale."""
+    """A row's value as a multiple of the base's, so that one row serves every scale.
+
+    Args:
+        factor: What to multiply by. A whole number that would not stay whole is refused.
+
+    Examples:
+        >>> override(SCALES["paper"], {"model.d_ff": times(2)}).model.d_ff
+        4096
+    """
     return Times(factor)
 
 
@@ -50,7 +58,17 @@ def parse_settings(settings: Iterable[str], flag: str = "--set") -> dict[str, An
 
 
 def override(spec: T, changes: Mapping[str, Any]) -> T:
-    """A copy of `spec` with all `changes` made at once, so that only the result must be valid."""
+    """A copy of `spec` with all `changes` made at once, so that only the result must be valid.
+
+    Args:
+        spec: A config, or any part of one.
+        changes: New values by dotted path. An unknown path or a bad value raises `UserError`.
+
+    Examples:
+        >>> config = override(SCALES["small"], {"model.pre_norm": True, "train.steps": 1600})
+        >>> config.model.pre_norm, config.train.steps
+        (True, 1600)
+    """
     return _override(spec, changes, "", spec)
 
 

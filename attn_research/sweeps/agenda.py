@@ -6,9 +6,11 @@ import math
 from pathlib import Path
 
 from attn_research.devices import hosts
-from attn_research.errors import log
-from attn_research.report.wording import counted, headline
+from attn_research.errors import counted, log
+from attn_research.report.wording import headline
 from attn_research.runs.record import Record
+from attn_research.runs.tracking import Tracked
+from attn_research.sweep_folder.layout import SPARE
 from attn_research.sweeps import tuning
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.schedule import Schedule, Wanted
@@ -42,6 +44,11 @@ class Agenda:
         due, self._due = self._due, []
         return due
 
+    def tracked(self, sweep: str) -> list[Tracked]:
+        """The runs called for so far, without the spare ones. Any thread may ask."""
+        called = (x for x in self._rows.copy().items() if not (x[0] / SPARE).exists())
+        return [Tracked(folder, self.jobs[folder].name, row, sweep) for folder, (_, row) in called]
+
     @property
     def most_runs(self) -> int:
         """Finished ones included."""
@@ -62,7 +69,9 @@ class Agenda:
         """`cores` are those that will do the work, if it is done on this machine's CPU."""
         trial, (runs, flops) = self._trial, self._left()
         if not trial.is_adaptive:
-            log.info("%d of %d runs to train, in %s", len(self._due), len(self.jobs), out)
+            log.info(
+                "%d of %s to train, in %s", len(self._due), counted(len(self.jobs), "run"), out
+            )
             return
         steps = [
             *[f"tuned in {tuning.FEWEST_RUNS} runs or more"] * trial.tune,
@@ -71,7 +80,8 @@ class Agenda:
         rows = counted(len(self.schedules[0].rows), "row")
         sizes = f" at {len(self.schedules)} sizes" * (len(self.schedules) > 1)
         log.info("%s%s, each %s, in %s", rows, sizes, " and ".join(steps), out)
-        cost = f"{_span(*runs, ',')} runs to train, {_span(*flops, '.1e')} FLOPs"
+        noun = "run" if runs == (1, 1) else "runs"
+        cost = f"{_span(*runs, ',')} {noun} to train, {_span(*flops, '.1e')} FLOPs"
         if cores and runs[1]:
             guess = _duration(*(each / cores / _CORE_FLOPS for each in flops))
             cost += f": roughly {guess} on {counted(cores, 'core')}"

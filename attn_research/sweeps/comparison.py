@@ -11,9 +11,10 @@ from attn_research.devices import hosts
 from attn_research.errors import UserError, require, unknown
 from attn_research.files import local_path
 from attn_research.parts.slots import changes_for
-from attn_research.report.summary import Report
+from attn_research.report.result import Report
 from attn_research.report.write import write_report
 from attn_research.runs.config import SCALES, RunConfig
+from attn_research.runs.tracking import Track
 from attn_research.specs import override, parse_settings
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.executors import Local
@@ -38,18 +39,35 @@ def compare(
     mesh: str | None = None,
     workers: int | None = None,
     lanes: int | None = None,
+    track: Track = None,
 ) -> Report:
     """Matches, tunes and seeds each change and the base, and returns the report.
 
-    A change is text as `attn compare` takes it, such as "swiglu" or "model.pre_norm=true", or a
-    dict of named rows, each a variant or its changes: {"local": {"model.decoder_mask": Window(8)}}.
-    `settings` change the base. `out` is runs/compare-SCALE unless it is given.
+    Args:
+        *changes: Each is text as `attn compare` takes it, such as "swiglu" or
+            "model.pre_norm=true", or a dict of named rows, each a part or its changes.
+        out: The folder, or a `gs://` address; by default runs/compare-SCALE.
+        scale: A name in `SCALES`, or "FILE.py:NAME" for a `RunConfig` of your own.
+        data: A built-in corpus, a file or a folder; by default the scale's.
+        settings: Changes to the base, such as {"train.steps": 500} or those of `start_from`.
+        match: "params", "flops" or None: what each row's `d_ff` is scaled to match.
+        max_seeds: The most seeds that a row is judged on.
+        sizes: Repeat at these multiples of the size and the tokens.
+        mesh: For each run, such as "data=2,fsdp=2".
+        workers: Processes; by default one for each core. 0 trains in this process.
+        lanes: The most runs in one program; by default 1 on a CPU, and elsewhere what fits.
+        track: "mlflow", "wandb", or a function that is given each `RunUpdate`.
+
+    Examples:
+        >>> from attn_research.layers import Window
+        >>> local = {"local": {"model.decoder_mask": Window(8)}}
+        >>> print(compare("swiglu", local, out="runs/two"))  # doctest: +SKIP
     """
     settings = {**({} if data is None else {"data.source": str(data)}), **(settings or {})}
     trial = Trial(tune=True, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
     selection = selection_of(changes, scale, settings, trial, "compare()")
     with hosts.output_folder(default_folder(scale) if out is None else out) as folder:
-        launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh)
+        launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh, track=track)
         return write_report(folder)
 
 

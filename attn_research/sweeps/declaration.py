@@ -21,7 +21,20 @@ MAX_NAME_BYTES = 1000
 
 @dataclass(frozen=True)
 class Row:
-    """`published` figures are shown beside the row's own. `at_scale` adds changes at one scale."""
+    """A sweep's row, where a plain dict of changes is not enough.
+
+    Args:
+        changes: New values by config path.
+        published: Figures by metric, such as {"bleu": 25.8}, to show beside the row's own.
+        at_scale: By the name of one of the sweep's scales, further changes that are made only
+            there. They win over `changes`.
+
+    Examples:
+        >>> row = Row({"model.layers": 4}, at_scale={"paper": {"model.layers": 8}})
+        >>> sweep = Sweep(rows={"deeper": row})
+        >>> [sweep.config("deeper", scale=x).model.layers for x in ("small", "paper")]
+        [4, 8]
+    """
 
     changes: Changes
     published: Mapping[str, float] = field(default_factory=dict, kw_only=True)
@@ -41,7 +54,17 @@ class BuiltInRow(Row):
 
 @dataclass(frozen=True)
 class Claim:
-    """For each row "better", "worse" or "same" than the baseline; or that for each metric."""
+    """A statement that the report checks against the results.
+
+    Args:
+        text: The statement, as the report shows it.
+        expects: For each row "better", "worse" or "same" than the baseline; or a dict with one of
+            those for each metric.
+
+    Examples:
+        >>> claim = Claim("Dropout helps", {"no-dropout": "worse"})
+        >>> sweep = Sweep(rows={"no-dropout": {"model.dropout": 0.0}}, claims=[claim])
+    """
 
     text: str
     expects: Mapping[str, str | Mapping[str, str]]
@@ -82,16 +105,32 @@ def _looks_like(name: str, other: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
-    """`base` is one config, or one for each scale. A baseline that is not a row is the base."""
+    """A base config, and named rows of changes to it.
+
+    Args:
+        rows: By name, each row's changes by config path, or a `Row`.
+        title: Of the report.
+        base: One config, or one for each scale; by default `SCALES`.
+        baseline: The row that the others are compared with, or a name for the unchanged base.
+        seeds: For each row.
+        baseline_seeds: The fewest for the baseline.
+        claims: Statements for the report to check.
+        published_on: What the rows' published figures were measured on.
+
+    Examples:
+        >>> sweep = Sweep(rows={"deeper": {"model.layers": times(2)}})
+        >>> sweep.config("deeper", scale="paper").model.layers
+        12
+    """
 
     rows: Mapping[str, Changes | Row]
     title: str = "Ablations"
     base: RunConfig | Mapping[str, RunConfig] = field(default_factory=SCALES.copy)
     baseline: str = "base"
     seeds: int = 1
-    baseline_seeds: int = 3  # at least
+    baseline_seeds: int = 3
     claims: Sequence[Claim] = ()
-    published_on: str = ""  # what the rows' published figures were measured on
+    published_on: str = ""
 
     def __post_init__(self) -> None:
         require(isinstance(self.rows, Mapping), "rows must map each row's name to its changes")
@@ -145,6 +184,7 @@ class Sweep:
         return {str(x) if isinstance(x, CellName) else x: _as_row(row) for x, row in rows.items()}
 
     def select(self, names: Iterable[str] | None) -> list[str]:
+        """The rows of those names, or all for None, in the sweep's order."""
         known = self.named_rows
         wanted = set(known if names is None else names)
         for name in sorted(wanted - known.keys()):
@@ -164,7 +204,13 @@ class Sweep:
     def config(
         self, row: str, *, scale: str | None = None, settings: Changes | None = None
     ) -> RunConfig:
-        """`settings` change the base, and the row's changes are made on top of them."""
+        """One row's config.
+
+        Args:
+            row: Its name.
+            scale: Which of the sweep's bases; by default its first.
+            settings: Changes to the base. The row's are made on top of them.
+        """
         if row != self.baseline and row not in self.rows:
             raise unknown("row", row, self.named_rows)
         name, chosen = self.scale_name(scale), _as_row(self.rows.get(row, {}))

@@ -18,7 +18,7 @@ from attn_research.layers.kernels.plain import KernelUnavailable
 from attn_research.report.basis import changed_fields
 from attn_research.report.rates import peak_rate
 from attn_research.report.write import REPORT_FILES
-from attn_research.runs import identity
+from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, Record
 from attn_research.specs import to_json
@@ -30,7 +30,13 @@ from attn_research.sweeps.selection import Selection
 from attn_research.tasks import Task
 from attn_research.testing.check import CannotRun, check_config
 
-Stores = dict[tuple[Task, DataConfig], Store]
+_Tokens = tuple[Task, DataConfig, str | None]
+Stores = dict[_Tokens, Store]
+
+
+def _tokens_of(config: RunConfig) -> _Tokens:
+    """Equal for configs that share a store. A source brings its own tokenizer."""
+    return config.task, config.data, config.start.digest if config.start else None
 
 
 def _workers_differ() -> bool:
@@ -69,8 +75,18 @@ class Experiment:
             for folder, config in self.stored_runs():
                 identity.existing_record(folder, config, None)
         for row in selection.runs:
+            self._check_start(row)
             if not any(Record.read(folder).finished for folder in self._folders(row)):
                 self._check_parts(row)
+
+    def _check_start(self, row: str) -> None:
+        if (config := self.configs[row]).start is None:
+            return
+        try:
+            start.transfer(config)
+        except UserError as error:
+            size = f" at size {self.size:g}" * (self.size != 1)
+            raise UserError(f"row {row}{size}: {error}") from None
 
     def _check_parts(self, row: str) -> None:
         """Before any row trains. Each worker checks again, if its device is of another kind."""
@@ -85,12 +101,15 @@ class Experiment:
         if self.trial.match is not None:
             self.configs = {row: self._matched(row, self.trial.match) for row in self.declared}
         self._check_distinct()
+        for row in self.selection.runs:
+            if (config := self.configs[row]).start is not None:
+                log.info("row %s, from %s: %s", row, config.start.source, start.transfer(config))
         for folder, config in self.stored_runs():
             identity.existing_record(folder, config, self.store(config))
 
     def store(self, config: RunConfig) -> Store:
-        if (key := (config.task, config.data)) not in self._stores:
-            alike = (row for row, other in self.declared.items() if (other.task, other.data) == key)
+        if (key := _tokens_of(config)) not in self._stores:
+            alike = (row for row, other in self.declared.items() if _tokens_of(other) == key)
             earlier = (folder for row in alike for folder in self._folders(row))
             self._stores[key] = identity.prepared(config, earlier)
         return self._stores[key]
@@ -220,6 +239,12 @@ class Experiment:
         ours, theirs = (self.store(config).facts["vocab_size"] for config in pair)
         if (config := sizing.matched(*pair, (ours, theirs), match)) is None:
             log.warning("row %s is not matched: it is larger than the base with any d_ff", row)
+        elif config.start is not None and config != pair[0]:
+            try:
+                start.transfer(config)
+            except UserError:
+                log.warning("row %s is not matched: its source's weights need their d_ff", row)
+                return pair[0]
         return config or pair[0]
 
     def _check_distinct(self) -> None:

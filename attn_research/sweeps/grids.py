@@ -37,6 +37,13 @@ def grid(axes: Mapping[str, Iterable[Any]]) -> dict[str, Changes]:
     """A row for every combination of the values, named after them.
 
     A combination that equals the base is the baseline's row, and is not trained twice.
+
+    Args:
+        axes: The values of each config path.
+
+    Examples:
+        >>> list(grid({"model.heads": [2, 4], "model.pre_norm": [True]}))
+        ['heads=2 pre_norm=True', 'heads=4 pre_norm=True']
     """
     require(bool(axes), "a grid needs at least one axis")
     values = {}

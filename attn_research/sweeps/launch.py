@@ -9,10 +9,12 @@ from pathlib import Path
 from attn_research.devices import hosts
 from attn_research.devices.layout import parse_mesh
 from attn_research.errors import UserError, log, require
-from attn_research.report.summary import Report
+from attn_research.report.result import Report
 from attn_research.report.write import write_report
 from attn_research.runs.identity import adopt
 from attn_research.runs.scoring import renew_test_set
+from attn_research.runs.trackers import check_tracker
+from attn_research.runs.tracking import Track, tracking
 from attn_research.runs.train import notices
 from attn_research.specs.source import one_version
 from attn_research.sweeps.agenda import Agenda
@@ -40,13 +42,38 @@ def run_sweep(
     match: str | None = None,
     max_seeds: int | None = None,
     sizes: Sequence[float] = (),
+    track: Track = None,
 ) -> Report:
-    """Trains the runs that `out` lacks, and reports on all that it holds."""
+    """Trains the runs that `out` lacks, and reports on all that it holds.
+
+    Args:
+        sweep: The base and its rows.
+        out: The sweep's folder, or a `gs://` address.
+        scale: Which of the sweep's bases; by default its first.
+        settings: Changes to the base, such as {"data.source": "my-text"} or those of `start_from`.
+        rows: The names of those to train; by default all.
+        seeds: For each row; by default the sweep's own numbers.
+        mesh: For each run, such as "data=2,fsdp=2".
+        workers: Processes; by default one for each core. 0 trains in this process.
+        lanes: The most runs in one program; by default 1 on a CPU, and elsewhere what fits.
+        tune: Search for each row's learning rate first.
+        match: "params" or "flops": scale each row's `d_ff` to match the baseline in that.
+        max_seeds: Add seeds in rounds, up to so many, until each row is decided.
+        sizes: Repeat at these multiples of the size and the tokens.
+        track: "mlflow", "wandb", or a function that is given each `RunUpdate`.
+
+    Returns:
+        The report, which is also written to `out`.
+
+    Examples:
+        >>> sweep = Sweep(rows={"pre-norm": {"model.pre_norm": True}})
+        >>> print(run_sweep(sweep, out="runs/norms", seeds=3))  # doctest: +SKIP
+    """
     trial = Trial(tune=tune, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
     chosen = None if rows is None else list(rows)
     selection = Selection(sweep, scale, settings, chosen, seeds, trial, "run_sweep()")
     with hosts.output_folder(out) as folder:
-        launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh)
+        launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh, track=track)
         return write_report(folder)
 
 
@@ -58,8 +85,10 @@ def launch(
     *,
     mesh: str | None = None,
     shard: str | None = None,
+    track: Track = None,
 ) -> list[Job]:
     """The jobs that were called for, after each has had its turn."""
+    check_tracker(track)
     part, trial = _parse_shard(shard), selection.trial
     require(
         shard is None or not trial.is_adaptive,
@@ -94,7 +123,8 @@ def launch(
     agenda = Agenda(schedules, part)
     require(bool(agenda.jobs), f"shard {shard} has no runs")
     agenda.state_cost(out, executor.cores)
-    executor.run(agenda, out)
+    with tracking(track, functools.partial(agenda.tracked, out.name)):
+        executor.run(agenda, out)
     hosts.on_leader(lambda: _adopt_jobs(agenda))
     return list(agenda.jobs.values())
 

@@ -61,7 +61,15 @@ def load_value(reference: str) -> Any:
 
 
 def load_sweep(name: str | os.PathLike[str]) -> Sweep:
-    """A built-in sweep by its name, or the one in a file."""
+    """A built-in sweep by its name, or the one in a file.
+
+    Args:
+        name: Such as "table3", or a Python file that defines `sweep`. The file is run.
+
+    Examples:
+        >>> load_sweep("table3").config("A-h1", scale="paper").model.heads
+        1
+    """
     built_in, name = _built_in(), str(name)
     if name not in built_in and not name.endswith(".py"):
         raise unknown("sweep", name, [*built_in, "FILE.py"])

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 from jax.experimental import multihost_utils
 
@@ -120,6 +121,13 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]]:
         arrays = checkpointer.restore(folder / "arrays", args=request)
     tree = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
     return tree, manifest["notes"]
+
+
+def read(folder: Path) -> dict[str, np.ndarray]:
+    """Every array of a whole checkpoint, on the host, under its dotted name."""
+    stored = read_json(folder / _MANIFEST, version=FORMAT)["arrays"]
+    like = {name: np.empty(shape, dtype) for name, (dtype, *shape) in stored.items()}
+    return restore(folder, like)[0]
 
 
 def _steps(parent: Path) -> list[int]:

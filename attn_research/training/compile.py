@@ -18,6 +18,7 @@ from attn_research.devices.layout import KEPT_PROGRAMS, Layout, products_in
 from attn_research.devices.process import usable_cores
 from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory, require
 from attn_research.models.config import ModelConfig
+from attn_research.models.params import Params
 from attn_research.models.tokens import Batch
 from attn_research.models.transformer import Transformer
 from attn_research.tasks.task import Feed
@@ -65,6 +66,10 @@ def memory_limit(layout: Layout) -> float:
     return 0.5 * share * psutil.virtual_memory().total
 
 
+def rows_per_update(feed: Feed, tokens: int) -> int:
+    return max(1, round(tokens / feed.tokens_per_row))
+
+
 @dataclass(frozen=True)
 class Batches:
     """Update n takes the same rows of the feed on any mesh; empty rows fill out the shape."""
@@ -76,7 +81,7 @@ class Batches:
 
     @property
     def rows(self) -> int:
-        return max(1, round(self.tokens / self.feed.tokens_per_row))
+        return rows_per_update(self.feed, self.tokens)
 
     @property
     def rows_per_device(self) -> int:
@@ -126,6 +131,24 @@ def initial_state(recipe: Recipe, layout: Layout, seed: int) -> TrainState:
     if layout.mesh.size == 1:  # op by op, which compiles each distinct shape only once
         return jax.device_put(recipe.initial_state(seed), shardings)
     return layout.jit(recipe.initial_state, out_shardings=shardings)(seed)
+
+
+def started_state(
+    recipe: Recipe, layout: Layout, seed: int, choose: Callable[[Params], Params]
+) -> TrainState:
+    """With what `choose` makes of the seed's parameters. An optimiser may keep a copy of them."""
+    state = initial_state(recipe, layout, seed).replace(optimizer=None)
+    state = state.replace(params=choose(state.params))
+    return state.replace(optimizer=_optimizer_state(recipe, layout)(state.params))
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _optimizer_state(recipe: Recipe, layout: Layout) -> Any:
+    def own_copy(params: Params) -> Any:  # no two arrays may share a buffer
+        return jax.tree.map(jnp.copy, recipe.optimizer_state(params))
+
+    shardings = layout.shardings(abstract_state(recipe, layout)).optimizer
+    return layout.jit(own_copy, out_shardings=shardings)
 
 
 @functools.lru_cache(KEPT_PROGRAMS)

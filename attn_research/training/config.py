@@ -25,24 +25,57 @@ def _fractions(spec: Any, *names: str, below_one: bool) -> None:
 
 
 class Optimizer(abc.ABC):
+    """The base class of what goes in `optimizer.method`. Subclass it as a frozen dataclass.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class SGD(Optimizer):
+        ...     def build(self, rate, config):
+        ...         return optax.sgd(rate, momentum=config.beta1)
+        >>> config = OptimizerConfig(method=SGD())
+    """
+
     @abc.abstractmethod
     def build(
         self, rate: optax.Schedule, config: "OptimizerConfig"
     ) -> optax.GradientTransformation | Sequence[optax.GradientTransformation]:
         """Any Optax transformation, or several to chain. Clipping comes before it.
 
-        `rate` is the config's schedule, at the rate that tuning has chosen.
+        Args:
+            rate: The config's schedule, at the rate that tuning has chosen.
+            config: For its other settings, such as `weight_decay`.
         """
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
+    """The optimiser and its schedule. The defaults are the paper's, section 5.3.
+
+    Args:
+        warmup_steps: Over which the rate rises linearly to its peak.
+        peak_rate: None is the paper's (d_model · warmup_steps)^-0.5.
+        rate_scale: Multiplies the peak.
+        decay: After warm-up: "inverse_sqrt", "cosine" or "constant".
+        final_rate: Where a cosine ends.
+        cooldown: The last share of the steps, over which the rate is scaled down to 0.
+        beta1: Adam's decay of the mean gradient.
+        beta2: Adam's decay of the mean square.
+        epsilon: Adam's.
+        weight_decay: Decoupled, and on matrices only.
+        clip_norm: The largest norm of the gradient; None does not clip.
+        method: An optimiser in Adam's place.
+
+    Examples:
+        >>> OptimizerConfig(peak_rate=1e-3, rate_scale=2).peak(d_model=512)
+        0.002
+    """
+
     warmup_steps: int = 4000
-    peak_rate: float | None = None  # None is the paper's (d_model · warmup_steps)^-0.5
+    peak_rate: float | None = None
     rate_scale: float = 1.0
     decay: Literal["inverse_sqrt", "cosine", "constant"] = "inverse_sqrt"
-    final_rate: float = 0.0  # where a cosine ends
-    cooldown: float = 0.0  # the last share of the steps, over which the rate is scaled down to 0
+    final_rate: float = 0.0
+    cooldown: float = 0.0
     beta1: float = 0.9
     beta2: float = 0.98
     epsilon: float = 1e-9
@@ -68,18 +101,41 @@ class OptimizerConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
+    """Steps, batches and the loss. The fields from `microbatches` on may change on resuming.
+
+    Args:
+        steps: Updates.
+        batch_tokens: Real target tokens an update, on average, on any hardware.
+        label_smoothing: The share of each label that is spread over the other tokens.
+        scheduled_sampling: The share of inputs that is drawn from the model by the last step.
+        average_last: The final weights are the mean of so many checkpoints.
+        average_every: The steps between those; None is 1.5% of all, the paper's ten minutes.
+        precision: "float32", "bfloat16", or "auto" for bfloat16 where it is fast.
+        loss: A part in the place of cross-entropy.
+        microbatches: The parts of a batch; None is the fewest that fit in memory.
+        remat: Recompute each block in the backward pass.
+        checkpoint_every: In steps.
+        evaluate_every: In steps, for the learning curve; None is a tenth of all.
+        log_every: In steps.
+        profile: Trace a few steps for TensorBoard.
+
+    Examples:
+        >>> TrainConfig(steps=2000, average_last=5).averaging_stride
+        30
+    """
+
     steps: int = 100_000
-    batch_tokens: int = 25_000  # real target tokens an update, on average, on any hardware
+    batch_tokens: int = 25_000
     label_smoothing: float = 0.1
-    scheduled_sampling: float = 0.0  # the share of inputs drawn from the model by the last step
+    scheduled_sampling: float = 0.0
     average_last: int = 1
-    average_every: int | None = None  # None is 1.5% of the steps, the paper's ten minutes
+    average_every: int | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     loss: Loss | None = None
-    microbatches: int | None = operational(None)  # None is the fewest that fit in memory
+    microbatches: int | None = operational(None)
     remat: bool = operational(False)
     checkpoint_every: int = operational(1500)
-    evaluate_every: int | None = operational(None)  # None is a tenth of the steps
+    evaluate_every: int | None = operational(None)
     log_every: int = operational(50)
     profile: bool = operational(False)
 

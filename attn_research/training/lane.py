@@ -47,6 +47,7 @@ class Lane:
     dev_loss: Callable[[Params], float]
     utilisation: Callable[[float], Line]  # of tokens a second
     on_progress: Callable[[Progress], None]
+    first_params: Callable[[Params], Params] | None = None  # in place of the seed's, given those
     step: int = 0
     seconds: float = 0.0  # in training steps, over all starts; a share of its program's
     diverged: str | None = None

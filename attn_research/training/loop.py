@@ -13,7 +13,7 @@ import numpy as np
 
 from attn_research.devices import hosts
 from attn_research.models.params import Params
-from attn_research.training.compile import abstract_state
+from attn_research.training.compile import abstract_state, started_state
 from attn_research.training.dispatch import Dispatch, loaded
 from attn_research.training.lane import Diverged, Lane
 from attn_research.training.metrics_log import MetricsLog
@@ -83,10 +83,14 @@ class Loop:
         return self.recipe.train.evaluate_every or math.ceil(self.recipe.train.steps / 10)
 
     def _start(self, first: int) -> Any:
-        if not first:
-            return self.dispatch.initial([lane.seed for lane in self.lanes])
-        like = abstract_state(self.recipe, self.dispatch.batches.layout)
-        return self.dispatch.join([lane.restore(first, like) for lane in self.lanes])
+        recipe, layout, lanes = self.recipe, self.dispatch.batches.layout, self.lanes
+        if first:
+            like = abstract_state(recipe, layout)
+            return self.dispatch.join([lane.restore(first, like) for lane in lanes])
+        if not any(lane.first_params for lane in lanes):
+            return self.dispatch.initial([lane.seed for lane in lanes])
+        each = [started_state(recipe, layout, x.seed, x.first_params or dict) for x in lanes]
+        return self.dispatch.join(each)
 
     def _spans(self, done: int) -> Iterator[tuple[int, int]]:
         """The steps done before and after each dispatch, which ends wherever something is due."""

@@ -49,7 +49,13 @@ def learning_rate(
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Section 5.3. With `weight_decay` it is AdamW, which here leaves vectors alone."""
+    """Section 5.3. With `weight_decay` it is AdamW, which here leaves vectors alone.
+
+    Its settings are those of the `OptimizerConfig`, whose default it is.
+
+    Examples:
+        >>> config = OptimizerConfig(method=Adam(), beta2=0.999, weight_decay=0.1)
+    """
 
     def build(
         self, rate: optax.Schedule, config: OptimizerConfig

@@ -53,11 +53,14 @@ class Recipe:
     def _optimizer(self, rates: Rates) -> optax.GradientTransformation:
         return make_optimizer(self.optimizer, rates, steps=self.train.steps)
 
+    def optimizer_state(self, params: Params) -> Any:
+        return self._optimizer(Rates(0.0, 0.0)).init(params)
+
     def initial_state(self, seed: Int[Array, ""] | int) -> TrainState:
         init_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
         params = init_params(self.model, init_key)
         average = jax.tree.map(jnp.zeros_like, params) if self.train.average_last > 1 else None
-        optimizer = self._optimizer(Rates(0.0, 0.0)).init(params)
+        optimizer = self.optimizer_state(params)
         return TrainState(jnp.int32(0), params, optimizer, average, jax.random.key_data(key))
 
     def update(

@@ -1,0 +1,205 @@
+"""MLflow and Weights & Biases. Each is told of every step, and logs those that it lacks."""
+
+import contextlib
+import importlib.util
+import json
+import math
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from attn_research.errors import require, unknown
+from attn_research.files import read_json
+from attn_research.locks import locked
+from attn_research.runs.update import RunUpdate
+from attn_research.specs.serialise import TYPE, display
+
+FILE, FORMAT = "tracking.json", 1
+_PROJECT = "attn-research"
+_MLFLOW_BATCH = 1000  # the most metrics that it stores in one transaction
+_MLFLOW_STATUS = {"running": "RUNNING", "interrupted": "KILLED", "done": "FINISHED"}
+
+
+class Tracker(Protocol):
+    def __call__(self, update: RunUpdate) -> None: ...
+    def close(self) -> None: ...
+
+
+@contextlib.contextmanager
+def _notes(folder: Path) -> Iterator[dict[str, Any]]:
+    """Kept with the run, so that its id follows a move, and another run in its place has another.
+
+    The lock lets two launchers share a folder.
+    """
+
+    def save() -> None:  # not by `write_json`, which from this thread would upload a bucket's run
+        partial = folder / f".{FILE}.partial"
+        partial.write_text(json.dumps({"format": FORMAT} | notes) + "\n")
+        partial.replace(folder / FILE)
+
+    with locked(folder / ".tracking.lock", wait=True):
+        if (folder / FILE).exists():
+            notes = read_json(folder / FILE, version=FORMAT)
+        else:
+            notes = {"id": uuid.uuid4().hex}
+            save()
+        before = dict(notes)
+        yield notes
+        if notes != before:
+            save()
+
+
+def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By the paths that --set takes. A part is one setting, written as a user would write it."""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        if isinstance(value, dict) and TYPE not in value:
+            flat |= _settings(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = display(value) if isinstance(value, dict | list) else value
+    return flat
+
+
+def _numbers(line: dict[str, Any]) -> dict[str, float]:
+    return {name: math.nan if x is None else x for name, x in line.items()}
+
+
+def _final(update: RunUpdate) -> dict[str, float]:
+    return {f"final/{name}": x for name, x in update.scores.items()}
+
+
+class _MLflow:
+    """The store itself says which steps it has, so a kill at any moment repeats none."""
+
+    def __init__(self) -> None:
+        import mlflow
+
+        self._mlflow, self._client = mlflow, None
+        self._ids: dict[Path, str] = {}
+
+    def __call__(self, update: RunUpdate) -> None:
+        client: Any = self._client or self._mlflow.MlflowClient()
+        self._client = client
+        with _notes(update.folder) as notes:
+            if update.folder not in self._ids:
+                self._ids[update.folder] = self._find_or_create(client, update, notes["id"])
+            run = client.get_run(id_ := self._ids[update.folder])
+            if not run.data.params:
+                settings = _settings(update.config).items()
+                params = [self._mlflow.entities.Param(name, str(x)) for name, x in settings]
+                client.log_batch(id_, params=params)
+            for batch in self._batches(update, run.data.metrics):
+                client.log_batch(id_, metrics=batch, synchronous=True)
+            if (status := _MLFLOW_STATUS.get(update.status, "FAILED")) == run.info.status:
+                return
+            (client.update_run if status == "RUNNING" else client.set_terminated)(id_, status)
+
+    def _find_or_create(self, client: Any, update: RunUpdate, own_id: str) -> str:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or update.sweep or _PROJECT
+        found = client.get_experiment_by_name(name)
+        experiment = found.experiment_id if found else client.create_experiment(name)
+        if runs := client.search_runs([experiment], f"tags.attn_id = '{own_id}'"):
+            return runs[0].info.run_id
+        tags = {"attn_id": own_id, "row": update.row, "folder": str(update.folder)}
+        return client.create_run(experiment, tags=tags, run_name=update.name).info.run_id
+
+    def _batches(self, update: RunUpdate, has: dict[str, float]) -> Iterator[list[Any]]:
+        """Of whole steps. `has` holds each metric's last value, and `step` is one of them."""
+        now = int(1000 * time.time())
+        lines = [(x["step"], _numbers(x)) for x in update.steps if x["step"] > has.get("step", -1)]
+        scores = {name: x for name, x in _final(update).items() if has.get(name) != x}
+        batch: list[Any] = []
+        for step, values in [*lines, (update.config["train"]["steps"], scores)]:
+            if len(batch) + len(values) > _MLFLOW_BATCH:
+                yield batch
+                batch = []
+            for name, x in values.items():
+                allowed = re.sub(r"[^\w./ -]", "_", name)
+                batch.append(self._mlflow.entities.Metric(allowed, x, now, step))
+        if batch:
+            yield batch
+
+    def close(self) -> None:
+        """Nothing is held back."""
+
+
+class _WandB:
+    """A server says which steps it has. Offline, the run's notes do."""
+
+    def __init__(self) -> None:
+        import wandb
+
+        self._wandb = wandb
+        self._open: dict[Path, Any] = {}
+
+    def __call__(self, update: RunUpdate) -> None:
+        user = self._wandb.setup().settings
+        offline, project = user.mode in ("offline", "dryrun"), user.project or _PROJECT
+        key = f"wandb {user.mode} {user.entity or ''}/{project}"
+        with _notes(update.folder) as notes:
+            sent = notes.get(key, {"step": -1})
+            last = max([sent["step"], *(line["step"] for line in update.steps)])
+            now = {"step": last, "status": update.status, "scores": update.scores}
+            if now == sent:
+                return
+            if update.folder not in self._open:
+                self._open[update.folder] = self._begin(update, notes["id"], project, offline)
+            run = self._open[update.folder]
+            first = sent["step"] + 1 if offline else run.step
+            for line in (line for line in update.steps if line["step"] >= first):
+                run.log(_numbers(line), step=line["step"], commit=True)
+            run.summary.update(_final(update) | {"status": update.status})
+            if update.status != "running":
+                self._open.pop(update.folder).finish(exit_code=int(update.status != "done"))
+            notes[key] = now
+
+    def _begin(self, update: RunUpdate, id_: str, project: str, offline: bool) -> Any:
+        # What this process prints and uses says nothing of a run that a worker trains.
+        quiet = self._wandb.Settings(console="off", silent=True, x_disable_stats=True)
+        return self._wandb.init(
+            id=id_,
+            project=project,
+            name=update.name,
+            group=update.sweep or None,
+            config=_settings(update.config) | {"row": update.row},
+            resume=None if offline else "allow",
+            reinit="create_new",
+            settings=quiet,
+        )
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].finish(exit_code=1)
+
+
+@dataclass(frozen=True)
+class _Function:
+    function: Callable[[RunUpdate], object]
+
+    def __call__(self, update: RunUpdate) -> None:
+        self.function(update)
+
+    def close(self) -> None:
+        """Nothing is held back."""
+
+
+_ADAPTERS: dict[str, Callable[[], Tracker]] = {"mlflow": _MLflow, "wandb": _WandB}
+
+
+def check_tracker(track: object) -> None:
+    """Before anything trains, as this is a mistake and not a failure."""
+    if track is None or callable(track):
+        return
+    if not isinstance(track, str) or track not in _ADAPTERS:
+        raise unknown("tracker", str(track), _ADAPTERS)
+    installed = importlib.util.find_spec(track) is not None
+    require(installed, f'tracking with {track} needs it installed: pip install ".[{track}]"')
+
+
+def tracker_for(track: str | Callable[[RunUpdate], object]) -> Tracker:
+    return _ADAPTERS[track]() if isinstance(track, str) else _Function(track)
