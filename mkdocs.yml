@@ -26,6 +26,7 @@ nav:
       - In Python: python.md
       - Fine-tuning and tracking: training.md
       - Using a model: models.md
+      - Exporting a model: export.md
       - TPUs, GPUs and clusters: scaling.md
   - Your own ideas:
       - Parts: parts.md
