@@ -1,6 +1,6 @@
 """Each notebook from top to bottom, in a real kernel, with a tiny model in its SETTINGS."""
 
-import os
+import importlib.metadata
 import re
 import subprocess
 import sys
@@ -13,10 +13,21 @@ import nbclient
 import nbformat
 import pytest
 
-from tests.support import ROOT, TINY, environment, logged, record_of, wait_until
+from tests.support import (
+    ROOT,
+    SMALL_LANGUAGE_MODEL,
+    TINY,
+    environment,
+    logged,
+    record_of,
+    table,
+    wait_until,
+)
 
+QUICK_TO_COMPILE = "--xla_backend_optimization_level=0"
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-TABLE3 = ROOT / "notebooks/2_table3.ipynb"
+IDEA, TABLE3 = ROOT / "notebooks/0_idea_to_verdict.ipynb", ROOT / "notebooks/2_table3.ipynb"
+OTHERS = [path for path in NOTEBOOKS if path not in (IDEA, TABLE3)]
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -34,18 +45,53 @@ def cell_with(text, path=TABLE3):
     return source
 
 
-@pytest.mark.parametrize("beside", ["attn_research-1-py3-none-any.whl", None])
-def test_the_first_cell_finds_a_wheel_or_asks_once(beside, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / (beside or "other.whl")).touch()
-    ask = mock.Mock(return_value="git+URL ")
+def test_the_notebooks_start_alike():
+    for text in ("def package_source", "DOCTOR ="):
+        assert len({cell_with(text, path) for path in NOTEBOOKS}) == 1
+
+
+def first_cell(*, importable=(), pip_says=""):
+    """What it has pip install, if anything."""
+    result = SimpleNamespace(returncode=bool(pip_says), stderr=pip_says)
     with (
-        mock.patch("importlib.util.find_spec", lambda _: None),
-        mock.patch("subprocess.run") as run,
+        mock.patch("importlib.util.find_spec", lambda name: name in importable),
+        mock.patch("subprocess.run", return_value=result) as run,
     ):
-        exec(cell_with("SOURCE ="), {"input": ask})
-    assert run.call_args.args[0][-1] == (str(tmp_path / beside) if beside else "git+URL")
-    assert ask.call_count == (beside is None)
+        exec(cell_with("def package_source"), {})
+    if run.called:
+        *_, pins, source = run.call_args.args[0]
+        assert f"jax=={importlib.metadata.version('jax')}" in pins.read_text().split()
+        return Path(source.removesuffix("[frames]"))
+
+
+@pytest.fixture
+def colab(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "google.colab", module := mock.Mock())
+    return module
+
+
+def test_the_first_cell_takes_what_is_installed_or_the_clone_that_it_is_in(colab, monkeypatch):
+    assert first_cell(importable=["attn_research", "sacremoses"]) is None
+    monkeypatch.chdir(ROOT / "notebooks")
+    assert first_cell() == first_cell(importable=["attn_research"]) == ROOT.resolve()
+    with pytest.raises(RuntimeError, match="no room"):
+        first_cell(pip_says="no room")
+    assert not colab.files.upload.called
+
+
+@pytest.mark.parametrize("name", ["attn_research-1-py3-none-any.whl", "attn-research-main.zip"])
+def test_on_colab_the_first_cell_asks_for_an_upload_once(name, colab, tmp_path):
+    colab.files.upload.side_effect = lambda: {name: Path(name).write_bytes(b"")}
+    assert first_cell() == first_cell() == tmp_path / name
+    assert colab.files.upload.call_count == 1
+
+
+def test_with_nothing_to_install_the_first_cell_says_what_it_needs(colab):
+    colab.files.upload.return_value = {"notes.txt": b""}
+    with pytest.raises(RuntimeError, match="put a wheel or zip"):
+        first_cell()
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -61,45 +107,68 @@ def test_a_notebook_stops_at_a_failing_doctor_before_it_starts_jax(path, tmp_pat
 
 
 @pytest.mark.parametrize("kaggle", [False, True])
-def test_drive_is_for_colab_alone_and_is_flushed_even_after_a_stop(kaggle, monkeypatch):
-    monkeypatch.setitem(sys.modules, "google.colab", colab := mock.Mock())
+def test_drive_is_for_colab_alone_and_is_flushed_even_after_a_stop(kaggle, colab, monkeypatch):
     monkeypatch.setattr("attn_research.run_sweep", mock.Mock(side_effect=KeyboardInterrupt))
     if kaggle:
         monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
-    names = {"sys": sys, "os": os, "Path": Path, "SCALE": "demo"}
+    names = {"SCALE": "demo"}
+    cells = [cell_with(text) for text in ("def package_source", "home =", "run_sweep(")]
     with pytest.raises(KeyboardInterrupt):
-        exec(cell_with("on_colab =") + "\n" + cell_with("run_sweep("), names)
+        exec("\n".join(cells), names)
     calls = [call[0] for call in colab.drive.method_calls]
     assert calls == ([] if kaggle else ["mount", "flush_and_unmount", "mount"])
 
 
-def client_for(path, settings):
-    notebook = nbformat.read(path, 4)
-    chosen = {"SETTINGS": settings, "ROWS": ["base"], "SEEDS": 1, "DOCTOR": False}
-    for cell in notebook.cells:
+def cells_of(path, settings, options=""):
+    """`options` are added to the call that trains."""
+    cells = nbformat.read(path, 4).cells
+    chosen = {"SETTINGS": settings, "ROWS": ["base"], "SEEDS": 1, "DOCTOR": False, "LANES": 2}
+    for cell in cells:
         for name, value in chosen.items():
             cell.source = re.sub(f"(?m)^{name} = .*", f"{name} = {value!r}", cell.source)
+        cell.source = cell.source.replace(" settings=", f" {options} settings=")
+    return cells
+
+
+def client_for(*notebooks):
+    """One kernel, which forgets its names between notebooks but keeps what it has compiled."""
+    cells = [x for each in notebooks for x in (*each, nbformat.v4.new_code_cell("%reset -f"))]
+    (notebook := nbformat.v4.new_notebook()).cells.extend(cells)
     return nbclient.NotebookClient(notebook, timeout=600)
 
 
 def execute(client, folder):
-    client.execute(cwd=str(folder), env=environment())
-    outputs = [output for cell in client.nb.cells for output in cell.get("outputs", [])]
-    assert "so the scale is demo" in outputs[0].text
+    client.execute(cwd=str(folder), env=environment(XLA_FLAGS=QUICK_TO_COMPILE))
+
+
+def assert_shows_results(cells):
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    assert re.search("so the (scale is demo|setting is brief)", outputs[0].text)
     assert [x for x in outputs if "image/png" in x.get("data", {}) or "<iframe" in str(x)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", [x for x in NOTEBOOKS if x != TABLE3], ids=lambda path: path.stem)
-def test_a_notebook_runs(path, corpus, tmp_path):
-    execute(client_for(path, TINY | {"data.source": str(corpus)}), tmp_path)
+def test_the_notebooks_run_and_an_idea_gets_a_verdict_from_lanes(corpus, tmp_path):
+    data = {"data.source": str(corpus)}
+    notebooks = [
+        cells_of(IDEA, SMALL_LANGUAGE_MODEL | data, "workers=0, max_seeds=2,"),  # as on a TPU
+        *(cells_of(path, TINY | data, "workers=0,") for path in OTHERS),
+    ]
+    execute(client_for(*notebooks), tmp_path)
+    for cells in notebooks:
+        assert_shows_results(cells)
+    [line] = table(tmp_path / "runs/idea-brief/differences.csv")
+    assert line["row"] == "bilinear" and line["verdict"]
+    record = record_of(tmp_path / "runs/idea-brief/runs/bilinear/seed-0")
+    assert record["environments"][0]["lanes"] == 2
 
 
 @pytest.mark.slow
 def test_the_table_continues_after_its_kernel_is_killed(corpus, tmp_path):
     settings = TINY | {"data.source": str(corpus), "train.steps": 600}
     settings |= {"train.checkpoint_every": 200, "train.evaluate_every": 600}
-    client, run = client_for(TABLE3, settings), tmp_path / "runs/table3-demo/runs/base/seed-0"
+    client = client_for(cells_of(TABLE3, settings))
+    run = tmp_path / "runs/table3-demo/runs/base/seed-0"
 
     def kill_after_a_save():
         wait_until(lambda: list(run.glob("checkpoints/*/manifest.json")))
@@ -109,7 +178,8 @@ def test_the_table_continues_after_its_kernel_is_killed(corpus, tmp_path):
     with pytest.raises(nbclient.exceptions.DeadKernelError):
         execute(client, tmp_path)
     assert record_of(run)["status"] == "running"
-    execute(client_for(TABLE3, settings), tmp_path)
+    execute(client_for(cells := cells_of(TABLE3, settings)), tmp_path)
+    assert_shows_results(cells)
     assert record_of(run)["status"] == "done"
     assert logged(run, "step") == [[step] for step in range(3, 601, 3)]
     assert "resuming" in (run / "log.txt").read_text()
