@@ -103,7 +103,8 @@ def _fonts_for(missing: frozenset[str]) -> _Fonts:
 
 def _with_tags(figure: Figure, missing: frozenset[str]) -> Figure:
     """A copy. Empty boxes would make different names look alike; a word's tag is its own."""
-    word, key = re.compile(f"[{re.escape(''.join(missing))}]+"), {}
+    word = re.compile(f"[{re.escape(''.join(missing))}]+")
+    key: dict[str, str] = {}
 
     def tag(found: re.Match[str]) -> str:
         return key.setdefault(found[0], f"[#{zlib.crc32(found[0].encode()) % 16**4:04x}]")

@@ -41,6 +41,11 @@ def changed_fields(base: dict[str, Any], row: dict[str, Any], *, tuned: bool) ->
     return {path: new for path, _, new in _differences(base, row) if path not in ignored}
 
 
+def _wherever(path: str, value: Any) -> Any:
+    """The weights that a run starts from count by their digest, as they may move."""
+    return value | {"source": None} if path == "start" and isinstance(value, dict) else value
+
+
 def undeclared(outline: Outline, name: str, row: Record, base: Record) -> list[str]:
     """How a row differs from the sweep's baseline other than as declared, as one copied in may."""
     if (declared := outline.changes.get(name)) is None:
@@ -50,7 +55,7 @@ def undeclared(outline: Outline, name: str, row: Record, base: Record) -> list[s
     reasons = [
         f"{path} is {display(value)} where {outline.baseline} has {display(theirs[path])}"
         for path, value in found.items()
-        if (path, value) not in declared.items()
+        if path not in declared or _wherever(path, value) != _wherever(path, declared[path])
     ]
     reasons += [
         f"{path} does not differ from {outline.baseline}'s"

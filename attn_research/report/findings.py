@@ -89,11 +89,13 @@ def _setting(report: Report, row: RowSummary, base: RowSummary) -> str:
         for each in (row, base)
         if each.diverged
     ]
+    start = record.config.get("start")
+    origin = f", starting from {start['source']}" if start else ""
     return (
         f"That is at {millions(record.params)}M parameters "
         f"({wording.signed(100 * (record.params / base.record.params - 1))}%) and "
-        f"{millions(training_tokens(record.config))}M tokens of {record.data['name']}, with "
-        f"{rates} peak rates of {row.peak_rate:.3g} against {base.peak_rate:.3g}."
+        f"{millions(training_tokens(record.config))}M tokens of {record.data['name']}{origin}, "
+        f"with {rates} peak rates of {row.peak_rate:.3g} against {base.peak_rate:.3g}."
     ) + "".join(diverged)
 
 

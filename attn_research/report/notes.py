@@ -207,6 +207,14 @@ def _conditions(report: Report) -> list[str]:
             f"The learning rate is scaled down to 0 over the last {cooldown:.0%} of the steps. "
             "This cooldown is not in the paper."
         )
+    starts = {row.name: x for row in report.rows if (x := row.record.config.get("start"))}
+    for digest, source in {x["digest"]: x["source"] for x in starts.values()}.items():
+        names = [name for name, start in starts.items() if start["digest"] == digest]
+        found.append(
+            f"Every seed of {'every row' if len(names) == len(report.rows) else listed(names)} "
+            f"starts from the same weights, those of {source}. Tokens and FLOPs leave out their "
+            "training, and no interval covers its luck."
+        )
     if report.comparisons and not report.outline.tuned_from:
         found.append("The learning rates are not tuned, so a verdict holds for these rates only.")
     for signature in dict.fromkeys(r.signatures["bleu"] for r in records if "bleu" in r.signatures):

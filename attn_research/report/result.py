@@ -26,8 +26,9 @@ class Report(summary.Report):
         ladder: The report at each other size.
 
     Examples:
-        >>> report = write_report("runs/sweep")  # doctest: +SKIP
-        >>> print(report)  # doctest: +SKIP
+        >>> report = write_report("runs/sweep")
+        >>> list(report.frame("curves").columns)
+        ['row', 'seed', 'step', 'loss', 'dev_loss']
     """
 
     def frame(self, name: str) -> "pandas.DataFrame":
@@ -37,10 +38,6 @@ class Report(summary.Report):
             name: "runs" has a line for each run that judges, "differences" for each row and
                 metric, and "curves" for each run and evaluated step. "rows", "tuning" and "sizes"
                 are the CSV files of those names.
-
-        Examples:
-            >>> list(write_report("runs/sweep").frame("curves").columns)
-            ['row', 'seed', 'step', 'loss', 'dev_loss']
         """
         if name not in spreadsheets.SHEETS:
             raise unknown("frame", str(name), spreadsheets.SHEETS)

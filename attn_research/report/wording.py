@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 
-from attn_research.errors import counted as counted
 from attn_research.metrics.measures import BITS, CHRF, Measure
 from attn_research.report import scores
 from attn_research.report.statistics import Difference

@@ -1,5 +1,6 @@
 """A run's batches and its training step, for a loop of the user's own."""
 
+import functools
 import operator
 from collections.abc import Iterator
 
@@ -11,11 +12,15 @@ from jax import Array
 from attn_research.devices.layout import Layout, products_in
 from attn_research.errors import log, require, unknown
 from attn_research.models.tokens import Batch
-from attn_research.runs import identity
+from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
-from attn_research.training.compile import Batches, make_recipe
+from attn_research.training.compile import Batches, make_recipe, started_state
 from attn_research.training.optimizer import Rates
 from attn_research.training.step import TrainState
+
+
+def _one_device() -> Layout:
+    return Layout.of("data=1", jax.local_devices()[:1])
 
 
 class TokenBatches:
@@ -49,8 +54,8 @@ class TokenBatches:
         feed = config.task.feed(self._store, config.model, config.data, config.seed)
         for notice in (*self._store.facts["notices"], *feed.notices):
             log.warning("%s", notice)
-        layout = Layout.of("data=1", jax.local_devices()[:1])
-        self._batches = Batches(feed, layout, config.train.batch_tokens)
+        feed = start.continued(feed, config)
+        self._batches = Batches(feed, _one_device(), config.train.batch_tokens)
 
     def __len__(self) -> int:
         return self._config.train.steps
@@ -82,7 +87,7 @@ class TrainingStep:
     """One update of a run of this config, under `jax.jit` on one device. It writes no files.
 
     Args:
-        config: Its `model`, `optimizer`, `train` and `seed` are used.
+        config: Its `model`, `optimizer`, `train`, `seed` and `start` are used.
         vocab_size: The number of token ids, as in `TokenBatches.vocab_size`.
 
     Attributes:
@@ -107,7 +112,10 @@ class TrainingStep:
 
         With `train.average_last`, its `average` is the averaged weights after the last step.
         """
-        return self._recipe.initial_state(self._config.seed)
+        if self._config.start is None:
+            return self._recipe.initial_state(self._config.seed)
+        choose = functools.partial(start.first_params, self._config)
+        return started_state(self._recipe, _one_device(), self._config.seed, choose)
 
     def __call__(self, state: TrainState, batch: Batch) -> tuple[TrainState, dict[str, Array]]:
         """The next state, and this batch's figures under their names in `metrics.jsonl`.

@@ -186,6 +186,24 @@ def edit(folder, **changes):
     dataclasses.replace(Record.read(folder), **changes).write(folder)
 
 
+def test_a_start_from_other_weights_is_stated_and_its_source_may_move(tmp_path):
+    write_sweep(tmp_path, {"base": [2.0, 2.1], "warm": [1.0, 1.1]})
+    start = {"source": "runs/moved", "digest": "d", "skip": "", "after_tokens": 0}
+    for folder in tmp_path.glob("runs/warm/*"):
+        edit(folder, config=Record.read(folder).config | {"start": start})
+
+    def declaring(**other):
+        changes = {"warm": {"model.d_ff": 129, "start": start | other}}
+        outline = Outline.read(tmp_path)
+        dataclasses.replace(outline, changes=changes, in_rounds=["warm"]).write(tmp_path)
+        return read_report([tmp_path])
+
+    report = declaring(source="runs/first")
+    assert "tokens of Texts, starting from runs/moved, with" in findings.sentences(report)[0]
+    assert any(x.startswith("Every seed of warm starts from the same") for x in notes.notes(report))
+    assert declaring(digest="e").row("warm").undeclared
+
+
 def test_times_are_compared_only_between_runs_of_like_device_and_lanes(tmp_path):
     write_sweep(tmp_path, {"base": [2.0] * 3, "slow": [1.0] * 3, "alone": [3.0] * 3})
     runs = {

@@ -5,7 +5,7 @@ import numpy as np
 import optax
 import pytest
 
-from attn_research import SCALES, TokenBatches, TrainingStep, UserError, override, train
+from attn_research import SCALES, TokenBatches, TrainingStep, UserError, override, start_from, train
 from tests.support import PAIRS, SMALL_LANGUAGE_MODEL, logged, record_of
 
 
@@ -39,9 +39,11 @@ def assert_repeats(run, config):
 
 
 @pytest.mark.slow
-def test_the_plain_step_repeats_a_run_with_dropout_and_smoothing(run, config):
+def test_the_plain_step_repeats_an_extended_run_with_dropout_and_smoothing(run, config, tmp_path):
     assert config.model.dropout and config.train.label_smoothing
-    assert_repeats(run, config)
+    extended = override(config, start_from(run, extend=True))
+    train(extended, out=tmp_path, mesh="data=1")
+    assert_repeats(tmp_path, extended)
 
 
 @pytest.mark.slow
