@@ -11,7 +11,7 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from attn_research.report import claims, findings, ladder, notes, table, tex
+from attn_research.report import claims, findings, labels, ladder, notes, table, tex
 from attn_research.report.summary import Report
 from attn_research.report.table import PAPER_COLUMNS, Column
 
@@ -129,6 +129,9 @@ def latex(report: Report) -> str:
         return rf"\shortstack{{{lines}}}"
 
     def cell(column: Column, text: str) -> str:
+        if column.kind == "text" and "\n" in (lines := labels.wrapped(text)):
+            stacked = r"\\".join(map(tex.escape, lines.split("\n")))
+            return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{stacked}\end{{tabular}}"
         return tex.escape(_MARKS.get(text, "") if column.kind == "verdict" else text)
 
     names, *figures = table.results(report)

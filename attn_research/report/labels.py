@@ -1,4 +1,4 @@
-"""Row names in figures. A long one takes several lines, and is never cut."""
+"""Row names in figures and LaTeX. A long one takes several lines, and is never cut."""
 
 import re
 from collections.abc import Iterable

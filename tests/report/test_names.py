@@ -91,7 +91,8 @@ def test_without_a_font_an_svg_keeps_the_text_and_other_kinds_tell_names_apart(i
 def test_latex_has_no_character_that_pdflatex_would_stop_at(tmp_path):
     assert tex.escape("β₂ ΩΑ--ή") == r"$\beta$$_2$ $\Omega$A-{}-$\acute{\eta}$"
     assert tex.escape(GREEK).isascii()
-    table = formats.latex(report_with([GREEK, "ά≤√2", "回転 café Ж"]))
+    table = formats.latex(report_with([GREEK, "ά≤√2", "回転 café Ж", LONG[0]]))
+    assert r"model.pre\_norm=true+\\optimizer" in table
     assert table.index(r"\providecommand{\unicodeorcode}") < table.index("{回}{56DE}")
     if shutil.which("pdflatex"):
         preamble = r"\documentclass{article}\usepackage{amssymb,booktabs,graphicx}\begin{document}"
