@@ -98,9 +98,10 @@ def test_with_nothing_to_install_the_first_cell_says_what_it_needs(colab):
 def test_a_notebook_stops_at_a_failing_doctor_before_it_starts_jax(path, tmp_path, capsys):
     cells = [cell.source for cell in nbformat.read(path, 4).cells]
     assert cells.index(cell_with("DOCTOR =", path)) < cells.index(cell_with("import jax\n", path))
-    (python := tmp_path / "python").write_text('#!/bin/sh\necho "failed: $*"; exit 1')
+    (python := tmp_path / "python").write_text('#!/bin/sh\necho "failed: $*$FORCE_COLOR"; exit 1')
     python.chmod(0o755)
     names = {"sys": SimpleNamespace(executable=python, modules={}), "subprocess": subprocess}
+    names["os"] = SimpleNamespace(environ={"FORCE_COLOR": "1"})
     with pytest.raises(RuntimeError, match="a check failed"):
         exec(cell_with("DOCTOR =", path), names)
     assert capsys.readouterr().out == "failed: -m attn_research doctor\n"
