@@ -7,8 +7,8 @@ import re
 from typing import Any
 
 import jax
-import jax.extend
 import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from attn_research.errors import log
 from attn_research.layers import Automatic, Blockwise, Plain
@@ -75,6 +75,13 @@ def traced_flops(config: ModelConfig, vocab_size: int, context: int) -> float:
     )
 
 
+def _jaxprs_in(params: dict[str, Any]) -> list[Jaxpr]:
+    """JAX 0.7 does not export `jaxprs_in_params`."""
+    values = (x for each in params.values() for x in (each if isinstance(each, tuple) else [each]))
+    opened = (x.jaxpr if isinstance(x, ClosedJaxpr) else x for x in values)
+    return [x for x in opened if isinstance(x, Jaxpr)]
+
+
 def _flops(jaxpr: Any, in_open_loop: bool) -> float:
     total = 0.0
     for step in jaxpr.eqns:
@@ -87,7 +94,7 @@ def _flops(jaxpr: Any, in_open_loop: bool) -> float:
             size = step.outvars[0].aval.size * kernel.size // kernel.shape[outputs]
         if size and in_open_loop:
             raise _Uncountable
-        inner = jax.extend.core.jaxprs_in_params(step.params)
+        inner = _jaxprs_in(step.params)
         inside = [_flops(each, in_open_loop or name == "while") for each in inner]
         count = 2 * size + (max(inside) if name == "cond" else sum(inside))
         shares = re.findall(rf"{FLOP_SHARE}([0-9.]+)", str(step.source_info.name_stack))
