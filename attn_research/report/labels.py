@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 _LINE = 36  # columns, of which a CJK character takes two
 _USUAL_LINES = 4  # past which it is the lines that grow
@@ -15,7 +15,7 @@ def wrapped(name: str) -> str:
     width, lines = max(_LINE, cell_len(name) // _USUAL_LINES), [""]
     for change in re.split(r"(?<=[+,])(?![0-9])", name):
         words = [change] if cell_len(change) <= width else re.split(r"(?<=[ =:/_-])", change)
-        for piece in (piece for word in words if word for piece in chop_cells(word, width)):
+        for piece in (x for word in words for x in ([word] if cell_len(word) <= width else word)):
             if cell_len(lines[-1] + piece) > width:
                 lines.append("")
             lines[-1] += piece
