@@ -40,7 +40,7 @@ peers: .venv/installed-reference
 
 docs: .venv/installed-dev
 	$(SYNC) --group docs
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
