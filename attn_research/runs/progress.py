@@ -1,6 +1,7 @@
 """Progress bars in a terminal or notebook, and a line now and then in a log file."""
 
 import datetime
+import importlib.util
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
@@ -19,7 +20,8 @@ _LINE_EVERY = 60.0  # seconds
 class ProgressDisplay:
     def __init__(self) -> None:
         console = Console(stderr=True)
-        self._live = console.is_terminal or console.is_jupyter
+        has_widgets = importlib.util.find_spec("ipywidgets") is not None
+        self._live = has_widgets if console.is_jupyter else console.is_terminal
         self._bars = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}", markup=False),
             rich.progress.BarColumn(),

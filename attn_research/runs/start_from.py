@@ -32,6 +32,8 @@ def start_from(
         Changes for `override`, for a row, or for the `settings` of a sweep.
 
     Examples:
+        >>> override(SCALES["demo"], start_from("runs/base")).start is not None
+        True
         >>> changes = start_from("distilbert/distilgpt2")  # doctest: +SKIP
         >>> override(SCALES["mini"], changes).model.d_model  # doctest: +SKIP
         768
