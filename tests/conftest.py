@@ -37,7 +37,7 @@ def common(tmp_path_factory):
     import jax
 
     for name, value in (
-        ("compilation_cache_dir", str(folder / "compiled")),
+        ("compilation_cache_dir", os.environ.get("ATTN_TEST_COMPILED") or str(folder / "compiled")),
         ("persistent_cache_min_compile_time_secs", 0.1),
     ):
         os.environ[f"JAX_{name.upper()}"] = str(value)

@@ -78,9 +78,10 @@ def real_data(name):
 
 
 def environment(**extra):
-    """A user's: one device, and the usual compiler settings."""
-    kept = {k: v for k, v in os.environ.items() if k not in ("XLA_FLAGS", "PYTEST_CURRENT_TEST")}
-    return kept | {"PYTHONPATH": str(ROOT)} | extra
+    """A user's, with one device. `XLA_FLAGS=""` gives the usual compiler settings too."""
+    kept = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+    quick = "--xla_backend_optimization_level=0"
+    return kept | {"PYTHONPATH": str(ROOT), "XLA_FLAGS": quick} | extra
 
 
 def attn(*arguments, input=None, status=0, env=None, ulimit=None, **options):

@@ -24,7 +24,6 @@ from tests.support import (
     wait_until,
 )
 
-QUICK_TO_COMPILE = "--xla_backend_optimization_level=0"
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 IDEA, TABLE3 = ROOT / "notebooks/0_idea_to_verdict.ipynb", ROOT / "notebooks/2_table3.ipynb"
 OTHERS = [path for path in NOTEBOOKS if path not in (IDEA, TABLE3)]
@@ -139,7 +138,7 @@ def client_for(*notebooks):
 
 
 def execute(client, folder):
-    client.execute(cwd=str(folder), env=environment(XLA_FLAGS=QUICK_TO_COMPILE))
+    client.execute(cwd=str(folder), env=environment())
 
 
 def assert_shows_results(cells):
