@@ -118,8 +118,10 @@ def test_set_means_in_train_what_it_does_in_a_sweep_unless_the_row_sets_it_too(c
     from attn_research.layers import Rotary
 
     sweep = Sweep(rows={"slow": {"model.positions.base": 500.0}, "four": {"model.heads": 4}})
-    assert _row(sweep, "slow", None, {"model.positions": Rotary()}).model.positions == Rotary(500.0)
-    assert _row(sweep, "four", None, {"model.layers": 1}).model.heads == 4
+    assert _row(sweep, "slow", None, {}, {"model.positions": Rotary()}).model.positions == Rotary(
+        500.0
+    )
+    assert _row(sweep, "four", None, {}, {"model.layers": 1}).model.heads == 4
     assert not caplog.text
-    assert _row(sweep, "four", None, {"model.heads": 2}).model.heads == 2
+    assert _row(sweep, "four", None, {}, {"model.heads": 2}).model.heads == 2
     assert "model.heads is 2, from --set; `attn sweep` with the same --set" in caplog.text

@@ -16,6 +16,7 @@ from attn_research.report.basis import HOW_IT_RAN
 from attn_research.report.failures import failures
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import read_report
+from attn_research.runs.config import Start
 from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.record import Record
 from attn_research.specs import to_json
@@ -330,7 +331,7 @@ def test_names_and_sentences_stay_text(tmp_path):
 
 
 def test_the_table_hides_just_the_seed_and_the_fields_that_change_no_result():
-    assert set(HOW_IT_RAN) == {"seed", *operational_paths(RunConfig())}
+    assert set(HOW_IT_RAN) == {"seed", *operational_paths(RunConfig(start=Start(digest="0")))}
 
 
 def test_a_row_with_no_score_does_not_pass_for_a_second_data_set(tmp_path):
