@@ -14,7 +14,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/installed-reference
-	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow --durations=15
 
 test-gpu: .venv/installed-dev
 	$(SYNC) --extra cuda
@@ -22,7 +22,8 @@ test-gpu: .venv/installed-dev
 
 test-colab: .venv-colab/installed
 	.venv-colab/bin/pytest -q -n 2 --dist worksteal -k "not slow or test_notebooks" \
-		$(addprefix tests/,test_notebooks.py test_promises.py decoding inference models runs training) \
+		$(addprefix tests/,test_notebooks.py test_promises.py decoding inference models training) \
+		$(addprefix tests/runs/,test_train.py test_lanes.py test_edits.py) \
 		tests/layers/test_standalone.py tests/layers/test_kernels.py
 
 test-newest: | $(BIN)/uv

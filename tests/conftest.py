@@ -6,7 +6,8 @@ os.environ["JAX_PLATFORMS"] = os.environ.get("ATTN_TEST_PLATFORM", "cpu")
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # for layers that are tested alone
 if os.environ["JAX_PLATFORMS"] == "cpu":
     os.environ["XLA_FLAGS"] = (
-        "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
+        "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0 "
+        "--xla_cpu_parallel_codegen_split_count=1"  # the other core is busy too
     )
 else:  # several processes share the accelerator, and the CPU gives the reference
     os.environ["JAX_PLATFORMS"] += ",cpu"

@@ -134,8 +134,9 @@ class Layout:
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         # On a CPU, LLVM's first level compiles a third sooner, and the program runs as fast.
-        on_cpu = self.device.platform == "cpu"
-        compiler: dict[str, Any] | None = {"xla_backend_optimization_level": 1} if on_cpu else None
+        level = "xla_backend_optimization_level"
+        ours = self.device.platform == "cpu" and level not in os.environ.get("XLA_FLAGS", "")
+        compiler: dict[str, Any] | None = {level: 1} if ours else None
         compiler = _REPEATABLE if self.repeatable else compiler
         return jax.jit(function, compiler_options=compiler, **options)
 

@@ -86,6 +86,15 @@ def test_repeatable_bits_reach_the_compiler_of_a_gpu_alone(monkeypatch):
         Layout.of()
 
 
+def test_a_level_in_xla_flags_is_not_overruled(monkeypatch):
+    layout = Layout.of("data=1", jax.devices("cpu")[:1])
+    monkeypatch.setattr(jax, "jit", lambda _, compiler_options: compiler_options)
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=3")
+    assert layout.jit(abs) is None
+    monkeypatch.delenv("XLA_FLAGS")
+    assert layout.jit(abs) == {"xla_backend_optimization_level": 1}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("mesh", ["data=1", "pmap"])
 def test_every_product_of_a_float32_run_asks_for_float32(mesh, config, tmp_path):
