@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -21,6 +22,7 @@ import pytest
 
 from tests import shapes
 
+gc.set_threshold(50_000)  # as the command does
 shapes.enforce()
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -39,7 +41,7 @@ def common(tmp_path_factory):
 
     for name, value in (
         ("compilation_cache_dir", os.environ.get("ATTN_TEST_COMPILED") or str(folder / "compiled")),
-        ("persistent_cache_min_compile_time_secs", 0.1),
+        ("persistent_cache_min_compile_time_secs", 0),
     ):
         os.environ[f"JAX_{name.upper()}"] = str(value)
         jax.config.update(f"jax_{name}", value)

@@ -76,7 +76,10 @@ def _run(argv: Sequence[str] | None) -> int:
         log.addHandler(_Notices())
         if home != "scoring":
             process.keep_freed_memory()
+            process.collect_garbage_seldom()
             process.cache_compiled_programs()
+        if arguments.command in ("compare", "doctor", "sweep", "train"):
+            process.import_tensorboard_writer()
         if arguments.command not in ("train", "generate"):
             logging.getLogger("attn_research.kernels").setLevel(logging.WARNING)
     command = getattr(importlib.import_module(f"attn_research.cli.{home}"), arguments.command)

@@ -1,7 +1,9 @@
 """Process-wide settings. Only the command and its workers make them, and before JAX starts."""
 
 import ctypes
+import gc
 import importlib.metadata
+import importlib.util
 import logging
 import os
 import platform
@@ -44,6 +46,11 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
+def collect_garbage_seldom() -> None:
+    """Importing and tracing make many objects that last, and each collection walks over them."""
+    gc.set_threshold(50_000)
+
+
 def cache_compiled_programs() -> None:
     """A folder for each kind of processor, as a shared home may serve several."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled" / _cpu()))
@@ -79,7 +86,7 @@ def gpu_kind(gpu: str) -> str:
 
 def import_tensorboard_writer() -> None:
     """Without PyTorch, which it would spend seconds importing wherever that is installed."""
-    if "torch" not in sys.modules:
+    if "torch" not in sys.modules and importlib.util.find_spec("torch"):
         sys.modules["torch"] = None  # type: ignore[assignment]
         try:
             importlib.import_module("tensorboardX")

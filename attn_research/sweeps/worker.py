@@ -69,6 +69,7 @@ def main() -> None:
     process.confine_to(list(map(int, sys.argv[1:])))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher hears Ctrl-C, and sends SIGTERM
     process.keep_freed_memory()
+    process.collect_garbage_seldom()
     channel = _Channel(os.fdopen(os.dup(1), "w", buffering=1))
     os.dup2(2, 1)  # what a variant prints must not reach the channel
     process.quieten_libraries()
