@@ -1,5 +1,8 @@
 PYTHON ?= python3
 COLAB_PYTHON ?= python3.13
+COLAB_TESTS ?= test_notebooks.py test_promises.py decoding inference models training \
+	runs/test_train.py runs/test_lanes.py runs/test_edits.py \
+	layers/test_standalone.py layers/test_kernels.py
 BIN := .venv/bin
 SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
 
@@ -22,9 +25,7 @@ test-gpu: .venv/installed-dev
 
 test-colab: .venv-colab/installed
 	.venv-colab/bin/pytest -q -n 2 --dist worksteal -k "not slow or test_notebooks" \
-		$(addprefix tests/,test_notebooks.py test_promises.py decoding inference models training) \
-		$(addprefix tests/runs/,test_train.py test_lanes.py test_edits.py) \
-		tests/layers/test_standalone.py tests/layers/test_kernels.py
+		$(addprefix tests/,$(COLAB_TESTS))
 
 test-newest: | $(BIN)/uv
 	bash tests/tools/installed.sh highest $(COLAB_PYTHON)

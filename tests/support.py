@@ -78,7 +78,7 @@ def real_data(name):
 
 
 def environment(**extra):
-    """A user's, with one device, and compiling as quickly as the tests do."""
+    """A user's, with one device. `XLA_FLAGS=""` gives the usual compiler settings too."""
     kept = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
     quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
     return kept | {"PYTHONPATH": str(ROOT), "XLA_FLAGS": quick} | extra

@@ -48,7 +48,7 @@ def test_every_config_field_is_documented():
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, run, tmp_path):
     shutil.copytree(run, tmp_path / "runs/base")
-    env, program = environment(), ""
+    env, program = environment(XLA_FLAGS=""), ""
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
 
     def execute(*command):

@@ -54,9 +54,9 @@ def test_two_hosts_stop_together_and_one_continues(corpus, tmp_path):
     assert [each["hosts"] for each in record_of(parts)["environments"]] == [2, 1]
 
 
-@pytest.mark.parametrize("dev", [1, 7])
-def test_two_hosts_score_a_tiny_dev_set_as_one_does(dev, tmp_path):
-    corpus = write_pairs(tmp_path / "text", train=PAIRS[:60], dev=PAIRS[60 : 60 + dev])
+def test_two_hosts_score_a_single_dev_line_as_one_does(tmp_path):
+    """The test of a bucket has two hosts score seven."""
+    corpus = write_pairs(tmp_path / "text", train=PAIRS[:60], dev=PAIRS[60:61])
     arguments = ["sweep", "table3", "--rows", "base", "--seeds", 1, "--data", corpus, *flags(TINY)]
     codes, outputs = ended(on_two_hosts(*arguments, "--out", tmp_path / "two"))
     assert codes == [0, 0], outputs
