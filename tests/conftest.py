@@ -1,4 +1,3 @@
-import gc
 import os
 import socket
 
@@ -22,11 +21,16 @@ import pytest
 
 from tests import shapes
 
-gc.set_threshold(50_000)  # as the command does
 shapes.enforce()
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_configure():
+    from attn_research.devices import process  # only once the shapes are enforced
+
+    process.collect_garbage_seldom()
 
 
 @pytest.fixture(scope="session", autouse=True)

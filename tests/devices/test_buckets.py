@@ -223,6 +223,7 @@ def test_two_hosts_share_nothing_but_the_bucket(bucket, corpus, tmp_path):
     assert f"The report is {URL}/report.html" in outputs[0][0]
     runs = download(bucket, tmp_path) / "runs/base"
     assert_close(record_of(runs / "seed-0")["metrics"], first["metrics"], 1e-4)
+    assert record_of(runs / "seed-0")["sentences"]["bleu"] == first["sentences"]["bleu"]
     second = record_of(runs / "seed-1")
     assert [each["hosts"] for each in second["environments"]] == [2]
     scores = evaluate_run(runs / "seed-1", mesh="data=1")
