@@ -53,11 +53,13 @@ def collect_garbage_seldom() -> None:
 
 def cache_compiled_programs() -> None:
     """A folder for each kind of processor, as a shared home may serve several."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled" / _cpu()))
+    folder = cache_folder() / "compiled" / processor()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
 
 
-def _cpu() -> str:
+def processor() -> str:
+    """Told by its instruction sets, since a cloud gives several generations one name."""
     from numpy._core._multiarray_umath import __cpu_features__
 
     return f"{platform.machine()}-{digest(__cpu_features__)[:8]}"

@@ -3,7 +3,7 @@
 import collections
 import statistics
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attn_research.report.summary import Report
 from attn_research.runs.record import Record
@@ -27,10 +27,16 @@ class StepTimes:
     seconds: dict[str, float]  # the median, for each row that has runs with that setup
 
 
+def _device(environment: dict[str, Any]) -> str:
+    """JAX calls every processor "cpu", and one can be twice as fast as another."""
+    device, processor = environment["device"], environment.get("processor")
+    return f"{device} ({processor})" if device == "cpu" and processor else str(device)
+
+
 def _setup(record: Record) -> Setup | None:
     """None for a run that did not finish, or moved on its way."""
     setups = {
-        Setup(each["device"], each["devices"], each["precision"], each.get("lanes", 1))
+        Setup(_device(each), each["devices"], each["precision"], each.get("lanes", 1))
         for each in record.environments
     }
     timed = record.status == "done" and record.step > 0 and record.train_seconds > 0

@@ -13,6 +13,7 @@ import numpy as np
 from attn_research.data.prepare import prepare
 from attn_research.data.store import Store
 from attn_research.data.tokenizer import Tokenizer
+from attn_research.devices.process import processor
 from attn_research.errors import UserError, require
 from attn_research.models.config import for_any_device
 from attn_research.models.counts import parameter_counts
@@ -161,6 +162,7 @@ def environment(batches: Batches, dtype: Any) -> dict[str, Any]:
         "code": package_digest(),
         "python": platform.python_version(),
         "machine": platform.machine(),
+        "processor": processor(),
         "device": layout.device.device_kind,
         "devices": layout.mesh.size,
         "hosts": jax.process_count(),

@@ -225,6 +225,26 @@ def test_times_are_compared_only_between_runs_of_like_device_and_lanes(tmp_path)
     assert [row.differences["ppl"].verdict for row in report.rows[1:]] == ["better", "worse"]
 
 
+@pytest.mark.parametrize(("device", "timed"), [("cpu", {}), ("H100", {"moved": 0.09})])
+def test_times_from_two_processors_are_compared_only_if_neither_did_the_work(
+    tmp_path, device, timed
+):
+    write_sweep(tmp_path, {"base": [2.0] * 2, "moved": [3.0] * 2, "stayed": [1.0] * 2})
+    runs = {
+        "base": [("old", 2.0), ("old", 2.0)],
+        "moved": [("new", 9.0), ("new", 9.0)],
+        "stayed": [("old", 4.0), ("old", 4.0)],
+    }
+    for row, each in runs.items():
+        for seed, (processor, seconds) in enumerate(each):
+            place = {"device": device, "devices": 1, "precision": "float32", "code": "a"}
+            places = [place | {"processor": processor}]
+            folder = run_folder(tmp_path, row, seed)
+            edit(folder, environments=places, step=100, train_seconds=seconds)
+    times = speed.step_times(read_report([tmp_path]))
+    assert times.seconds == {"base": 0.02, "stayed": 0.04} | timed
+
+
 def test_a_collapsed_seed_is_named_and_plotted(tmp_path):
     write_sweep(tmp_path, {"base": [2.0, 2.3], "brittle": [2.1, 2.6, 2.2], "poor": [4.0, 4.1]})
     for folder in tmp_path.glob("runs/*/*"):
