@@ -20,7 +20,12 @@ from attn_research.sweeps.tuning import at_rate
 from tests.support import ROOT, cells
 
 RESULTS = ROOT / "experiments/results"
-SWEEPS = {"compare-mini": "modern", "table3-multi30k": "table3", "tiny-multi30k": "tiny"}
+SWEEPS = {
+    "compare-mini": "modern",
+    "modern-mini": "modern",
+    "table3-multi30k": "table3",
+    "tiny-multi30k": "tiny",
+}
 
 
 @pytest.fixture(scope="module")
