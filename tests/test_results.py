@@ -21,10 +21,16 @@ from tests.support import ROOT, cells
 
 RESULTS = ROOT / "experiments/results"
 SWEEPS = {
+    "alibi-8-heads": "modern",
     "compare-mini": "modern",
     "modern-mini": "modern",
+    "repeat-mini": "modern",
     "table3-multi30k": "table3",
     "tiny-multi30k": "tiny",
+}
+SETTINGS = {
+    "alibi-8-heads": {"model.heads": 8, "model.d_k": 8, "model.d_v": 8},
+    "repeat-mini": {"seed": 100},
 }
 
 
@@ -46,14 +52,21 @@ def rebuilt(tmp_path_factory):
     return reports
 
 
+def test_no_committed_folder_goes_unchecked():
+    assert {path.name for path in RESULTS.iterdir()} == set(SWEEPS)
+
+
 @pytest.mark.parametrize("name", SWEEPS)
 def test_the_records_are_finished_runs_of_what_is_declared_today(name):
     sweep, stored = load_sweep(SWEEPS[name]), read_sweep([RESULTS / name])
     outline = stored.outline
     for row, runs in stored.runs.items():
-        config, base = (sweep.config(x, scale=outline.scale or None) for x in (row, "base"))
+        config, base = (
+            sweep.config(x, scale=outline.scale or None, settings=SETTINGS.get(name))
+            for x in (row, outline.baseline)
+        )
         if outline.match:
-            config = matched(config, base, (base.data.vocab_size,) * 2, outline.match)
+            config = matched(config, base, (base.data.vocab_size,) * 2, outline.match) or config
         if outline.tuned_from:
             config = at_rate(config, peak_rate(runs[0].record.config))
         declared = row_fingerprint(config)
