@@ -39,7 +39,7 @@ sweep = Sweep(
         "moe": {"model.feed_forward": parts.Experts()},
         # Positions
         "rotary": {"model.positions": Rotary()},
-        "alibi": {"model.positions": ALiBi()},
+        "alibi": {"model.positions": ALiBi()},  # mini's two heads get only shallow slopes
         "t5-bias": {"model.positions": RelativeBuckets()},  # Raffel et al. 2020
         "no-positions": {"model.positions": NoPositions()},  # Kazemnejad et al. 2023
         # Attention

@@ -1,17 +1,19 @@
 """The published results follow from the committed records, and those from today's declarations."""
 
+import math
+import re
 import shutil
 
 import pytest
 
-from attn_research import load_sweep, write_report
-from attn_research.report import condense, spreadsheets
+from attn_research import LongContext, load_sweep, write_report
+from attn_research.report import condense, spreadsheets, wording
 from attn_research.report.claims import AGREES, DISAGREES, UNCLEAR, judge
 from attn_research.report.findings import sentences
 from attn_research.report.notes import notes
 from attn_research.report.rates import peak_rate
 from attn_research.report.summary import read_report
-from attn_research.report.table import results
+from attn_research.report.table import extras, results
 from attn_research.runs.identity import row_fingerprint
 from attn_research.sweep_folder import archive
 from attn_research.sweep_folder.reading import read_sweep
@@ -23,6 +25,7 @@ RESULTS = ROOT / "experiments/results"
 SWEEPS = {
     "alibi-8-heads": "modern",
     "compare-mini": "modern",
+    "long-context-mini": "modern",
     "modern-mini": "modern",
     "repeat-mini": "modern",
     "table3-multi30k": "table3",
@@ -30,6 +33,7 @@ SWEEPS = {
 }
 SETTINGS = {
     "alibi-8-heads": {"model.heads": 8, "model.d_k": 8, "model.d_v": 8},
+    "long-context-mini": {"metrics": (LongContext(2), LongContext(4))},
     "repeat-mini": {"seed": 100},
 }
 
@@ -53,7 +57,7 @@ def rebuilt(tmp_path_factory):
 
 
 def test_no_committed_folder_goes_unchecked():
-    assert {path.name for path in RESULTS.iterdir()} == set(SWEEPS)
+    assert {path.name for path in RESULTS.iterdir() if path.is_dir()} == set(SWEEPS)
 
 
 @pytest.mark.parametrize("name", SWEEPS)
@@ -106,16 +110,101 @@ def test_the_docs_quote_transformer_tinys_record(rebuilt):
 def page_table(first_heading):
     """The cells of the results page's table that starts so, by heading."""
     text = (ROOT / "docs/results.md").read_text("utf-8")
-    block = text[text.index(f"| {first_heading} |") :].split("\n\n")[0]
+    block = text[text.index(f"\n| {first_heading} |") + 1 :].split("\n\n")[0]
     headings, _, *lines = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in block.splitlines()
     )
     return dict(zip(headings, map(list, zip(*lines, strict=True)), strict=True))
 
 
+def columns(report):
+    return {(x.group, x.heading): x.cells for x in (*results(report), *extras(report))}
+
+
+def by_row(report, heading):
+    found = columns(report)
+    return dict(zip(found["row", ""], found["ppl", heading], strict=True))
+
+
+def test_the_docs_give_every_change_since_2017_as_the_report_does(rebuilt):
+    report, page = rebuilt["modern-mini"][0], page_table("Change")
+    found = columns(report)
+    expected = {
+        "Change": found["row", ""],
+        "Seeds": found["run", "seeds"],
+        "Peak rate": [f"{row.peak_rate:.3g}" for row in report.rows],
+        "PPL": found["ppl", "dev PPL"],
+        "Δ": found["ppl", "Δ"],
+        "Interval": found["ppl", "interval"],
+        "Verdict": found["ppl", "verdict"],
+        "[Rate sensitivity](report.md#time-and-sensitivity)": found["cost", "rate sensitivity"],
+    }
+    shown = zip(*(page[heading] for heading in expected), strict=True)
+    assert sorted(shown) == sorted(zip(*expected.values(), strict=True))
+
+
+def test_the_docs_count_what_was_run_and_name_what_was_not(rebuilt):
+    report, text = rebuilt["modern-mini"][0], (ROOT / "docs/results.md").read_text("utf-8")
+    verdicts = by_row(report, "verdict")
+    decided = sum(verdict in ("better", "worse", "equal") for verdict in verdicts.values())
+    assert f"Of the {len(verdicts) - 1} changes, {decided} are decided." in text
+    missing = [f"`{name}`" for name in load_sweep("modern").rows if name not in verdicts]
+    assert f"have not been run: {wording.listed(missing)}." in text
+    runs = [x for r in report.rows for x in (*r.done, *report.searches[r.name].records.values())]
+    hours = sum(run.train_seconds for run in runs) / 3600
+    assert f"{len(runs)} runs took {hours:.1f} hours" in text
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+def test_effects_quoted_in_sentences_are_the_tables(rebuilt, page):
+    text = (ROOT / page).read_text("utf-8")
+    quoted = set(re.findall(r"`([\w-]+)`[a-z ]* \(([+−][\d.]+%)\)", text))
+    assert quoted
+    assert quoted <= by_row(rebuilt["modern-mini"][0], "Δ").items()
+
+
+def test_the_docs_set_narangs_effects_beside_ours(rebuilt):
+    report, page = rebuilt["modern-mini"][0], page_table("Published change")
+    names = page["Published change"]
+    changes, verdicts = by_row(report, "Δ"), by_row(report, "verdict")
+    assert page["Here"] == [f"{changes[name]}, {verdicts[name]}" for name in names]
+    losses = {name: row.published["loss"] for name, row in load_sweep("narang").rows.items()}
+    theirs = (100 * math.expm1(losses[name] - losses["base"]) for name in names)
+    assert page["Narang et al."] == [f"{wording.signed(change)}%" for change in theirs]
+
+
+def test_the_docs_quote_alibi_with_eight_heads(rebuilt):
+    change, interval = (by_row(rebuilt["alibi-8-heads"][0], x)["alibi"] for x in ("Δ", "interval"))
+    assert f"ALiBi wins: {change} {interval}" in (ROOT / "docs/results.md").read_text("utf-8")
+
+
+def test_the_repeat_shares_no_seed_and_lies_inside_the_first_intervals(rebuilt):
+    def swiglu(report):
+        [row] = (row for row in report.rows if row.name == "swiglu")
+        runs = (*row.done, *report.searches["swiglu"].records.values())
+        return row.differences["ppl"], {run.config["seed"] for run in runs}
+
+    repeat, seeds = swiglu(report := rebuilt["repeat-mini"][0])
+    assert sentences(report)[0] in (ROOT / "docs/results.md").read_text("utf-8")
+    for first, first_seeds in (swiglu(rebuilt[x][0]) for x in ("compare-mini", "modern-mini")):
+        assert seeds.isdisjoint(first_seeds)
+        assert abs(repeat.estimate - first.estimate) < first.margin
+
+
+def test_the_docs_give_the_longer_contexts_as_the_report_does(rebuilt):
+    found, page = columns(rebuilt["long-context-mini"][0]), page_table("Positions")
+    assert (page["Positions"], page["Seeds"]) == (found["row", ""], found["run", "seeds"])
+    assert page["PPL"] == found["ppl", "dev PPL"]
+    for times in (2, 4):
+        key = f"ppl_{times}x"
+        assert page[f"At {times}×"] == found[key, f"dev PPL at {times}× context"]
+        pairs = zip(found[key, "Δ"], found[key, "interval"], strict=True)
+        assert page[f"Δ at {times}×"] == [" ".join(pair).strip() for pair in pairs]
+
+
 def test_the_docs_give_every_row_of_table_3_as_the_report_does(rebuilt):
     report, page = rebuilt["table3-multi30k"][0], page_table("Row")
-    found = {(column.group, column.heading): column.cells for column in results(report)}
+    found = columns(report)
     assert (page["Row"], page["Seeds"]) == (found["row", ""], found["run", "seeds"])
     for key, label in {"ppl": "PPL", "bleu": "BLEU"}.items():
         assert page[label] == found[key, f"dev {label}"]
