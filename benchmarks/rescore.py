@@ -4,7 +4,6 @@ python -m benchmarks.rescore RUN DEV.txt
 """
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from attn_research import export_run
+from attn_research.runs.record import Record
 
 
 def perplexity(exported: Path, text: str, context: int) -> float:
@@ -32,12 +32,12 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("dev", type=Path, help="the run's dev text")
     arguments = parser.parse_args()
-    record = json.loads((arguments.run / "record.json").read_text("utf-8"))
+    record = Record.read(arguments.run)
     with tempfile.TemporaryDirectory() as folder:
         export_run(arguments.run, out=folder, format="transformers")
-        text, context = arguments.dev.read_text("utf-8"), record["config"]["task"]["context"]
+        text, context = arguments.dev.read_text("utf-8"), record.config["task"]["context"]
         found = perplexity(Path(folder), text, context)
-    print(f"record {record['metrics']['dev_ppl']:.4f}, transformers {found:.4f}")
+    print(f"record {record.metrics['dev_ppl']:.4f}, transformers {found:.4f}")
 
 
 if __name__ == "__main__":
