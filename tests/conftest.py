@@ -12,8 +12,8 @@ if os.environ["JAX_PLATFORMS"] == "cpu":
 else:  # several processes share the accelerator, and the CPU gives the reference
     os.environ["JAX_PLATFORMS"] += ",cpu"
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0"
     os.environ["ATTN_REPEATABLE"] = "1"
+    os.environ["ATTN_PRECISION"] = "float32"  # which the tolerances are for; the doctor has both
 
 import filelock
 import hypothesis
@@ -31,6 +31,7 @@ def pytest_configure():
     from attn_research.devices import process  # only once the shapes are enforced
 
     process.collect_garbage_seldom()
+    process.compile_quickly_for_gpus()
 
 
 @pytest.fixture(scope="session", autouse=True)

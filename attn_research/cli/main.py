@@ -78,6 +78,7 @@ def _run(argv: Sequence[str] | None) -> int:
             process.keep_freed_memory()
             process.collect_garbage_seldom()
             process.cache_compiled_programs()
+            process.compile_quickly_for_gpus()
         if arguments.command in ("compare", "doctor", "sweep", "train"):
             process.import_tensorboard_writer()
         if arguments.command not in ("train", "generate"):

@@ -17,6 +17,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 from jaxtyping import Bool
 
+from attn_research.devices.process import compiler_options
 from attn_research.errors import require, unknown
 from attn_research.layers import Block
 from attn_research.models.transformer import Transformer
@@ -133,12 +134,8 @@ class Layout:
         return jax.tree.map_with_path(sharding, tree)
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        # On a CPU, LLVM's first level compiles a third sooner, and the program runs as fast.
-        level = "xla_backend_optimization_level"
-        ours = self.device.platform == "cpu" and level not in os.environ.get("XLA_FLAGS", "")
-        compiler: dict[str, Any] | None = {level: 1} if ours else None
-        compiler = _REPEATABLE if self.repeatable else compiler
-        return jax.jit(function, compiler_options=compiler, **options)
+        compiler = compiler_options(self.device.platform) | (_REPEATABLE if self.repeatable else {})
+        return jax.jit(function, compiler_options=compiler or None, **options)
 
     def abstract(self, tree: Any) -> Any:
         """The tree's shapes and types, placed by the rules."""

@@ -16,6 +16,12 @@ from attn_research.errors import log
 from attn_research.files import cache_folder, digest
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_QUICK_COMPILING = {
+    # LLVM's first level compiles a third sooner, and the program runs as fast.
+    "cpu": {"xla_backend_optimization_level": 1},
+    # Building and timing many kernels for each product takes far longer than a small run trains.
+    "gpu": {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
+}
 
 
 def usable_cores() -> list[int]:
@@ -58,6 +64,23 @@ def cache_compiled_programs() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
 
 
+def compiler_options(backend: str) -> dict[str, int]:
+    """Without those that XLA_FLAGS sets, so that the user's choice wins."""
+    options, flags = _QUICK_COMPILING.get(backend, {}), os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.items() if name not in flags}
+
+
+def compile_quickly_for_gpus() -> None:
+    """Also what runs op by op, such as drawing the first weights, which takes no options."""
+    if _has_cuda_plugin():
+        flags = (f"--{name}={value}".lower() for name, value in compiler_options("gpu").items())
+        os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
+
+
+def _has_cuda_plugin() -> bool:
+    return any("cuda" in x.name for x in importlib.metadata.entry_points(group="jax_plugins"))
+
+
 def processor() -> str:
     """Told by its instruction sets, since a cloud gives several generations one name."""
     from numpy._core._multiarray_umath import __cpu_features__
@@ -67,10 +90,9 @@ def processor() -> str:
 
 def local_gpus() -> tuple[str, ...]:
     """The NVIDIA GPUs that JAX would use, found without starting it."""
-    plugins = importlib.metadata.entry_points(group="jax_plugins")
     if os.environ.get("JAX_PLATFORMS", "").startswith("cpu") or not shutil.which("nvidia-smi"):
         return ()
-    if not any("cuda" in plugin.name for plugin in plugins):
+    if not _has_cuda_plugin():
         return ()
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return tuple(name for name in visible.split(",") if name.strip() not in ("", "-1"))

@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import math
+import os
 import re
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 
 from attn_research import UserError, load_run, override, train
 from attn_research.analysis import inspect
+from attn_research.devices import process
 from attn_research.devices.layout import Layout, arrange
 from attn_research.devices.peaks import peak_flops
 from tests.support import assert_close, weights_of
@@ -72,6 +74,22 @@ def test_gpus_on_several_nodes_form_a_mesh_whose_last_axes_stay_within_a_node():
 )
 def test_a_device_never_takes_the_peak_of_one_with_a_like_name(kind, teraflops):
     assert peak_flops(kind) == (teraflops and teraflops * 1e12)
+
+
+def test_a_gpus_kernels_are_not_timed_unless_xla_flags_asks(monkeypatch):
+    jax.devices()  # which reads XLA_FLAGS, once
+    monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.setattr(process, "_has_cuda_plugin", lambda: False)
+    options = process.compiler_options("gpu")
+    assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2  # XLA knows them
+    process.compile_quickly_for_gpus()
+    assert os.environ["XLA_FLAGS"] == ""
+    monkeypatch.setattr(process, "_has_cuda_plugin", lambda: True)
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=4")
+    process.compile_quickly_for_gpus()
+    wanted = "--xla_gpu_autotune_level=4 --xla_gpu_enable_triton_gemm=false"
+    assert os.environ["XLA_FLAGS"] == wanted
+    assert process.compiler_options("gpu") == {}
 
 
 def test_repeatable_bits_reach_the_compiler_of_a_gpu_alone(monkeypatch):

@@ -31,9 +31,11 @@ KEYS = ("step", "loss", "nll", "tokens", "dev_loss")
 
 
 def stop_early(config, folder, mesh="data=1", step=2):
+    signals = [signal.SIGTERM]
+
     def on_progress(now):
-        if now.step == step:
-            signal.raise_signal(signal.SIGTERM)
+        if now.step >= step and signals:
+            signal.raise_signal(signals.pop())
 
     with pytest.raises(KeyboardInterrupt, match="and saved"):
         train_prepared(config, identity.prepared(config), folder, Layout.of(mesh), on_progress)
@@ -47,7 +49,8 @@ def contents(folder):
 
 @pytest.mark.gpu
 def test_a_stopped_run_continues_to_the_same_bits_and_logs_nothing_twice(config, run, tmp_path):
-    assert stop_early(config, tmp_path) == 4
+    # An accelerator takes several steps at a dispatch.
+    assert stop_early(config, tmp_path) == (4 if jax.default_backend() == "cpu" else 6)
     assert stop_early(config, tmp_path, step=7) == 9
     assert record_of(tmp_path)["status"] == "interrupted"
     shutil.rmtree(tmp_path / "checkpoints/9/arrays")
