@@ -24,10 +24,12 @@ from tests.support import ROOT, cells
 RESULTS = ROOT / "experiments/results"
 SWEEPS = {
     "alibi-8-heads": "modern",
+    "compare-h100": "modern",
     "compare-mini": "modern",
     "long-context-mini": "modern",
     "modern-mini": "modern",
     "repeat-mini": "modern",
+    "table3-h100": "table3",
     "table3-multi30k": "table3",
     "tiny-multi30k": "tiny",
 }
@@ -228,3 +230,15 @@ def test_the_docs_judge_the_papers_conclusions_as_the_report_does(rebuilt):
 def test_the_docs_quote_the_rank_correlation(rebuilt):
     [note] = [note for note in notes(rebuilt["table3-multi30k"][0]) if "Spearman" in note]
     assert note in (ROOT / "docs/results.md").read_text("utf-8")
+
+
+def test_the_docs_set_a_gpus_scores_beside_a_cpus(rebuilt):
+    text = (ROOT / "docs/results.md").read_text("utf-8")
+    on_cpu = {"compare": "compare-mini", "table3": "table3-multi30k"}
+    for sweep, row, metric, *shown in zip(*page_table("Sweep").values(), strict=True):
+        both = (columns(rebuilt[name][0]) for name in (on_cpu[sweep], f"{sweep}-h100"))
+        key = metric.lower(), f"dev {metric}"
+        assert shown == [found[key][found["row", ""].index(row)] for found in both]
+    assert sentences(rebuilt["compare-h100"][0])[0] in text
+    change, interval = (by_row(rebuilt["table3-h100"][0], x)["big"] for x in ("Δ", "interval"))
+    assert f"worse than the base by {change} {interval}" in text
