@@ -145,13 +145,12 @@ def test_the_docs_give_every_change_since_2017_as_the_report_does(rebuilt):
     assert sorted(shown) == sorted(zip(*expected.values(), strict=True))
 
 
-def test_the_docs_count_what_was_run_and_name_what_was_not(rebuilt):
+def test_the_docs_count_what_was_run_which_is_every_row(rebuilt):
     report, text = rebuilt["modern-mini"][0], (ROOT / "docs/results.md").read_text("utf-8")
     verdicts = by_row(report, "verdict")
     decided = sum(verdict in ("better", "worse", "equal") for verdict in verdicts.values())
     assert f"Of the {len(verdicts) - 1} changes, {decided} are decided." in text
-    missing = [f"`{name}`" for name in load_sweep("modern").rows if name not in verdicts]
-    assert f"have not been run: {wording.listed(missing)}." in text
+    assert verdicts.keys() == {"base", *load_sweep("modern").rows}
     runs = [x for r in report.rows for x in (*r.done, *report.searches[r.name].records.values())]
     hours = sum(run.train_seconds for run in runs) / 3600
     assert f"{len(runs)} runs took {hours:.1f} hours" in text
