@@ -28,6 +28,7 @@ SWEEPS = {
     "compare-mini": "modern",
     "long-context-mini": "modern",
     "modern-mini": "modern",
+    "narang-mini": "narang",
     "repeat-mini": "modern",
     "table3-h100": "table3",
     "table3-multi30k": "table3",
@@ -174,9 +175,13 @@ def test_the_docs_set_narangs_effects_beside_ours(rebuilt):
     assert page["Narang et al."] == [f"{wording.signed(change)}%" for change in theirs]
 
 
-def test_the_docs_quote_alibi_with_eight_heads(rebuilt):
-    change, interval = (by_row(rebuilt["alibi-8-heads"][0], x)["alibi"] for x in ("Δ", "interval"))
-    assert f"ALiBi wins: {change} {interval}" in (ROOT / "docs/results.md").read_text("utf-8")
+@pytest.mark.parametrize(
+    ("name", "row", "words"),
+    [("alibi-8-heads", "alibi", "ALiBi wins"), ("narang-mini", "gelu", "GELU still wins")],
+)
+def test_the_docs_quote_the_rows_that_were_tried_on_another_base(rebuilt, name, row, words):
+    change, interval = (by_row(rebuilt[name][0], x)[row] for x in ("Δ", "interval"))
+    assert f"{words}: {change} {interval}" in (ROOT / "docs/results.md").read_text("utf-8")
 
 
 def test_the_repeat_shares_no_seed_and_lies_inside_the_first_intervals(rebuilt):
