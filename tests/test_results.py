@@ -234,6 +234,8 @@ def test_the_docs_judge_the_papers_conclusions_as_the_report_does(rebuilt):
 def test_the_docs_quote_the_rank_correlation(rebuilt):
     [note] = [note for note in notes(rebuilt["table3-multi30k"][0]) if "Spearman" in note]
     assert note in (ROOT / "docs/results.md").read_text("utf-8")
+    ppl, bleu = re.findall(r"[+−]\d\.\d\d", note)
+    assert f"{ppl} in perplexity and {bleu} in BLEU" in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_the_docs_set_a_gpus_scores_beside_a_cpus(rebuilt):
