@@ -4,7 +4,9 @@ import math
 import re
 import shutil
 
+import numpy as np
 import pytest
+from scipy import stats
 
 from attn_research import LongContext, load_sweep, write_report
 from attn_research.report import condense, spreadsheets, wording
@@ -16,9 +18,12 @@ from attn_research.report.summary import read_report
 from attn_research.report.table import extras, results
 from attn_research.runs.identity import row_fingerprint
 from attn_research.sweep_folder import archive
+from attn_research.sweep_folder.layout import size_folder
+from attn_research.sweep_folder.outline import Outline
 from attn_research.sweep_folder.reading import read_sweep
-from attn_research.sweeps.sizing import matched
+from attn_research.sweeps.sizing import matched, resized
 from attn_research.sweeps.tuning import at_rate
+from benchmarks import ingredients
 from tests.support import ROOT, cells
 
 RESULTS = ROOT / "experiments/results"
@@ -33,6 +38,7 @@ SWEEPS = {
     "table3-h100": "table3",
     "table3-multi30k": "table3",
     "tiny-multi30k": "tiny",
+    "today-mini": "today",
 }
 SETTINGS = {
     "alibi-8-heads": {"model.heads": 8, "model.d_k": 8, "model.d_v": 8},
@@ -48,8 +54,8 @@ def rebuilt(tmp_path_factory):
     for name in SWEEPS:
         source, folder = RESULTS / name, tmp_path_factory.mktemp(name)
         for path in [
-            source / "sweep.json",
-            *source.glob(archive.FILE),
+            *source.rglob("sweep.json"),
+            *source.rglob(archive.FILE),
             *source.glob("*/*/*/record.json"),
         ]:
             copy = folder / path.relative_to(source)
@@ -63,13 +69,16 @@ def test_no_committed_folder_goes_unchecked():
     assert {path.name for path in RESULTS.iterdir() if path.is_dir()} == set(SWEEPS)
 
 
-@pytest.mark.parametrize("name", SWEEPS)
-def test_the_records_are_finished_runs_of_what_is_declared_today(name):
-    sweep, stored = load_sweep(SWEEPS[name]), read_sweep([RESULTS / name])
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [(name, size) for name in SWEEPS for size in (1, *Outline.read(RESULTS / name).sizes)],
+)
+def test_the_records_are_finished_runs_of_what_is_declared_today(name, size):
+    sweep, stored = load_sweep(SWEEPS[name]), read_sweep([size_folder(RESULTS / name, size)])
     outline = stored.outline
     for row, runs in stored.runs.items():
         config, base = (
-            sweep.config(x, scale=outline.scale or None, settings=SETTINGS.get(name))
+            resized(sweep.config(x, scale=outline.scale or None, settings=SETTINGS.get(name)), size)
             for x in (row, outline.baseline)
         )
         if outline.match:
@@ -195,6 +204,33 @@ def test_the_repeat_shares_no_seed_and_lies_inside_the_first_intervals(rebuilt):
     for first, first_seeds in (swiglu(rebuilt[x][0]) for x in ("compare-mini", "modern-mini")):
         assert seeds.isdisjoint(first_seeds)
         assert abs(repeat.estimate - first.estimate) < first.margin
+
+
+def test_the_docs_give_each_ingredient_of_todays_block(rebuilt, tmp_path, capsys):
+    text = (ROOT / "docs/results.md").read_text("utf-8")
+    ingredients.main(rebuilt["modern-mini"][1], rebuilt["today-mini"][1], tmp_path / "a.svg")
+    assert capsys.readouterr().out in text
+    assert "<svg" in (tmp_path / "a.svg").read_text("utf-8")
+    ppl = by_row(rebuilt["today-mini"][0], "dev PPL")
+    assert f"perplexity of {ppl['today']} against the paper's {ppl['2017']}" in text
+
+
+def test_the_whole_less_its_parts_is_a_paired_t_interval_widened_for_the_dev_text(rebuilt):
+    modern, today = rebuilt["modern-mini"][0], rebuilt["today-mini"][0]
+    loss = {
+        row.name: np.array([row.scores["ppl"][seed].value for seed in range(5)])
+        for row in (*modern.rows, *today.rows)
+        if len(row.done) >= 5
+    }
+    names = [x.removeprefix("without ") for x in loss if x.startswith("without ")]
+    sums = {
+        ingredients.FIRST: sum(loss[x] - loss["base"] for x in names),
+        ingredients.LAST: sum(loss["today"] - loss[f"without {x}"] for x in names),
+    }
+    for way, found in ingredients.effects(modern, today).items():
+        low, high = stats.ttest_rel(loss["today"] - loss["2017"], sums[way]).confidence_interval()
+        assert found[ingredients.EXCESS].estimate == pytest.approx((low + high) / 2)
+        assert 1 < found[ingredients.EXCESS].margin / ((high - low) / 2) < 1.1
 
 
 def test_the_docs_give_the_longer_contexts_as_the_report_does(rebuilt):
