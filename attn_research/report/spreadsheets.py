@@ -150,6 +150,7 @@ def sizes(report: Report) -> Sheet:
             "seeds": len(gain.row.done),
             "loss": gain.loss,
             **(_difference(PPL, gain.difference) if gain.difference else {}),
+            "within_margin": gain.difference and gain.difference.within_margin,
             "compute_saved": gain.saved,
             "compute_saved_low": gain.bounds and gain.bounds[0],
             "compute_saved_high": gain.bounds and gain.bounds[1],
