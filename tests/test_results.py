@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from attn_research import LongContext, load_sweep, write_report
-from attn_research.report import condense, spreadsheets, wording
+from attn_research.report import condense, ladder, spreadsheets, wording
 from attn_research.report.claims import AGREES, DISAGREES, UNCLEAR, judge
 from attn_research.report.findings import sentences
 from attn_research.report.notes import notes
@@ -31,6 +31,7 @@ SWEEPS = {
     "alibi-8-heads": "modern",
     "compare-h100": "modern",
     "compare-mini": "modern",
+    "ladder-mini": "modern",
     "long-context-mini": "modern",
     "modern-mini": "modern",
     "narang-mini": "narang",
@@ -231,6 +232,28 @@ def test_the_whole_less_its_parts_is_a_paired_t_interval_widened_for_the_dev_tex
         low, high = stats.ttest_rel(loss["today"] - loss["2017"], sums[way]).confidence_interval()
         assert found[ingredients.EXCESS].estimate == pytest.approx((low + high) / 2)
         assert 1 < found[ingredients.EXCESS].margin / ((high - low) / 2) < 1.1
+
+
+def test_the_docs_give_each_size_and_count_the_verdicts_that_held(rebuilt):
+    (report, folder), page = rebuilt["ladder-mini"], page_table("Size")
+    assert cells(RESULTS / "ladder-mini/sizes.csv") == pytest.approx(cells(folder / "sizes.csv"))
+    found = {column.heading: column.cells for column in ladder.columns(report)}
+    lines = [dict(zip(found, line, strict=True)) for line in zip(*found.values(), strict=True)]
+    sizes, held = report.ladder | {1: report}, {}
+    for heading in list(page)[1:]:
+        size = heading.split()[0]
+        rows = {line[""]: line for line in lines if line["size"] == size}
+        base = rows.pop("base")
+        expected = {name: base[name] for name in ("parameters", "tokens", "training FLOPs")}
+        expected["base's PPL"] = by_row(sizes[float(size)], "dev PPL")["base"]
+        expected |= {name: "{Δ PPL} {interval}, {verdict}".format(**x) for name, x in rows.items()}
+        assert dict(zip(page["Size"], page[heading], strict=True)) == expected
+        verdicts = by_row(rebuilt["modern-mini"][0], "verdict")
+        held[size] = sum(line["verdict"] == verdicts[name] for name, line in rows.items())
+    assert (
+        f"held in {held['2'] + held['0.25']} of 8 trials: {held['2']} of 4 at the larger size, "
+        f"and {held['0.25']} of 4 at the smaller"
+    ) in (ROOT / "docs/results.md").read_text("utf-8")
 
 
 def test_the_docs_give_the_longer_contexts_as_the_report_does(rebuilt):
