@@ -179,19 +179,19 @@ def test_the_docs_set_narangs_effects_beside_ours(rebuilt):
     report, page = rebuilt["modern-mini"][0], page_table("Published change")
     names = page["Published change"]
     changes, verdicts = by_row(report, "Δ"), by_row(report, "verdict")
-    assert page["Here"] == [f"{changes[name]}, {verdicts[name]}" for name in names]
+    assert page["Here, on the paper's block"] == [f"{changes[x]}, {verdicts[x]}" for x in names]
+    found = [by_row(rebuilt["narang-mini"][0], x) for x in ("Δ", "interval", "verdict")]
+    assert page["Here, on their baseline"] == [
+        "{} {}, {}".format(*(column[name] for column in found)) for name in names
+    ]
     losses = {name: row.published["loss"] for name, row in load_sweep("narang").rows.items()}
     theirs = (100 * math.expm1(losses[name] - losses["base"]) for name in names)
     assert page["Narang et al."] == [f"{wording.signed(change)}%" for change in theirs]
 
 
-@pytest.mark.parametrize(
-    ("name", "row", "words"),
-    [("alibi-8-heads", "alibi", "ALiBi wins"), ("narang-mini", "gelu", "GELU still wins")],
-)
-def test_the_docs_quote_the_rows_that_were_tried_on_another_base(rebuilt, name, row, words):
-    change, interval = (by_row(rebuilt[name][0], x)[row] for x in ("Δ", "interval"))
-    assert f"{words}: {change} {interval}" in (ROOT / "docs/results.md").read_text("utf-8")
+def test_the_docs_quote_alibi_with_eight_heads(rebuilt):
+    change, interval = (by_row(rebuilt["alibi-8-heads"][0], x)["alibi"] for x in ("Δ", "interval"))
+    assert f"ALiBi wins: {change} {interval}" in (ROOT / "docs/results.md").read_text("utf-8")
 
 
 def test_the_repeat_shares_no_seed_and_lies_inside_the_first_intervals(rebuilt):
