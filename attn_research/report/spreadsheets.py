@@ -71,6 +71,7 @@ def _difference(measure: Measure, found: Difference) -> Line:
         "high": high,
         "unit": measure.unit,
         "verdict": found.verdict,
+        "within_margin": found.within_margin,
     }
 
 
@@ -84,7 +85,6 @@ def differences(report: Report) -> Sheet:
             **_difference(measure, found),
             "borrowed_noise": found.borrowed,
             "data": row.record.data["name"],
-            "within_margin": found.within_margin,
             "confidence": found.level,
             "detectable": found.detectable and measure.shown(found.detectable),
             "diverged": len(row.diverged),
@@ -150,7 +150,6 @@ def sizes(report: Report) -> Sheet:
             "seeds": len(gain.row.done),
             "loss": gain.loss,
             **(_difference(PPL, gain.difference) if gain.difference else {}),
-            "within_margin": gain.difference and gain.difference.within_margin,
             "compute_saved": gain.saved,
             "compute_saved_low": gain.bounds and gain.bounds[0],
             "compute_saved_high": gain.bounds and gain.bounds[1],
@@ -159,7 +158,7 @@ def sizes(report: Report) -> Sheet:
         for gain in ladder.gains(report)
     ]
     names = "row size params tokens flops peak_rate seeds loss difference low high unit verdict"
-    return Sheet(lines, names)
+    return Sheet(lines, f"{names} within_margin")
 
 
 def curves(report: Report) -> Sheet:
