@@ -4,13 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from attn_research.data.config import DataConfig
-    from attn_research.errors import UserError
-    from attn_research.export.run import export_run
-    from attn_research.inference.config import DecodeConfig
-    from attn_research.inference.text_model import TextModel
-    from attn_research.models.config import ModelConfig
-    from attn_research.pretrained.load import load_pretrained
+    from attn_research.core.errors import UserError
+    from attn_research.core.specs import override, times
+    from attn_research.layers.model_config import ModelConfig
     from attn_research.report.result import Report
     from attn_research.report.write import write_report
     from attn_research.runs.config import SCALES, RunConfig
@@ -19,13 +15,16 @@ if TYPE_CHECKING:
     from attn_research.runs.start_from import start_from
     from attn_research.runs.train import train
     from attn_research.runs.update import RunUpdate
-    from attn_research.specs import override, times
     from attn_research.sweeps.comparison import compare
     from attn_research.sweeps.declaration import Claim, Row, Sweep
     from attn_research.sweeps.grids import grid
     from attn_research.sweeps.launch import run_sweep
     from attn_research.sweeps.lookup import load_sweep
-    from attn_research.tasks import (
+    from attn_research.text.data.config import DataConfig
+    from attn_research.text.decoding.config import DecodeConfig
+    from attn_research.text.decoding.text_model import TextModel
+    from attn_research.text.pretrained.load import load_pretrained
+    from attn_research.text.tasks import (
         Accuracy,
         GeneratedTask,
         HeldOut,
@@ -35,17 +34,18 @@ if TYPE_CHECKING:
         Parsing,
         Translation,
     )
+    from attn_research.tools.export.run import export_run
     from attn_research.training.config import OptimizerConfig, TrainConfig
 
 # Imported on first use, so that `attn --help` and the layers alone stay light.
 _HOMES = {
-    "data.config": ["DataConfig"],
-    "errors": ["UserError"],
-    "export.run": ["export_run"],
-    "inference.config": ["DecodeConfig"],
-    "inference.text_model": ["TextModel"],
-    "models.config": ["ModelConfig"],
-    "pretrained.load": ["load_pretrained"],
+    "text.data.config": ["DataConfig"],
+    "core.errors": ["UserError"],
+    "tools.export.run": ["export_run"],
+    "text.decoding.config": ["DecodeConfig"],
+    "text.decoding.text_model": ["TextModel"],
+    "layers.model_config": ["ModelConfig"],
+    "text.pretrained.load": ["load_pretrained"],
     "report.result": ["Report"],
     "report.write": ["write_report"],
     "runs.config": ["SCALES", "RunConfig"],
@@ -54,13 +54,13 @@ _HOMES = {
     "runs.start_from": ["start_from"],
     "runs.train": ["train"],
     "runs.update": ["RunUpdate"],
-    "specs": ["override", "times"],
+    "core.specs": ["override", "times"],
     "sweeps.comparison": ["compare"],
     "sweeps.declaration": ["Claim", "Row", "Sweep"],
     "sweeps.grids": ["grid"],
     "sweeps.launch": ["run_sweep"],
     "sweeps.lookup": ["load_sweep"],
-    "tasks": [
+    "text.tasks": [
         "Accuracy",
         "GeneratedTask",
         "HeldOut",

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from attn_research.devices import process
+from attn_research.training import process
 
 Turn = Callable[[], float]  # does some work, waits for it, and says how much it was
 

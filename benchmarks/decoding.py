@@ -6,9 +6,9 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from attn_research.data.tokenizer import Tokenizer
-from attn_research.files import local_path
-from attn_research.metrics import bleu
+from attn_research.core.files import local_path
+from attn_research.text.data.tokenizer import Tokenizer
+from attn_research.text.metrics import bleu
 from benchmarks.arena import Entry, contest
 from benchmarks.speed import best, child_platform, ratio, set_ups
 from benchmarks.work import Decoding

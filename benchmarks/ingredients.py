@@ -13,13 +13,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from attn_research import load_sweep
-from attn_research.errors import require
-from attn_research.figures import BLUE, ORANGE, encode, styled
-from attn_research.metrics.measures import PPL
+from attn_research.core.errors import require
+from attn_research.core.figures import BLUE, ORANGE, encode, styled
 from attn_research.report import notes, wording
 from attn_research.report.plots import caption
 from attn_research.report.statistics import ALPHA, Difference, Errors, Score, Scores
 from attn_research.report.summary import Report, read_report
+from attn_research.text.metrics.measures import PPL
 
 FIRST, LAST = "Added to 2017's", "Added to all the others"
 SUM, WHOLE, EXCESS = "the sum of these", "all at once", "all at once, less the sum"

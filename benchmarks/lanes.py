@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 
 from attn_research import SCALES
-from attn_research.devices.layout import Layout
-from attn_research.devices.peaks import peak_flops
 from attn_research.runs import identity
 from attn_research.runs.size import run_flops
+from attn_research.training.mesh import Layout
+from attn_research.training.peaks import peak_flops
 from benchmarks.systems.ours import training
 
 

@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 from attn_research import Sweep, grid
-from attn_research.models import counts
 from attn_research.sweeps.plan import plan
 from attn_research.sweeps.selection import Selection
+from attn_research.text import counts
 
 
 def seconds(rows: int) -> float:

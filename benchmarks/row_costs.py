@@ -8,9 +8,9 @@ import sys
 import time
 
 from attn_research import load_sweep
-from attn_research.devices import process
+from attn_research.core.specs import to_json
 from attn_research.runs.cost import training_flops
-from attn_research.specs import to_json
+from attn_research.training import process
 from benchmarks.arena import Turn
 from benchmarks.systems.ours import training
 

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from attn_research import RunConfig
-from attn_research.devices import process
-from attn_research.specs import from_json
-from attn_research.sweep_folder.reading import read_sweep
+from attn_research.core.specs import from_json
+from attn_research.runs.sweep_folder.reading import read_sweep
+from attn_research.training import process
 from benchmarks.row_costs import seconds
 from benchmarks.systems.ours import training
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from attn_research.data.text import read_lines
+from attn_research.text.data.text import read_lines
 
 
 def main(run: str, text: Path, options: list[str]) -> None:

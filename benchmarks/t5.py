@@ -12,9 +12,9 @@ from pathlib import Path
 import transformers
 
 from attn_research import load_pretrained
-from attn_research.data.text import read_aligned
-from attn_research.devices.process import keep_freed_memory
-from attn_research.metrics.bleu import score
+from attn_research.text.data.text import read_aligned
+from attn_research.text.metrics.bleu import score
+from attn_research.training.process import keep_freed_memory
 from benchmarks.work import SEARCH
 
 NAME, BATCH, ROUND = "google-t5/t5-small", 16, 125

@@ -17,13 +17,13 @@ from attn_research import (
     load_run,
     override,
 )
-from attn_research.data.store import SIDES, Sequences, read_examples
-from attn_research.data.text import Pair
-from attn_research.files import local_path, write_atomically
-from attn_research.models.flops import flops_per_token
-from attn_research.models.params import init_params
-from attn_research.models.transformer import Transformer
+from attn_research.core.files import local_path, write_atomically
+from attn_research.layers.params import init_params
+from attn_research.layers.transformer import Transformer
 from attn_research.runs import identity
+from attn_research.text.data.store import SIDES, Sequences, read_examples
+from attn_research.text.data.text import Pair
+from attn_research.text.flops import flops_per_token
 
 SEARCH = DecodeConfig()
 

@@ -28,7 +28,7 @@ pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_configure():
-    from attn_research.devices import process  # only once the shapes are enforced
+    from attn_research.training import process  # only once the shapes are enforced
 
     process.collect_garbage_seldom()
     process.compile_quickly_for_gpus()

@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 
 from attn_research import ModelConfig
-from attn_research.data import synthetic
-from attn_research.data.store import Sequences
-from attn_research.models.params import abstract_params
-from attn_research.models.transformer import Transformer
-from attn_research.tasks.pairs import assemble
+from attn_research.layers.params import abstract_params
+from attn_research.layers.transformer import Transformer
+from attn_research.text.data import synthetic
+from attn_research.text.data.store import Sequences
+from attn_research.text.tasks.pairs import assemble
 
 ROOT = Path(__file__).parent.parent
 ATTN = [sys.executable, "-m", "attn_research"]

@@ -15,7 +15,7 @@ import pytest
 
 from attn_research import RunConfig
 from attn_research.cli.arguments import parser
-from attn_research.specs.overrides import _paths
+from attn_research.core.specs.overrides import _paths
 from tests.support import ROOT, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

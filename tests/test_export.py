@@ -25,16 +25,16 @@ from attn_research import (
     parts,
 )
 from attn_research.cli.main import main
-from attn_research.data.hub_tokenizer import HubTokenizer
-from attn_research.data.tokenizer import BOS, EOS, Tokenizer
-from attn_research.devices.layout import Layout
-from attn_research.export import fit, to_ctranslate2, to_safetensors, to_transformers
-from attn_research.export.source import Source
-from attn_research.export.tokenizer import tokenizer_json
+from attn_research.core.specs import from_json
 from attn_research.layers import ALiBi, Blockwise, Learned, Plain, Rotary, Window
-from attn_research.models.tokens import Tokens
+from attn_research.layers.tokens import Tokens
 from attn_research.runs.evaluate import Evaluator
-from attn_research.specs import from_json
+from attn_research.text.data.hub_tokenizer import HubTokenizer
+from attn_research.text.data.tokenizer import BOS, EOS, Tokenizer
+from attn_research.tools.export import fit, to_ctranslate2, to_safetensors, to_transformers
+from attn_research.tools.export.source import Source
+from attn_research.tools.export.tokenizer import tokenizer_json
+from attn_research.training.mesh import Layout
 from experiments.modern import llama as llama_row
 from experiments.modern import sweep as modern
 from tests.support import MODEL, PAIRS, random_model, weights_of

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from attn_research import UserError, load_pretrained
-from attn_research.models.tokens import Tokens
+from attn_research.layers.tokens import Tokens
 from tests.support import assert_close, attn, environment
 
 torch = pytest.importorskip("torch")

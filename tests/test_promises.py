@@ -14,18 +14,17 @@ import pytest
 
 from attn_research import RunConfig, compare, evaluate_run, override, train, write_report
 from attn_research.cli.arguments import parser
-from attn_research.data.store import Store
+from attn_research.core.specs import from_json
+from attn_research.core.specs.overrides import _paths
 from attn_research.report.table import setting
 from attn_research.runs.identity import row_fingerprint
-from attn_research.specs import from_json
-from attn_research.specs.overrides import _paths
-from attn_research.sweep_folder.outline import Outline
+from attn_research.runs.sweep_folder.outline import Outline
+from attn_research.text.data.store import Store
 from tests.support import PAIRS, ROOT, SMALL_LANGUAGE_MODEL, cells, record_of
 
 STORED = ROOT / "tests/stored"
-ORDER = """errors locks buckets files figures specs layers models decoding data
-metrics devices inference tasks training parts testing pretrained
-analysis runs export doctor sweep_folder report sweeps cli""".split()  # noqa: SIM905
+ORDER = """core trial layers training text parts testing analysis runs tools report sweeps
+cli""".split()  # noqa: SIM905
 
 
 def arguments_of(name, function):

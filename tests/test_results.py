@@ -17,10 +17,10 @@ from attn_research.report.rates import peak_rate
 from attn_research.report.summary import read_report
 from attn_research.report.table import extras, results
 from attn_research.runs.identity import row_fingerprint
-from attn_research.sweep_folder import archive
-from attn_research.sweep_folder.layout import size_folder
-from attn_research.sweep_folder.outline import Outline
-from attn_research.sweep_folder.reading import read_sweep
+from attn_research.runs.sweep_folder import archive
+from attn_research.runs.sweep_folder.layout import size_folder
+from attn_research.runs.sweep_folder.outline import Outline
+from attn_research.runs.sweep_folder.reading import read_sweep
 from attn_research.sweeps.sizing import matched, resized
 from attn_research.sweeps.tuning import at_rate
 from benchmarks import ingredients

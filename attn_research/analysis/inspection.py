@@ -10,11 +10,11 @@ from jaxtyping import Float
 from attn_research.analysis.capture import capture_attention
 from attn_research.analysis.reading import teacher_forced
 from attn_research.analysis.view import AttentionMaps, View
-from attn_research.devices.layout import products_in
-from attn_research.errors import log, require
-from attn_research.inference.text_model import TextModel
-from attn_research.models.params import Params
-from attn_research.models.tokens import Batch
+from attn_research.core.errors import log, require
+from attn_research.layers.params import Params
+from attn_research.layers.tokens import Batch
+from attn_research.text.decoding.text_model import TextModel
+from attn_research.training.mesh import products_in
 
 MAX_TOKENS = 256
 _KINDS = {  # the stack, the sublayer, and the stack that has the keys

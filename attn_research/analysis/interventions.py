@@ -15,11 +15,11 @@ from jaxtyping import Float
 
 from attn_research.analysis.inspection import attention_of
 from attn_research.analysis.reading import teacher_forced
-from attn_research.devices.layout import products_in
-from attn_research.errors import require
-from attn_research.inference.text_model import TextModel
+from attn_research.core.errors import require
 from attn_research.layers import Decoder, Encoder
-from attn_research.models.loss import cross_entropy
+from attn_research.text.decoding.text_model import TextModel
+from attn_research.text.loss import cross_entropy
+from attn_research.training.mesh import products_in
 
 Input = Float[Array, "length features"]
 Score = Callable[[Input], Float[Array, ""]]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attn_research.errors import require
-from attn_research.inference.text_model import TextModel
-from attn_research.models.tokens import Batch, Tokens
+from attn_research.core.errors import require
+from attn_research.layers.tokens import Batch, Tokens
+from attn_research.text.decoding.text_model import TextModel
 
 
 def teacher_forced(model: TextModel, texts: Sequence[str], outputs: Sequence[str] | None) -> Batch:

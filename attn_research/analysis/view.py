@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
 
-from attn_research import figures
-from attn_research.errors import require, unknown
-from attn_research.files import local_path, write_atomically
+from attn_research.core import figures
+from attn_research.core.errors import require, unknown
+from attn_research.core.files import local_path, write_atomically
 
 Heads = Float[np.ndarray, "_ queries keys"]
 FORMATS = (".html", ".png", ".svg", ".pdf")

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from attn_research.errors import UserError, unknown
+from attn_research.core.errors import UserError, unknown
 
 
 class _Parser(argparse.ArgumentParser):

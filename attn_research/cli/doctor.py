@@ -5,9 +5,9 @@ import json
 import sys
 from argparse import Namespace
 
-from attn_research.doctor.checks import CHECKS, examine
-from attn_research.doctor.machine import description
-from attn_research.errors import log
+from attn_research.core.errors import log
+from attn_research.tools.doctor.checks import CHECKS, examine
+from attn_research.tools.doctor.machine import description
 
 
 def doctor(arguments: Namespace) -> int:

@@ -6,15 +6,15 @@ from typing import Any
 
 from attn_research.cli.options import join_hosts, settings, start_settings
 from attn_research.cli.variants import classes_in
-from attn_research.devices import hosts
-from attn_research.errors import UserError, log, require, unknown
-from attn_research.files import opened
+from attn_research.core.errors import UserError, log, require, unknown
+from attn_research.core.files import opened
+from attn_research.core.specs import differences, override, to_json
+from attn_research.core.specs.serialise import display
 from attn_research.runs.config import SCALES, RunConfig
 from attn_research.runs.load import stored_config
-from attn_research.specs import differences, override, to_json
-from attn_research.specs.serialise import display
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.lookup import load_sweep, load_value
+from attn_research.training import hosts
 
 
 def _one_config(arguments: Namespace) -> RunConfig:

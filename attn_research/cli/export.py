@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from attn_research.cli.variants import classes_in
-from attn_research.export.run import export_run
+from attn_research.tools.export.run import export_run
 
 
 def export(arguments: Namespace) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from attn_research.cli.arguments import parser
-from attn_research.errors import UserError, describe, is_out_of_memory, log
+from attn_research.core.errors import UserError, describe, is_out_of_memory, log
 
 MISTAKE, FAILURE = 2, 1
 _HOMES = {
@@ -68,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str] | None) -> int:
     arguments = parser().parse_args(argv)
-    from attn_research.devices import process
+    from attn_research.training import process
 
     home = next(home for home, names in _HOMES.items() if arguments.command in names)
     if argv is None:  # the process is ours, and not that of a caller

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attn_research.cli.variants import classes_in
-from attn_research.data.text import stream_lines
-from attn_research.errors import require
-from attn_research.files import missing
-from attn_research.inference.text_model import TextModel
-from attn_research.metrics.inputs import read_sources
+from attn_research.core.errors import require
+from attn_research.core.files import missing
 from attn_research.runs.load import evaluate_run, load_run
+from attn_research.text.data.text import stream_lines
+from attn_research.text.decoding.text_model import TextModel
+from attn_research.text.metrics.inputs import read_sources
 
 _MOST_LINES = 2048  # held at once, and sorted by length among themselves
 
@@ -27,7 +27,7 @@ def open_model(name: str, arguments: Namespace) -> TextModel:
     on_hub = len(path.parts) == 2 and not path.is_absolute() and not path.parent.exists()
     on_hub &= "://" not in name
     if (path / "config.json").is_file() or (on_hub and not name.startswith("runs/")):
-        from attn_research.pretrained.load import load_pretrained
+        from attn_research.text.pretrained.load import load_pretrained
 
         return load_pretrained(name, pair=pair or "en-de", mesh=arguments.mesh)
     require(pair is None, "--pair is for T5; a run translates in the direction that it learnt")

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from typing import Any
 
-from attn_research.devices import hosts
-from attn_research.errors import log, require
-from attn_research.specs import parse_settings
+from attn_research.core.errors import log, require
+from attn_research.core.specs import parse_settings
+from attn_research.training import hosts
 
 _DATA_FLAGS = {"source": "data", "pair": "pair", "columns": "columns", "header": "header"}
 

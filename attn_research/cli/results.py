@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from attn_research.cli.variants import classes_in
-from attn_research.errors import require
-from attn_research.files import resolved
+from attn_research.core.errors import require
+from attn_research.core.files import resolved
 
 
 def report(arguments: Namespace) -> None:

@@ -4,13 +4,13 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from attn_research.data.languages import language_of
-from attn_research.errors import log
-from attn_research.metrics.inputs import read_inputs
+from attn_research.core.errors import log
+from attn_research.text.data.languages import language_of
+from attn_research.text.metrics.inputs import read_inputs
 
 
 def score(arguments: Namespace) -> None:
-    from attn_research.metrics import bleu
+    from attn_research.text.metrics import bleu
 
     paths = [Path(name) for name in (arguments.hypotheses, *arguments.references)]
     language = arguments.language or ""

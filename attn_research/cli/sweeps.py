@@ -6,14 +6,14 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from attn_research.buckets import is_url
 from attn_research.cli.options import join_hosts, settings, start_settings
-from attn_research.devices import hosts
-from attn_research.errors import UserError, log, require
-from attn_research.files import opened, resolved
+from attn_research.core.buckets import is_url
+from attn_research.core.errors import UserError, log, require
+from attn_research.core.files import opened, resolved
 from attn_research.sweeps import executors
 from attn_research.sweeps.lookup import load_sweep
 from attn_research.sweeps.selection import Selection, Trial
+from attn_research.training import hosts
 
 
 def _trial(arguments: Namespace) -> Trial:

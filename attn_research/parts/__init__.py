@@ -12,6 +12,7 @@ from attn_research.layers.config import (
     Wiring,
 )
 from attn_research.layers.logs import add_loss, flop_share, log_value
+from attn_research.layers.model_config import Initialisation, Output
 from attn_research.layers.paper import (
     Attention,
     LayerNorm,
@@ -21,8 +22,6 @@ from attn_research.layers.paper import (
     RMSNorm,
 )
 from attn_research.layers.recurrence import recur, shift
-from attn_research.models.config import Initialisation, Output
-from attn_research.models.loss import CrossEntropy, Loss
 from attn_research.parts.attention import (
     Differential,
     OutputGate,
@@ -39,6 +38,7 @@ from attn_research.parts.normalisers import DynamicTanh, NoNorm
 from attn_research.parts.objectives import LogitCap, ZLoss
 from attn_research.parts.optimizers import Muon
 from attn_research.parts.wirings import DeepNorm, Parallel, ReZero, Sandwich, SublayerNorm
+from attn_research.text.loss import CrossEntropy, Loss
 from attn_research.training.config import Optimizer
 from attn_research.training.optimizer import Adam
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jaxtyping import PRNGKeyArray
 
-from attn_research.models.config import Initialisation, ModelConfig, Weight
+from attn_research.layers.model_config import Initialisation, ModelConfig, Weight
 from attn_research.parts.wirings import deep_norm_constants
 
 

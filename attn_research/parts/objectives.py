@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from attn_research.layers.config import Features
-from attn_research.models.config import Logits, ModelConfig, Output, Project
-from attn_research.models.loss import CrossEntropy, Labels, Loss, PerToken
+from attn_research.layers.model_config import Logits, ModelConfig, Output, Project
+from attn_research.text.loss import CrossEntropy, Labels, Loss, PerToken
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import flax.linen as nn
 
 from attn_research.layers.config import Features, Layer, Sublayer, Wire, Wiring
-from attn_research.models.config import ModelConfig
+from attn_research.layers.model_config import ModelConfig
 
 
 @dataclass(frozen=True)

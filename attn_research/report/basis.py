@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from attn_research.metrics.blocks import MOST_BLOCKS
-from attn_research.metrics.measures import Measure
+from attn_research.core.specs.serialise import ABSENT, differences, display
 from attn_research.runs.record import DATA_HASHES, Record
-from attn_research.specs.serialise import ABSENT, differences, display
-from attn_research.sweep_folder.outline import Outline
+from attn_research.runs.sweep_folder.outline import Outline
+from attn_research.trial.measures import MOST_BLOCKS, Measure
 
 RATE_PATHS = ("optimizer.peak_rate", "optimizer.rate_scale", "optimizer.final_rate")
 HOW_IT_RAN = (

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from attn_research.data.sources import label
-from attn_research.metrics.measures import CHRF, Measure
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report
+from attn_research.text.data.sources import label
+from attn_research.text.metrics.measures import CHRF
+from attn_research.trial.measures import Measure
 
 AGREES, DISAGREES, UNCLEAR = "agrees", "disagrees", "unclear"
 _FEWEST_RANKED = 5  # rows; four fall in the same order by chance once in 24

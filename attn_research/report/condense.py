@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from attn_research.errors import require
-from attn_research.metrics.blocks import in_blocks
-from attn_research.metrics.measures import BITS
+from attn_research.core.errors import require
 from attn_research.report.failures import failures
 from attn_research.report.summary import Report
 from attn_research.runs.record import Record
-from attn_research.sweep_folder import archive, layout
+from attn_research.runs.sweep_folder import archive, layout
+from attn_research.text.metrics.measures import BITS
+from attn_research.trial.measures import in_blocks
 
 
 def condensed(report: Report, target: Path) -> dict[Path, Record]:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from attn_research.figures import GREY, ORANGE, styled
+from attn_research.core.figures import GREY, ORANGE, styled
 from attn_research.report.failures import Failure, failures
 from attn_research.report.labels import INCHES_A_LINE, inches_wide, line_count, wrapped
 from attn_research.report.plots import CURVE_COLOURS, caption

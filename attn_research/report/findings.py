@@ -1,12 +1,12 @@
 """A plain sentence for each row, and answers to a reviewer's first questions."""
 
-from attn_research.errors import counted
-from attn_research.metrics.measures import Measure
+from attn_research.core.errors import counted
 from attn_research.report import ladder, wording
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, RowSummary
 from attn_research.report.table import millions
 from attn_research.runs.cost import training_tokens
+from attn_research.trial.measures import Measure
 
 SAME_SIZE = 0.01  # the share by which matched rows may differ
 _FEW_ROWS = 6  # whose sentences can all be read at the top of a report

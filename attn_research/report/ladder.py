@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attn_research.metrics.measures import PPL
 from attn_research.report import wording
 from attn_research.report.statistics import ALPHA, Difference, Errors
 from attn_research.report.summary import Report, RowSummary
 from attn_research.report.table import Column
 from attn_research.runs.cost import training_tokens
+from attn_research.text.metrics.measures import PPL
 
 Curve = list[tuple[float, float]]  # the baseline's FLOPs and loss, by rising FLOPs
 

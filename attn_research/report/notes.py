@@ -3,15 +3,15 @@
 import re
 import shlex
 
-from attn_research.data.sources import label
-from attn_research.errors import counted
-from attn_research.metrics.measures import BITS
+from attn_research.core.errors import counted
 from attn_research.report import findings, ladder, speed, wording
 from attn_research.report.claims import rank_correlation, withheld
 from attn_research.report.failures import collapsed_seeds
 from attn_research.report.statistics import round_of
 from attn_research.report.summary import Report, RowSummary
 from attn_research.report.wording import listed
+from attn_research.text.data.sources import label
+from attn_research.text.metrics.measures import BITS
 
 SETTLING_SEEDS = 8
 

@@ -8,8 +8,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from attn_research import figures
-from attn_research.data.store import read_examples
+from attn_research.core import figures
 from attn_research.report import (
     claims,
     failure_plots,
@@ -22,6 +21,7 @@ from attn_research.report import (
     trial_plots,
 )
 from attn_research.report.summary import Report
+from attn_research.text.data.store import read_examples
 
 PLOTS = {
     "differences": plots.differences,

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from attn_research.figures import BLUE, GREY, ORANGE, styled
-from attn_research.metrics.measures import Measure
+from attn_research.core.figures import BLUE, GREY, ORANGE, styled
 from attn_research.report import findings, labels, notes, wording
 from attn_research.report.formats import row_group
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, RowSummary
+from attn_research.trial.measures import Measure
 
 _COLOURS = {
     "better": BLUE,

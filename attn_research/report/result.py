@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from attn_research.errors import UserError, unknown
+from attn_research.core.errors import UserError, unknown
 from attn_research.report import formats, page, spreadsheets, summary
 
 if TYPE_CHECKING:

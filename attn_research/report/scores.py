@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from attn_research.errors import UserError
-from attn_research.metrics.measures import BITS, MEASURES, Measure, jackknife
+from attn_research.core.errors import UserError
+from attn_research.core.specs.fields import construct
 from attn_research.report.statistics import Difference, Score
 from attn_research.runs.record import Record
-from attn_research.specs.fields import construct
+from attn_research.text.metrics.measures import BITS, MEASURES
+from attn_research.trial.measures import Measure, jackknife
 
 _BITS_IN_A_BYTE = 8.0
 

@@ -4,13 +4,14 @@ import csv
 import io
 from typing import Any, NamedTuple
 
-from attn_research.metrics.measures import BLEU, PPL, Measure
+from attn_research.core.specs.serialise import display
 from attn_research.report import ladder, scores, speed
 from attn_research.report.statistics import Difference
 from attn_research.report.summary import Report, brevity_share
 from attn_research.report.table import setting
 from attn_research.runs.cost import training_tokens
-from attn_research.specs.serialise import display
+from attn_research.text.metrics.measures import BLEU, PPL
+from attn_research.trial.measures import Measure
 
 Line = dict[str, Any]
 

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from attn_research.errors import UserError, unknown
-from attn_research.metrics.measures import BITS, BLEU, PPL, Measure, bleu_without_brevity
+from attn_research.core.errors import UserError, unknown
 from attn_research.report import basis
 from attn_research.report.rates import RateSearch, peak_rate
 from attn_research.report.scores import diverged_score, measures_in, score, why_unscored
 from attn_research.report.statistics import Difference, Score, compare, without_interval
 from attn_research.runs.cost import training_flops
 from attn_research.runs.record import Record
-from attn_research.sweep_folder.outline import Outline
-from attn_research.sweep_folder.reading import Run, read_sweep
+from attn_research.runs.sweep_folder.outline import Outline
+from attn_research.runs.sweep_folder.reading import Run, read_sweep
+from attn_research.text.metrics.measures import BITS, BLEU, PPL, bleu_without_brevity
+from attn_research.trial.measures import Measure
 
 
 @dataclass(eq=False)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from attn_research.metrics.measures import BLEU, PPL, Measure
+from attn_research.core.specs.serialise import TYPE, display
 from attn_research.report import speed, wording
 from attn_research.report.summary import Report, RowSummary, brevity_share
-from attn_research.specs.serialise import TYPE, display
+from attn_research.text.metrics.measures import BLEU, PPL
+from attn_research.trial.measures import Measure
 
 # The paper's columns: the config path, the heading, and the heading in LaTeX.
 PAPER_COLUMNS = {

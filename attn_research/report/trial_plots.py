@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from attn_research.figures import styled
+from attn_research.core.figures import styled
 from attn_research.report import ladder, notes
 from attn_research.report.plots import MOST_ROWS, caption, legend_panels, with_baseline
 from attn_research.report.rates import RateSearch

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable
 
-from attn_research.metrics.measures import BITS, CHRF, Measure
 from attn_research.report import scores
 from attn_research.report.statistics import Difference
 from attn_research.runs.record import Record
+from attn_research.text.metrics.measures import BITS, CHRF
+from attn_research.trial.measures import Measure
 
 
 def signed(value: float, digits: int = 1) -> str:

@@ -5,15 +5,15 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from attn_research import figures
-from attn_research.errors import log, require, unknown
-from attn_research.files import opened, resolved, write_atomically
+from attn_research.core import figures
+from attn_research.core.errors import log, require, unknown
+from attn_research.core.files import opened, resolved, write_atomically
 from attn_research.report import condense, formats, page, spreadsheets, summary
 from attn_research.report.result import Report
 from attn_research.report.summary import read_report
-from attn_research.sweep_folder.layout import size_folder
-from attn_research.sweep_folder.outline import FILE
-from attn_research.sweep_folder.reading import read_sweep
+from attn_research.runs.sweep_folder.layout import size_folder
+from attn_research.runs.sweep_folder.outline import FILE
+from attn_research.runs.sweep_folder.reading import read_sweep
 
 Folder = str | os.PathLike[str]
 _SHEETS = {

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import attn_research.parts  # noqa: F401  # so that a config can name any built-in part
-from attn_research.data.config import DataConfig
-from attn_research.inference.config import DecodeConfig
-from attn_research.models.config import ModelConfig
-from attn_research.specs import operational
-from attn_research.tasks import LanguageModelling, Metric, Task, Translation
-from attn_research.tasks.metric import check_metrics
+from attn_research.core.specs import operational
+from attn_research.layers.model_config import ModelConfig
+from attn_research.text.data.config import DataConfig
+from attn_research.text.decoding.config import DecodeConfig
+from attn_research.text.tasks import LanguageModelling, Metric, Task, Translation
+from attn_research.text.tasks.metric import check_metrics
 from attn_research.training.config import OptimizerConfig, TrainConfig
 
 

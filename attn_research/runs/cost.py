@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 from typing import Any
 
-from attn_research.models.flops import flops_per_token
+from attn_research.text.flops import flops_per_token
 
 TYPICAL_CONTEXT = 32  # keys in a sentence, for comparing rows without data
 

@@ -10,14 +10,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from attn_research.errors import UserError, log
-from attn_research.files import digest, read_json, write_json
-from attn_research.models.config import for_any_device
+from attn_research.core.errors import UserError, log
+from attn_research.core.files import digest, read_json, write_json
+from attn_research.core.specs.fields import is_built_in, join, own_classes, specs_in
+from attn_research.core.specs.serialise import CODE, TYPE
+from attn_research.core.specs.source import current_reach, remembered, source_digest
+from attn_research.layers.model_config import for_any_device
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import Record
-from attn_research.specs.fields import is_built_in, join, own_classes, specs_in
-from attn_research.specs.serialise import CODE, TYPE
-from attn_research.specs.source import current_reach, remembered, source_digest
 from attn_research.training import program
 
 LATER_FILE, FORMAT = "code.json", 1

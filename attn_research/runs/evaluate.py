@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from attn_research.data.text import Pair
-from attn_research.data.tokenizer import Tokenizer
-from attn_research.devices.layout import Layout
-from attn_research.errors import UserError, log, require
-from attn_research.inference.text_model import TextModel
-from attn_research.metrics.blocks import in_blocks
-from attn_research.metrics.measures import PPL, Sums, Values, jackknife
-from attn_research.models.params import Params
-from attn_research.models.transformer import Transformer
+from attn_research.core.errors import UserError, log, require
+from attn_research.layers.params import Params
+from attn_research.layers.transformer import Transformer
 from attn_research.runs.config import RunConfig
-from attn_research.tasks.batches import HeldOutBatches
-from attn_research.tasks.metric import HeldOut, Metric, StandardMetric, measure_of
-from attn_research.tasks.task import Evaluation
+from attn_research.text.data.text import Pair
+from attn_research.text.data.tokenizer import Tokenizer
+from attn_research.text.decoding.text_model import TextModel
+from attn_research.text.metrics.measures import PPL
+from attn_research.text.tasks.batches import HeldOutBatches
+from attn_research.text.tasks.metric import HeldOut, Metric, StandardMetric, measure_of
+from attn_research.text.tasks.task import Evaluation
 from attn_research.training.compile import compute_type
 from attn_research.training.lane import Diverged
+from attn_research.training.mesh import Layout
+from attn_research.trial.measures import Sums, Values, in_blocks, jackknife
 
 _LARGEST_LOSS = 700  # whose exponential a float can still hold
 

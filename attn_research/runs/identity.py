@@ -10,25 +10,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from attn_research.data.prepare import prepare
-from attn_research.data.store import Store
-from attn_research.data.tokenizer import Tokenizer
-from attn_research.devices.process import processor
-from attn_research.errors import UserError, require
-from attn_research.models.config import for_any_device
-from attn_research.models.counts import parameter_counts
-from attn_research.models.params import abstract_params
-from attn_research.models.transformer import Transformer
+from attn_research.core.errors import UserError, require
+from attn_research.core.specs import differences, fingerprint, to_json
+from attn_research.core.specs.fields import own_classes
+from attn_research.core.specs.serialise import CODE, display, operational_paths
+from attn_research.core.specs.source import one_version
+from attn_research.layers.model_config import for_any_device
+from attn_research.layers.params import abstract_params
+from attn_research.layers.transformer import Transformer
 from attn_research.runs import edits, source, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.runs.size import token_flops
-from attn_research.specs import differences, fingerprint, to_json
-from attn_research.specs.fields import own_classes
-from attn_research.specs.serialise import CODE, display, operational_paths
-from attn_research.specs.source import one_version
 from attn_research.testing.check import check_config
+from attn_research.text.counts import parameter_counts
+from attn_research.text.data.prepare import prepare
+from attn_research.text.data.store import Store
+from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.training.compile import Batches, compute_type
+from attn_research.training.process import processor
 from attn_research.training.program import package_digest
 
 _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from attn_research.data.store import read_examples
-from attn_research.devices.layout import Layout
-from attn_research.errors import UserError, log, require, unknown
-from attn_research.files import digest, opened
-from attn_research.inference.text_model import TextModel
-from attn_research.models.params import Params, abstract_params
+from attn_research.core.errors import UserError, log, require, unknown
+from attn_research.core.files import digest, opened
+from attn_research.core.specs import from_json
+from attn_research.core.specs.source import one_version
+from attn_research.layers.params import Params, abstract_params
 from attn_research.runs import edits
 from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.record import Record
 from attn_research.runs.source import tokenizer_of
-from attn_research.specs import from_json
-from attn_research.specs.source import one_version
+from attn_research.text.data.store import read_examples
+from attn_research.text.decoding.text_model import TextModel
 from attn_research.training import checkpoint
+from attn_research.training.mesh import Layout
 
 Folder = str | os.PathLike[str]
 

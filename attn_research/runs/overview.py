@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from attn_research.data import folders, sources
-from attn_research.data.store import SIDES, Sequences
-from attn_research.files import local_path
+from attn_research.core.files import local_path
 from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
+from attn_research.text.data import folders, sources
+from attn_research.text.data.store import SIDES, Sequences
 
 _SAMPLES, _SAMPLE_TOKENS, _SHOWN = 3, 10_000, 300
 

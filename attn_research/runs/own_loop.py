@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from attn_research.devices.layout import Layout, products_in
-from attn_research.errors import log, require, unknown
-from attn_research.models.tokens import Batch
+from attn_research.core.errors import log, require, unknown
+from attn_research.layers.tokens import Batch
 from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
 from attn_research.training.compile import Batches, make_recipe, started_state
+from attn_research.training.mesh import Layout, products_in
 from attn_research.training.optimizer import Rates
 from attn_research.training.step import TrainState
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import rich.progress
 from rich.console import Console
 
-from attn_research.errors import log
+from attn_research.core.errors import log
 
 if TYPE_CHECKING:
     from attn_research.training.lane import Progress

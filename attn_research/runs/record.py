@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from attn_research.errors import UserError
-from attn_research.files import read_json, write_json
-from attn_research.specs.fields import construct
+from attn_research.core.errors import UserError
+from attn_research.core.files import read_json, write_json
+from attn_research.core.specs.fields import construct
 
 FORMAT = 1
 FILE = "record.json"

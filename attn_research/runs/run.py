@@ -9,24 +9,23 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from attn_research.data.store import Store, write_examples
-from attn_research.devices import hosts
-from attn_research.devices.layout import Layout
-from attn_research.devices.peaks import peak_flops
-from attn_research.errors import describe, log
-from attn_research.files import write_atomically, write_json
-from attn_research.models.counts import flops_per_token
-from attn_research.models.params import Params
+from attn_research.core.errors import describe, log
+from attn_research.core.files import write_atomically, write_json
+from attn_research.layers.params import Params
 from attn_research.runs import identity, scoring, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.sharing import rates_of, without_rates
-from attn_research.tasks.batches import HeldOutBatches
-from attn_research.tasks.task import Evaluation, Feed
-from attn_research.training import checkpoint
+from attn_research.text.counts import flops_per_token
+from attn_research.text.data.store import Store, write_examples
+from attn_research.text.tasks.batches import HeldOutBatches
+from attn_research.text.tasks.task import Evaluation, Feed
+from attn_research.training import checkpoint, hosts
 from attn_research.training.compile import abstract_state, make_recipe
 from attn_research.training.lane import Diverged, Lane, Progress
+from attn_research.training.mesh import Layout
 from attn_research.training.metrics_log import Line, read_metrics, thinned
+from attn_research.training.peaks import peak_flops
 
 
 class Run:

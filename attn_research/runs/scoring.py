@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from attn_research.data.store import Store, read_examples, write_examples
-from attn_research.data.text import Pair
-from attn_research.errors import log, require
-from attn_research.files import digest
-from attn_research.models.params import Params
+from attn_research.core.errors import log, require
+from attn_research.core.files import digest
+from attn_research.layers.params import Params
 from attn_research.runs.config import RunConfig
 from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.load import open_run
 from attn_research.runs.record import FILE, Record
+from attn_research.text.data.store import Store, read_examples, write_examples
+from attn_research.text.data.text import Pair
 
 
 def with_test_scores(

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from attn_research.core.specs.fields import own_classes
 from attn_research.layers.dropout import DropRate
 from attn_research.runs.config import RunConfig
-from attn_research.specs.fields import own_classes
 from attn_research.training.optimizer import Rates
 
 _ANY = 0.1  # stands for a number that the program is given

@@ -1,9 +1,9 @@
 """What a run will cost, from its config."""
 
-from attn_research.models import counts
+from attn_research.core.specs import to_json
 from attn_research.runs.config import RunConfig
 from attn_research.runs.cost import context_of, training_flops
-from attn_research.specs import to_json
+from attn_research.text import counts
 
 
 def token_flops(config: RunConfig, vocab_size: int) -> float:

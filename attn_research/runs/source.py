@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from attn_research.buckets import is_url
-from attn_research.data.hub_tokenizer import read_tokenizer
-from attn_research.data.tokenizer import Tokenizer
-from attn_research.errors import UserError, require
-from attn_research.files import digest, missing, opened, resolved
-from attn_research.pretrained.load import read_language_model
+from attn_research.core.buckets import is_url
+from attn_research.core.errors import UserError, require
+from attn_research.core.files import digest, missing, opened, resolved
+from attn_research.core.specs import to_json
 from attn_research.runs.config import Start
 from attn_research.runs.record import Record
-from attn_research.specs import to_json
+from attn_research.text.data.hub_tokenizer import read_tokenizer
+from attn_research.text.data.tokenizer import Tokenizer
+from attn_research.text.pretrained.load import read_language_model
 from attn_research.training import checkpoint
 
 Weights = dict[str, np.ndarray]  # by paths such as decoder/blocks_0/feed_forward/out/kernel

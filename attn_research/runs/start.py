@@ -10,17 +10,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from attn_research.data.hub_tokenizer import HubTokenizer
-from attn_research.errors import UserError, require
-from attn_research.models.config import ModelConfig, for_any_device
-from attn_research.models.params import Params, abstract_params
-from attn_research.models.transformer import Transformer
+from attn_research.core.errors import UserError, require
+from attn_research.core.specs import differences, to_json
+from attn_research.core.specs.serialise import display
+from attn_research.layers.model_config import ModelConfig, for_any_device
+from attn_research.layers.params import Params, abstract_params
+from attn_research.layers.transformer import Transformer
 from attn_research.runs import source as sources
 from attn_research.runs.config import RunConfig
-from attn_research.specs import differences, to_json
-from attn_research.specs.serialise import display
-from attn_research.tasks import LanguageModelling, Parsing
-from attn_research.tasks.task import Feed
+from attn_research.text.data.hub_tokenizer import HubTokenizer
+from attn_research.text.tasks import LanguageModelling, Parsing
+from attn_research.text.tasks.task import Feed
 from attn_research.training.compile import rows_per_update
 
 FILE, FORMAT = "start.json", 1

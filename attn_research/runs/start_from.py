@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from attn_research.errors import require
-from attn_research.files import opened
-from attn_research.models.config import ModelConfig
+from attn_research.core.errors import require
+from attn_research.core.files import opened
+from attn_research.core.specs import from_json
+from attn_research.layers.model_config import ModelConfig
 from attn_research.runs import source as sources
 from attn_research.runs.config import Start
 from attn_research.runs.cost import training_tokens
 from attn_research.runs.load import stored_config
-from attn_research.specs import from_json
 
 
 def start_from(

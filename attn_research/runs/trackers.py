@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from attn_research.errors import require, unknown
-from attn_research.files import read_json
-from attn_research.locks import locked
+from attn_research.core.errors import require, unknown
+from attn_research.core.files import read_json
+from attn_research.core.locks import locked
+from attn_research.core.specs.serialise import TYPE, display
 from attn_research.runs.update import RunUpdate
-from attn_research.specs.serialise import TYPE, display
 
 FILE, FORMAT = "tracking.json", 1
 _PROJECT = "attn-research"

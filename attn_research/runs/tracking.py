@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attn_research.devices import hosts
-from attn_research.errors import describe, log
+from attn_research.core.errors import describe, log
 from attn_research.runs import trackers
 from attn_research.runs.record import FILE, Record
 from attn_research.runs.update import RunUpdate
+from attn_research.training import hosts
 from attn_research.training.metrics_log import read_metrics
 
 Track = str | Callable[[RunUpdate], object] | None

@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 import filelock
 
-from attn_research.data.store import Store
-from attn_research.devices import hosts
-from attn_research.devices.layout import Layout
-from attn_research.errors import UserError, log
-from attn_research.locks import locked
-from attn_research.models.params import Params
+from attn_research.core.errors import UserError, log
+from attn_research.core.locks import locked
+from attn_research.core.specs.source import one_version
+from attn_research.layers.params import Params
 from attn_research.runs import identity, scoring, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
@@ -24,10 +22,12 @@ from attn_research.runs.sharing import rates_of
 from attn_research.runs.size import run_flops
 from attn_research.runs.trackers import check_tracker
 from attn_research.runs.tracking import Track, Tracked, tracking
-from attn_research.specs.source import one_version
+from attn_research.text.data.store import Store
+from attn_research.training import hosts
 from attn_research.training.dispatch import compile_dispatch
 from attn_research.training.lane import Progress
 from attn_research.training.loop import Loop
+from attn_research.training.mesh import Layout
 from attn_research.training.stopping import Interrupted, stop_requests
 
 

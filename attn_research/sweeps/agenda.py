@@ -5,15 +5,15 @@ import functools
 import math
 from pathlib import Path
 
-from attn_research.devices import hosts
-from attn_research.errors import counted, log
+from attn_research.core.errors import counted, log
 from attn_research.report.wording import headline
 from attn_research.runs.record import Record
+from attn_research.runs.sweep_folder.layout import SPARE
 from attn_research.runs.tracking import Tracked
-from attn_research.sweep_folder.layout import SPARE
 from attn_research.sweeps import tuning
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.schedule import Schedule, Wanted
+from attn_research.training import hosts
 
 _CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
 

@@ -7,21 +7,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from attn_research.devices import hosts
-from attn_research.errors import UserError, require, unknown
-from attn_research.files import local_path
+from attn_research.core.errors import UserError, require, unknown
+from attn_research.core.files import local_path
+from attn_research.core.specs import override, parse_settings
 from attn_research.parts.slots import changes_for
 from attn_research.report.result import Report
 from attn_research.report.write import write_report
 from attn_research.runs.config import SCALES, RunConfig
 from attn_research.runs.tracking import Track
-from attn_research.specs import override, parse_settings
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.executors import Local
 from attn_research.sweeps.grids import Changes
 from attn_research.sweeps.launch import launch
 from attn_research.sweeps.lookup import load_sweep, load_value
 from attn_research.sweeps.selection import Selection, Trial
+from attn_research.training import hosts
 
 TITLE = "Does this change matter?"
 _JOIN = re.compile(r"(?<![0-9.][eE])\+|\+(?![0-9])")  # any plus but that of 1e+3

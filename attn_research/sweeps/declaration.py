@@ -9,12 +9,12 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from attn_research.errors import UserError, log, require, unknown
-from attn_research.inference.config import DecodeConfig
-from attn_research.metrics.measures import MEASURES
+from attn_research.core.errors import UserError, log, require, unknown
+from attn_research.core.specs import fingerprint, override
 from attn_research.runs.config import SCALES, RunConfig
-from attn_research.specs import fingerprint, override
 from attn_research.sweeps.grids import CellName, Changes
+from attn_research.text.decoding.config import DecodeConfig
+from attn_research.text.metrics.measures import MEASURES
 
 MAX_NAME_BYTES = 1000
 

@@ -7,10 +7,7 @@ from typing import Protocol
 
 import jax
 
-from attn_research.devices import hosts
-from attn_research.devices.layout import Layout
-from attn_research.devices.process import gpu_kind, local_gpus, usable_cores
-from attn_research.errors import require
+from attn_research.core.errors import require
 from attn_research.runs.config import RunConfig
 from attn_research.runs.identity import check_kernels
 from attn_research.sweeps.agenda import Agenda
@@ -18,6 +15,9 @@ from attn_research.sweeps.groups import Grouping
 from attn_research.sweeps.in_process import run_here
 from attn_research.sweeps.pool import Pool, Slot
 from attn_research.sweeps.portability import check_portable
+from attn_research.training import hosts
+from attn_research.training.mesh import Layout
+from attn_research.training.process import gpu_kind, local_gpus, usable_cores
 
 _MOST_ON_A_GPU = 8  # workers; with small models, compiling and scoring take longer than training
 _MOST_LANES_ASKED = 256

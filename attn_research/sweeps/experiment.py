@@ -9,11 +9,8 @@ from typing import Any
 
 import jax
 
-from attn_research.data import sources
-from attn_research.data.config import DataConfig
-from attn_research.data.store import Store
-from attn_research.devices import hosts
-from attn_research.errors import UserError, log, require
+from attn_research.core.errors import UserError, log, require
+from attn_research.core.specs import to_json
 from attn_research.layers.kernels.plain import KernelUnavailable
 from attn_research.report.basis import changed_fields
 from attn_research.report.rates import peak_rate
@@ -21,14 +18,17 @@ from attn_research.report.write import REPORT_FILES
 from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, Record
-from attn_research.specs import to_json
-from attn_research.sweep_folder import archive, layout
-from attn_research.sweep_folder.outline import FILE, Outline
+from attn_research.runs.sweep_folder import archive, layout
+from attn_research.runs.sweep_folder.outline import FILE, Outline
 from attn_research.sweeps import sizing, tuning
 from attn_research.sweeps.declaration import repeats, what_it_computes
 from attn_research.sweeps.selection import Selection
-from attn_research.tasks import Task
 from attn_research.testing.check import CannotRun, check_config
+from attn_research.text.data import sources
+from attn_research.text.data.config import DataConfig
+from attn_research.text.data.store import Store
+from attn_research.text.tasks import Task
+from attn_research.training import hosts
 
 _Tokens = tuple[Task, DataConfig, str | None]
 Stores = dict[_Tokens, Store]

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from attn_research.errors import require
-from attn_research.files import digest
-from attn_research.specs import to_json
-from attn_research.specs.fields import is_spec
-from attn_research.specs.serialise import display
+from attn_research.core.errors import require
+from attn_research.core.files import digest
+from attn_research.core.specs import to_json
+from attn_research.core.specs.fields import is_spec
+from attn_research.core.specs.serialise import display
 
 MAX_RUNS = 10_000
 _LONGEST_NAME = 80  # bytes

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from attn_research.devices.layout import Layout
-from attn_research.devices.peaks import peak_flops
 from attn_research.runs.train import Request, train_together
 from attn_research.sweeps.jobs import Job
 from attn_research.training.lane import Progress
+from attn_research.training.mesh import Layout
+from attn_research.training.peaks import peak_flops
 
 MOST_LANES = 16
 _STEP_SECONDS = 2e-4  # at the device's peak; a shorter step is mostly the starting of kernels

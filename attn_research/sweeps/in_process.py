@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from attn_research.errors import describe, log
+from attn_research.core.errors import describe, log
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.groups import Group, Grouping

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from attn_research.data.store import Store
-from attn_research.devices.layout import Layout
-from attn_research.files import digest
+from attn_research.core.files import digest
+from attn_research.core.specs import to_json
+from attn_research.core.specs.fields import own_classes
+from attn_research.core.specs.source import current_reach
 from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import FILE, Record
 from attn_research.runs.sharing import without_rates
 from attn_research.runs.train import Busy, claimed, train_prepared
-from attn_research.specs import to_json
-from attn_research.specs.fields import own_classes
-from attn_research.specs.source import current_reach
+from attn_research.text.data.store import Store
 from attn_research.training.lane import Progress
+from attn_research.training.mesh import Layout
 
 
 @dataclass(frozen=True)

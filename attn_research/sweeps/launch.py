@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from attn_research.devices import hosts
-from attn_research.devices.layout import parse_mesh
-from attn_research.errors import UserError, log, require
+from attn_research.core.errors import UserError, log, require
+from attn_research.core.specs.source import one_version
 from attn_research.report.result import Report
 from attn_research.report.write import write_report
 from attn_research.runs.identity import adopt
@@ -16,7 +15,6 @@ from attn_research.runs.scoring import renew_test_set
 from attn_research.runs.trackers import check_tracker
 from attn_research.runs.tracking import Track, tracking
 from attn_research.runs.train import notices
-from attn_research.specs.source import one_version
 from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.executors import Executor, Local
@@ -25,6 +23,8 @@ from attn_research.sweeps.grids import Changes
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.schedule import Schedule
 from attn_research.sweeps.selection import Selection, Trial
+from attn_research.training import hosts
+from attn_research.training.mesh import parse_mesh
 
 
 def run_sweep(

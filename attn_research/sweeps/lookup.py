@@ -11,8 +11,8 @@ from typing import Any
 
 import cloudpickle
 
-from attn_research.errors import UserError, describe, require, unknown
-from attn_research.files import digest
+from attn_research.core.errors import UserError, describe, require, unknown
+from attn_research.core.files import digest
 from attn_research.sweeps.declaration import BuiltInRow, Row, Sweep
 
 

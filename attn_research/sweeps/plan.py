@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from attn_research.errors import require
+from attn_research.core.errors import require
+from attn_research.core.specs.source import one_version
 from attn_research.runs import identity
 from attn_research.runs.record import FILE
 from attn_research.runs.size import run_flops
-from attn_research.specs.source import one_version
-from attn_research.sweep_folder.layout import run_folder
-from attn_research.sweep_folder.outline import FILE as SWEEP_FILE
-from attn_research.sweep_folder.outline import Outline
+from attn_research.runs.sweep_folder.layout import run_folder
+from attn_research.runs.sweep_folder.outline import FILE as SWEEP_FILE
+from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.sweeps.selection import Selection
 
 

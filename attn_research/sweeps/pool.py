@@ -18,13 +18,13 @@ from typing import Any
 
 import cloudpickle
 
-from attn_research.devices.process import python_path
-from attn_research.errors import log
+from attn_research.core.errors import log
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.groups import Group, Grouping
 from attn_research.sweeps.jobs import Job
 from attn_research.training.lane import Progress
+from attn_research.training.process import python_path
 from attn_research.training.stopping import Interrupted, stop_requests
 
 BUSY_WAIT = 1.0  # seconds before a run that another launcher holds is tried again

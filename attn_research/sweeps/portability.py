@@ -8,9 +8,9 @@ from typing import Any
 import cloudpickle
 import jax
 
-from attn_research.errors import UserError, describe
+from attn_research.core.errors import UserError, describe
+from attn_research.core.specs.fields import own_classes
 from attn_research.runs.config import RunConfig
-from attn_research.specs.fields import own_classes
 
 
 def _blank(kind: type) -> Any:

@@ -17,7 +17,7 @@ from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import FILE
 from attn_research.runs.size import run_flops
-from attn_research.sweep_folder import layout
+from attn_research.runs.sweep_folder import layout
 from attn_research.sweeps import tuning
 from attn_research.sweeps.experiment import Experiment
 from attn_research.sweeps.jobs import Job

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from attn_research.errors import require, unknown
+from attn_research.core.errors import require, unknown
 from attn_research.runs.config import RunConfig
 from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.grids import MAX_RUNS, Changes

@@ -2,13 +2,13 @@
 
 import math
 
-from attn_research.errors import UserError
-from attn_research.models.counts import parameter_counts
+from attn_research.core.errors import UserError
+from attn_research.core.specs import override, to_json
 from attn_research.report.findings import SAME_SIZE
 from attn_research.runs.config import RunConfig
 from attn_research.runs.cost import training_tokens
 from attn_research.runs.size import run_flops
-from attn_research.specs import override, to_json
+from attn_research.text.counts import parameter_counts
 
 _SIZE_FIELDS = ("layers", "encoder_layers", "d_model", "d_ff")
 _STRIDE = 192  # of d_ff; a part may divide it among experts, or take two thirds of it

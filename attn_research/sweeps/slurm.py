@@ -15,16 +15,16 @@ from pathlib import Path
 import submitit
 from submitit.core.utils import FailedJobError
 
-from attn_research.devices import process
-from attn_research.errors import UserError, log, require
+from attn_research.core.errors import UserError, log, require
+from attn_research.core.specs import parse_settings
 from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.train import Busy
-from attn_research.specs import parse_settings
 from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.groups import Grouping
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.portability import check_portable
+from attn_research.training import process
 from attn_research.training.stopping import Interrupted
 
 _MOST_TIMEOUTS = 1000  # a long run may need many time limits' worth of queue

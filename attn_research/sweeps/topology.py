@@ -16,14 +16,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from attn_research.devices.layout import Layout
-from attn_research.devices.peaks import peak_flops
-from attn_research.devices.process import python_path
-from attn_research.errors import UserError, log, require, unknown
+from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.layers.kernels.accelerated import assume_platform
 from attn_research.runs.config import RunConfig
 from attn_research.runs.size import run_flops
 from attn_research.training.compile import USABLE_MEMORY, DoesNotFit, compile_step, make_recipe
+from attn_research.training.mesh import Layout
+from attn_research.training.peaks import peak_flops
+from attn_research.training.process import python_path
 
 _MEMORY_GIB = {"v4": 30.75, "v5e": 15.75, "v5p": 95.0, "v6e": 31.25}
 _ASSUMED_UTILISATION = 0.3

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TypeVar
 
+from attn_research.core.specs import override
 from attn_research.runs.config import RunConfig
-from attn_research.specs import override
 
 Rate = TypeVar("Rate", int, float)  # as half steps, or itself
 FEWEST_RUNS = 5

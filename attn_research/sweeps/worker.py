@@ -14,9 +14,9 @@ import time
 import traceback
 from typing import IO, Any
 
-from attn_research.devices import process
-from attn_research.errors import describe, log
-from attn_research.specs.source import one_version
+from attn_research.core.errors import describe, log
+from attn_research.core.specs.source import one_version
+from attn_research.training import process
 
 _PROGRESS_EVERY = 0.25  # seconds
 

@@ -9,14 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from attn_research.errors import UserError, describe, log, require
-from attn_research.files import cache_folder, digest, write_atomically
+from attn_research.core.errors import UserError, describe, log, require
+from attn_research.core.files import cache_folder, digest, write_atomically
+from attn_research.core.specs import fingerprint, override, to_json
+from attn_research.core.specs.fields import own_classes
+from attn_research.core.specs.source import current_reach, one_version, remembered
 from attn_research.layers.kernels.plain import KernelUnavailable
-from attn_research.models.config import ModelConfig, for_any_device
+from attn_research.layers.model_config import ModelConfig, for_any_device
 from attn_research.parts.slots import changes_for
-from attn_research.specs import fingerprint, override, to_json
-from attn_research.specs.fields import own_classes
-from attn_research.specs.source import current_reach, one_version, remembered
 from attn_research.testing.contract import Probe
 from attn_research.testing.ignored import doubts, ignored_settings
 from attn_research.training import program
@@ -70,7 +70,7 @@ def check_variant(variant: Any, *, model: ModelConfig = TINY) -> None:
         >>> check_variant(SoftCap(30))  # doctest: +SKIP
         >>> check_variant({"model.heads": 0})
         Traceback (most recent call last):
-        attn_research.errors.UserError: model.heads must be above 0, not 0
+        attn_research.core.errors.UserError: model.heads must be above 0, not 0
     """
     check_in(Slots(model=model), variant)
 

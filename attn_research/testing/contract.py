@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from attn_research.data.store import Sequences
-from attn_research.decoding.method import take_rows
-from attn_research.errors import describe
-from attn_research.inference.programs import widened
+from attn_research.core.errors import describe
 from attn_research.layers import MultiHeadAttention
-from attn_research.models.params import init_params
-from attn_research.models.tokens import Batch, Tokens
-from attn_research.tasks.pairs import assemble
+from attn_research.layers.params import init_params
+from attn_research.layers.tokens import Batch, Tokens
+from attn_research.text.data.store import Sequences
+from attn_research.text.decoding.method import take_rows
+from attn_research.text.decoding.programs import widened
+from attn_research.text.tasks.pairs import assemble
 from attn_research.training.optimizer import Rates, make_optimizer
 from attn_research.training.program import PROBE_VOCABULARY
 from attn_research.training.step import Recipe, TrainState

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 
 from attn_research.layers import Kernel, NoPositions, Rotary, Window
 from attn_research.layers.changes import AttentionChange
-from attn_research.models.config import ModelConfig
-from attn_research.models.params import abstract_params
-from attn_research.models.transformer import Transformer
+from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.params import abstract_params
+from attn_research.layers.transformer import Transformer
 from attn_research.training.optimizer import Rates, make_optimizer
 from attn_research.training.program import PROBE_VOCABULARY, probe_batch, traced
 from attn_research.training.step import Recipe

@@ -17,10 +17,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 from jax.experimental import multihost_utils
 
-from attn_research import buckets
-from attn_research.devices import hosts
-from attn_research.errors import UserError, log
-from attn_research.files import NewerFormat, flush_folder, read_json, write_json
+from attn_research.core import buckets
+from attn_research.core.errors import UserError, log
+from attn_research.core.files import NewerFormat, flush_folder, read_json, write_json
+from attn_research.training import hosts
 
 FORMAT = 1
 KEPT = 2

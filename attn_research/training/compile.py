@@ -14,16 +14,16 @@ import numpy as np
 import psutil
 from jax.typing import DTypeLike
 
-from attn_research.devices.layout import KEPT_PROGRAMS, Layout, products_in
-from attn_research.devices.process import usable_cores
-from attn_research.errors import MEMORY_ADVICE, UserError, is_out_of_memory, require
-from attn_research.models.config import ModelConfig
-from attn_research.models.params import Params
-from attn_research.models.tokens import Batch
-from attn_research.models.transformer import Transformer
-from attn_research.tasks.task import Feed
+from attn_research.core.errors import MEMORY_ADVICE, UserError, is_out_of_memory, require
+from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.params import Params
+from attn_research.layers.tokens import Batch
+from attn_research.layers.transformer import Transformer
+from attn_research.text.tasks.task import Feed
 from attn_research.training.config import OptimizerConfig, TrainConfig
+from attn_research.training.mesh import KEPT_PROGRAMS, Layout, products_in
 from attn_research.training.optimizer import Rates
+from attn_research.training.process import usable_cores
 from attn_research.training.step import Recipe, Sums, TrainState
 
 USABLE_MEMORY = 0.9  # of an accelerator's; evaluation and queued batches need the rest

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import optax
 
-from attn_research.models.loss import Loss
-from attn_research.specs import operational
+from attn_research.core.specs import operational
+from attn_research.text.loss import Loss
 
 
 def _at_least(spec: Any, bound: int, *names: str) -> None:

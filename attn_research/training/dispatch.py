@@ -17,10 +17,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Int
 
-from attn_research.devices.layout import KEPT_PROGRAMS, Layout
-from attn_research.errors import describe, is_out_of_memory, log
-from attn_research.models.tokens import Batch
-from attn_research.tasks.task import Feed
+from attn_research.core.errors import describe, is_out_of_memory, log
+from attn_research.layers.tokens import Batch
+from attn_research.text.tasks.task import Feed
 from attn_research.training.compile import (
     Batches,
     CompiledStep,
@@ -30,6 +29,7 @@ from attn_research.training.compile import (
     memory_limit,
     memory_of,
 )
+from attn_research.training.mesh import KEPT_PROGRAMS, Layout
 from attn_research.training.optimizer import Rates
 from attn_research.training.step import Recipe, Sums, TrainState
 

@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from attn_research.devices import hosts
-from attn_research.errors import log
-from attn_research.models.params import Params
-from attn_research.tasks.task import Feed
-from attn_research.training import checkpoint
+from attn_research.core.errors import log
+from attn_research.layers.params import Params
+from attn_research.text.tasks.task import Feed
+from attn_research.training import checkpoint, hosts
 from attn_research.training.metrics_log import LAST_STEPS, Line, MetricsLog
 from attn_research.training.optimizer import Rates
 from attn_research.training.step import TrainState

@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from attn_research.devices import hosts
-from attn_research.models.params import Params
+from attn_research.layers.params import Params
+from attn_research.training import hosts
 from attn_research.training.compile import abstract_state, started_state
 from attn_research.training.dispatch import Dispatch, loaded
 from attn_research.training.lane import Diverged, Lane

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from attn_research.files import write_atomically
+from attn_research.core.files import write_atomically
 
 Line = dict[str, Any]  # None stands for a value that is not finite
 LAST_STEPS = 10  # that a diverged run logs one by one

@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
-from attn_research.files import digest, file_digest
-from attn_research.models.config import ModelConfig
-from attn_research.models.tokens import Batch, Tokens
-from attn_research.models.transformer import Transformer
-from attn_research.specs.fields import default_of
-from attn_research.specs.source import now_is, remembered
+from attn_research.core.files import digest, file_digest
+from attn_research.core.specs.fields import default_of
+from attn_research.core.specs.source import now_is, remembered
+from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.tokens import Batch, Tokens
+from attn_research.layers.transformer import Transformer
 from attn_research.training.compile import make_recipe
 from attn_research.training.config import OptimizerConfig, TrainConfig
 from attn_research.training.optimizer import Rates

@@ -15,11 +15,11 @@ from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 from attn_research.layers.attention import LARGEST_LOGIT
 from attn_research.layers.dropout import residual_dropout_at
 from attn_research.layers.logs import LOGS, LOSSES
+from attn_research.layers.params import Params, init_params
 from attn_research.layers.products import cpu_rules
-from attn_research.models.loss import CrossEntropy, cross_entropy, cross_entropy_of_features
-from attn_research.models.params import Params, init_params
-from attn_research.models.tokens import Batch, Tokens
-from attn_research.models.transformer import Transformer
+from attn_research.layers.tokens import Batch, Tokens
+from attn_research.layers.transformer import Transformer
+from attn_research.text.loss import CrossEntropy, cross_entropy, cross_entropy_of_features
 from attn_research.training.config import OptimizerConfig, TrainConfig
 from attn_research.training.optimizer import Rates, learning_rate, make_optimizer
 

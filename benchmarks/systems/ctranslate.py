@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from attn_research import TextModel
-from attn_research.devices.process import usable_cores
-from attn_research.export.to_ctranslate2 import specification
-from attn_research.models.tokens import Tokens
+from attn_research.layers.tokens import Tokens
+from attn_research.tools.export.to_ctranslate2 import specification
+from attn_research.training.process import usable_cores
 from benchmarks.arena import Turn
 from benchmarks.work import SEARCH, Decoding
 

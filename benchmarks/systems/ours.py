@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from attn_research import RunConfig
-from attn_research.decoding.beam import BeamSearch
-from attn_research.devices.layout import Layout
-from attn_research.inference.shapes import Request
 from attn_research.runs import identity
 from attn_research.runs.sharing import rates_of
 from attn_research.runs.size import run_flops
+from attn_research.text.decoding.beam import BeamSearch
+from attn_research.text.decoding.shapes import Request
 from attn_research.training.compile import make_recipe
 from attn_research.training.dispatch import compile_dispatch, loaded
+from attn_research.training.mesh import Layout
 from benchmarks.arena import Turn
 from benchmarks.work import SEARCH, Decoding, Training
 

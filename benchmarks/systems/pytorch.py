@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from attn_research import LanguageModelling, ModelConfig
-from attn_research.data.store import Sequences
-from attn_research.data.tokenizer import BOS, PAD
-from attn_research.devices.process import usable_cores
 from attn_research.runs import identity
+from attn_research.text.data.store import Sequences
+from attn_research.text.data.tokenizer import BOS, PAD
+from attn_research.training.process import usable_cores
 from benchmarks.arena import Turn
 from benchmarks.work import Training
 

@@ -10,11 +10,11 @@ import optax
 from jax import Array
 
 from attn_research import ModelConfig
-from attn_research.devices.layout import Layout
 from attn_research.layers import sinusoids
-from attn_research.models.tokens import Batch, Tokens
+from attn_research.layers.tokens import Batch, Tokens
 from attn_research.runs import identity
 from attn_research.training.compile import Batches, compute_type
+from attn_research.training.mesh import Layout
 from benchmarks.arena import Turn
 from benchmarks.work import Training
 

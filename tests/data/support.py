@@ -11,7 +11,7 @@ import pyarrow
 from pyarrow import parquet
 
 from attn_research import DataConfig, LanguageModelling, Translation
-from attn_research.data.prepare import prepare
+from attn_research.text.data.prepare import prepare
 
 
 def prepared(place, task=None, **settings):

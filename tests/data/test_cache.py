@@ -1,7 +1,7 @@
 import pytest
 
 from attn_research import DataConfig
-from attn_research.data import prepare, sources
+from attn_research.text.data import prepare, sources
 from tests.data.support import prepared
 from tests.support import PAIRS, write_pairs
 

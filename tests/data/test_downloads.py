@@ -21,8 +21,8 @@ from attn_research import (
     override,
     train,
 )
-from attn_research.data import kyoto, multi30k, sources
 from attn_research.runs import identity
+from attn_research.text.data import kyoto, multi30k, sources
 from tests.support import PAIRS, real_data
 
 
@@ -169,7 +169,7 @@ def archive(members):
 
 @pytest.mark.filterwarnings("ignore:Python 3.14 will:DeprecationWarning")
 def test_archives_unpack_safely_on_a_python_without_tar_filters(tmp_path, monkeypatch):
-    from attn_research.data.tfds import _unpack
+    from attn_research.text.data.tfds import _unpack
 
     unfiltered = tarfile.TarFile.extractall
     monkeypatch.delattr(tarfile, "data_filter", raising=False)

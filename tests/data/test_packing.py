@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attn_research.data.packing import Packing, lay_out, shuffled
-from attn_research.data.store import Sequences
+from attn_research.text.data.packing import Packing, lay_out, shuffled
+from attn_research.text.data.store import Sequences
 
 
 def wmt_like(count):

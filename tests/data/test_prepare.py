@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attn_research import UserError
-from attn_research.data import synthetic
-from attn_research.data.tokenizer import Tokenizer
+from attn_research.text.data import synthetic
+from attn_research.text.data.tokenizer import Tokenizer
 from tests.data.support import as_csv, as_tsv, prepared, read, training_pairs
 from tests.support import PAIRS, write_pairs
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from attn_research import LanguageModelling, UserError
-from attn_research.data import compressed, readers, running_text, text, tokenizer, vocabulary
-from attn_research.data.tokenizer import Tokenizer
+from attn_research.text.data import compressed, readers, running_text, text, tokenizer, vocabulary
+from attn_research.text.data.tokenizer import Tokenizer
 from tests.data.support import (
     as_csv,
     as_jsonl,

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attn_research import UserError
-from attn_research.data import compressed, text
-from attn_research.data.text import read_aligned, read_lines, stream_lines
+from attn_research.text.data import compressed, text
+from attn_research.text.data.text import read_aligned, read_lines, stream_lines
 
 LINES = ["Größe 10²", "", "a\tb", "naïve café"]
 CLEAN = "\n".join(LINES) + "\n"

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attn_research import Parsing, UserError, load_run, override, train
-from attn_research.data import trees
-from attn_research.data.text import read_aligned
-from attn_research.data.trees import Tree
-from attn_research.metrics import brackets
+from attn_research.text.data import trees
+from attn_research.text.data.text import read_aligned
+from attn_research.text.data.trees import Tree
+from attn_research.text.metrics import brackets
 from tests.support import real_data
 
 WORDS = st.sampled_from(["dog", "_x", "-LRB-", ",", "é", "10\u2009mg"])

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from attn_research.decoding.beam import BeamSearch
-from attn_research.decoding.method import Start, top_k
-from attn_research.decoding.sampling import Sampling
+from attn_research.text.decoding.beam import BeamSearch
+from attn_research.text.decoding.method import Start, top_k
+from attn_research.text.decoding.sampling import Sampling
 
 VOCAB, EOS, STATES, STEPS = 4, 0, 997, 12
 

@@ -10,7 +10,6 @@ import pytest
 
 from attn_research import (
     UserError,
-    buckets,
     evaluate_run,
     load_run,
     load_sweep,
@@ -18,7 +17,8 @@ from attn_research import (
     train,
     write_report,
 )
-from attn_research.files import cache_folder, opened, write_atomically
+from attn_research.core import buckets
+from attn_research.core.files import cache_folder, opened, write_atomically
 from attn_research.training import checkpoint
 from tests.runs.test_hosts import ended, on_two_hosts
 from tests.support import (

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import pytest
 
 from attn_research.cli.main import main
-from attn_research.doctor import checks, machine
 from attn_research.layers import Blockwise, Plain
 from attn_research.layers.cache import Cache
+from attn_research.tools.doctor import checks, machine
 
 
 def only(monkeypatch, *names):
@@ -64,7 +64,7 @@ def test_an_error_or_a_nan_is_a_failure_that_says_where(monkeypatch):
 
 @pytest.mark.slow
 def test_a_cache_that_forgets_fails_the_search(monkeypatch):
-    from attn_research.inference import programs
+    from attn_research.text.decoding import programs
 
     append = Cache.append
     monkeypatch.setattr(Cache, "append", lambda self, x: append(self, x.replace(keys=0 * x.keys)))

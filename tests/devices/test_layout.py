@@ -11,9 +11,9 @@ import pytest
 
 from attn_research import UserError, load_run, override, train
 from attn_research.analysis import inspect
-from attn_research.devices import process
-from attn_research.devices.layout import Layout, arrange
-from attn_research.devices.peaks import peak_flops
+from attn_research.training import process
+from attn_research.training.mesh import Layout, arrange
+from attn_research.training.peaks import peak_flops
 from tests.support import assert_close, weights_of
 
 

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from attn_research import UserError
-from attn_research.files import building
+from attn_research.core.files import building
 from tests.support import environment, wait_until
 
 

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from attn_research import DecodeConfig, LanguageModelling, Translation, UserError, parts
-from attn_research.data.tokenizer import BOS, EOS, PAD, Tokenizer
-from attn_research.decoding.beam import BeamSearch
-from attn_research.decoding.sampling import Sampling
-from attn_research.devices.layout import Layout
-from attn_research.inference import engine, shapes, stepping
-from attn_research.inference.programs import programs_for
-from attn_research.inference.shapes import Request
-from attn_research.inference.text_model import TextModel
 from attn_research.layers import Learned, Rotary
-from attn_research.models.tokens import Tokens
+from attn_research.layers.tokens import Tokens
+from attn_research.text.data.tokenizer import BOS, EOS, PAD, Tokenizer
+from attn_research.text.decoding import engine, shapes, stepping
+from attn_research.text.decoding.beam import BeamSearch
+from attn_research.text.decoding.programs import programs_for
+from attn_research.text.decoding.sampling import Sampling
+from attn_research.text.decoding.shapes import Request
+from attn_research.text.decoding.text_model import TextModel
+from attn_research.training.mesh import Layout
 from tests.support import PAIRS, random_model
 
 TOKENIZER = Tokenizer.train([x for pair in PAIRS for x in pair], vocab_size=500, unit="subword")

@@ -6,7 +6,7 @@ import pytest
 import sacrebleu
 
 from attn_research import UserError
-from attn_research.metrics import bleu
+from attn_research.text.metrics import bleu
 from tests.support import PAIRS, attn, real_data
 
 

@@ -8,8 +8,8 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from attn_research import DataConfig, Translation
 from attn_research.cli.main import main
-from attn_research.metrics import conventions
-from attn_research.metrics.inputs import read_sources
+from attn_research.text.metrics import conventions
+from attn_research.text.metrics.inputs import read_sources
 from tests.data.support import as_lines, as_sgml, as_wmt_xml, write_files
 
 TEXTS = {

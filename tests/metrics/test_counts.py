@@ -8,8 +8,9 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attn_research.metrics import chrf
-from attn_research.metrics.blocks import in_blocks, loss_by_bytes
+from attn_research.text.metrics import chrf
+from attn_research.text.metrics.measures import loss_by_bytes
+from attn_research.trial.measures import in_blocks
 
 LINE = st.text("ab c\u3000猫", max_size=12)
 

@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 
 from attn_research import OptimizerConfig, TrainConfig, parts
-from attn_research.decoding.beam import BeamSearch
-from attn_research.devices.layout import Layout
-from attn_research.inference.engine import Engine
-from attn_research.inference.programs import SpecialTokens
-from attn_research.inference.shapes import Request
 from attn_research.layers.calling import _announce
-from attn_research.models.tokens import Batch, Tokens
-from attn_research.tasks.task import Feed
+from attn_research.layers.tokens import Batch, Tokens
 from attn_research.testing import check_variant
+from attn_research.text.decoding.beam import BeamSearch
+from attn_research.text.decoding.engine import Engine
+from attn_research.text.decoding.programs import SpecialTokens
+from attn_research.text.decoding.shapes import Request
+from attn_research.text.tasks.task import Feed
 from attn_research.training import compile as compiling
+from attn_research.training.mesh import Layout
 from attn_research.training.step import Recipe, TrainState
 from tests.parts.examples import LANGUAGE_MODEL, TRANSLATOR
 from tests.support import assert_close, batch_of, random_model, random_sides

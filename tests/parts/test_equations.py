@@ -11,9 +11,9 @@ from scipy import special
 
 from attn_research import OptimizerConfig, TrainConfig, parts
 from attn_research.layers import NoPositions
-from attn_research.models import counts, flops
-from attn_research.models.params import init_params
-from attn_research.models.transformer import Transformer
+from attn_research.layers.params import init_params
+from attn_research.layers.transformer import Transformer
+from attn_research.text import counts, flops
 from attn_research.training.optimizer import Rates
 from attn_research.training.step import Recipe, TrainState
 from tests.support import MODEL, VOCAB, assert_close, batch_of, random_model, random_sides

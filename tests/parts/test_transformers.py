@@ -10,7 +10,7 @@ import pytest
 
 from attn_research import OptimizerConfig, TrainConfig, parts
 from attn_research.layers import ALiBi, NoPositions, Rotary, Window
-from attn_research.models.tokens import Batch, Tokens
+from attn_research.layers.tokens import Batch, Tokens
 from attn_research.training.step import Recipe, TrainState
 from tests.support import VOCAB, assert_close, random_model
 

@@ -7,8 +7,8 @@ import math
 import numpy as np
 import pytest
 
-from attn_research.metrics.measures import PPL
 from attn_research.report.statistics import Score, compare, rounds
+from attn_research.text.metrics.measures import PPL
 from tests.support import ROOT
 
 POOL = json.loads((ROOT / "tests/report/pool.json").read_text())

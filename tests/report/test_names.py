@@ -11,8 +11,8 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
-from attn_research import figures
-from attn_research.errors import counted
+from attn_research.core import figures
+from attn_research.core.errors import counted
 from attn_research.report import formats, notes, plots, tex
 from attn_research.report.summary import read_report
 from tests.support import ROOT

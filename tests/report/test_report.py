@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from attn_research import SCALES, RunConfig, UserError, override, write_report
-from attn_research.data.store import write_examples
-from attn_research.metrics.measures import BLEU
+from attn_research.core.specs import to_json
+from attn_research.core.specs.serialise import operational_paths
 from attn_research.report import claims, findings, formats, notes, plots, speed, wording
 from attn_research.report.basis import HOW_IT_RAN
 from attn_research.report.failures import failures
@@ -19,10 +19,10 @@ from attn_research.report.summary import read_report
 from attn_research.runs.config import Start
 from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.record import Record
-from attn_research.specs import to_json
-from attn_research.specs.serialise import operational_paths
-from attn_research.sweep_folder.layout import run_folder
-from attn_research.sweep_folder.outline import Outline
+from attn_research.runs.sweep_folder.layout import run_folder
+from attn_research.runs.sweep_folder.outline import Outline
+from attn_research.text.data.store import write_examples
+from attn_research.text.metrics.measures import BLEU
 from tests.support import table
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b 100% $x$ & #1", "../..", "_[x]|*y*"]

@@ -12,10 +12,10 @@ import jax
 import pytest
 
 from attn_research import SCALES, RunConfig, UserError, evaluate_run, load_run, override, train
+from attn_research.core.specs import from_json
+from attn_research.core.specs.reach import reach_of
+from attn_research.core.specs.source import one_version, source_digest
 from attn_research.runs import edits, identity
-from attn_research.specs import from_json
-from attn_research.specs.reach import reach_of
-from attn_research.specs.source import one_version, source_digest
 from attn_research.sweeps.lookup import load_file
 from attn_research.training import program
 from tests.support import ROOT, SMALL_LANGUAGE_MODEL, environment, record_of
@@ -247,7 +247,7 @@ def test_a_derivative_rule_can_be_sent_to_a_worker():
 
 def test_a_worker_sees_the_launchers_code_or_refuses(written, tmp_path):
     kind = written((", threading.Lock()", ", None"), ("with LOCK", "if True")).Mine
-    worker = "import pickle, sys; from attn_research.specs.source import current_reach; "
+    worker = "import pickle, sys; from attn_research.core.specs.source import current_reach; "
     worker += "print(current_reach(pickle.load(sys.stdin.buffer)))"
     with one_version():
         source_digest(kind)

@@ -8,11 +8,11 @@ import jax
 import pytest
 
 from attn_research import LanguageModelling, Sweep, UserError, override, run_sweep
-from attn_research.devices.layout import Layout
 from attn_research.runs import identity
 from attn_research.runs.train import Request, claimed, train_together
 from attn_research.sweeps import groups
 from attn_research.training import checkpoint, dispatch
+from attn_research.training.mesh import Layout
 from tests.support import assert_close, logged, record_of, weights_of
 
 KEYS = ("step", "loss", "nll", "tokens", "gradient_norm", "learning_rate")

@@ -27,9 +27,8 @@ from attn_research import (
     run_sweep,
     write_report,
 )
-from attn_research.data.store import read_examples
 from attn_research.layers import Learned
-from attn_research.models.tokens import Tokens
+from attn_research.layers.tokens import Tokens
 from attn_research.report import claims, condense, failure_plots
 from attn_research.report.summary import read_report
 from attn_research.runs.record import Record
@@ -38,7 +37,8 @@ from attn_research.sweeps.comparison import selection_of
 from attn_research.sweeps.executors import Local
 from attn_research.sweeps.launch import launch
 from attn_research.sweeps.selection import Selection, Trial
-from attn_research.tasks.batches import HeldOutBatches
+from attn_research.text.data.store import read_examples
+from attn_research.text.tasks.batches import HeldOutBatches
 from tests.support import ROOT, SMALL_LANGUAGE_MODEL, logged, table
 
 CONTEXT = SMALL_LANGUAGE_MODEL["task.context"]

@@ -21,7 +21,6 @@ from attn_research import (
 )
 from attn_research.cli import experiments
 from attn_research.cli.arguments import parser
-from attn_research.devices.layout import Layout
 from attn_research.parts import QKNorm
 from attn_research.runs import identity, start
 from attn_research.runs.train import Request, train_together
@@ -29,6 +28,7 @@ from attn_research.sweeps.experiment import Experiment
 from attn_research.sweeps.selection import Selection, Trial
 from attn_research.training import checkpoint, dispatch
 from attn_research.training.compile import Batches
+from attn_research.training.mesh import Layout
 from tests.support import PAIRS, assert_close, logged, record_of, table, weights_of, write_pairs
 
 

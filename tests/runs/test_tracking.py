@@ -12,8 +12,8 @@ from attn_research import Sweep, UserError, run_sweep, train
 from attn_research.cli.main import main
 from attn_research.runs import tracking
 from attn_research.runs.record import Record
+from attn_research.runs.sweep_folder.layout import SPARE
 from attn_research.runs.tracking import Tracked
-from attn_research.sweep_folder.layout import SPARE
 from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.experiment import Experiment
 from attn_research.sweeps.schedule import Schedule

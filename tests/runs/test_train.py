@@ -17,14 +17,14 @@ from attn_research import (
     override,
     train,
 )
-from attn_research.data.tokenizer import BOS, EOS
-from attn_research.devices.layout import Layout
 from attn_research.layers import Learned, Rotary
-from attn_research.models.tokens import Tokens
+from attn_research.layers.tokens import Tokens
 from attn_research.runs import identity
 from attn_research.runs.train import Busy, claimed, train_prepared
-from attn_research.tasks import batches
+from attn_research.text.data.tokenizer import BOS, EOS
+from attn_research.text.tasks import batches
 from attn_research.training import checkpoint
+from attn_research.training.mesh import Layout
 from tests.support import PAIRS, assert_close, logged, record_of, weights_of, write_pairs
 
 KEYS = ("step", "loss", "nll", "tokens", "dev_loss")

@@ -16,8 +16,8 @@ from attn_research import (
     train,
     write_report,
 )
-from attn_research.data import vocabulary
 from attn_research.runs import identity
+from attn_research.text.data import vocabulary
 from tests.support import (
     PAIRS,
     SMALL_LANGUAGE_MODEL,

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from attn_research import SCALES, Claim, Row, Sweep, UserError, grid, load_sweep, run_sweep
+from attn_research.core.specs import fingerprint
 from attn_research.layers import Learned, Window
-from attn_research.specs import fingerprint
-from attn_research.sweep_folder.layout import run_folder
+from attn_research.runs.sweep_folder.layout import run_folder
 from attn_research.sweeps.selection import Selection
 from tests.support import ROOT, attn
 

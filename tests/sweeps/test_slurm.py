@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from attn_research import UserError
-from attn_research.devices.hosts import slurm_gpus
 from attn_research.sweeps.slurm import _queued, minutes, parse_options
+from attn_research.training.hosts import slurm_gpus
 from tests.support import TINY, flags, logged, record_of, start, wait_until
 
 in_slurm = pytest.mark.skipif("ATTN_IN_NAMESPACE" not in os.environ, reason="needs with-slurm.sh")

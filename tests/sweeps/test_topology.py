@@ -35,13 +35,13 @@ def test_plan_says_what_fits(tmp_path):
 def test_beam_search_compiles_for_v5e_on_one_chip_and_on_meshes():
     program = """
 import jax, numpy as np
-from attn_research.decoding.beam import BeamSearch
-from attn_research.devices.layout import Layout
-from attn_research.inference import programs
-from attn_research.models.params import abstract_params
-from attn_research.models.tokens import Tokens
-from attn_research.models.transformer import Transformer
-from attn_research.models.config import ModelConfig
+from attn_research.text.decoding.beam import BeamSearch
+from attn_research.training.mesh import Layout
+from attn_research.text.decoding import programs
+from attn_research.layers.params import abstract_params
+from attn_research.layers.tokens import Tokens
+from attn_research.layers.transformer import Transformer
+from attn_research.layers.model_config import ModelConfig
 from attn_research.sweeps.topology import _devices
 config = ModelConfig(layers=1, d_model=128, d_ff=128, heads=2)
 model = Transformer(config=config, vocab_size=4000, dtype="bfloat16")
@@ -64,7 +64,7 @@ for mesh in ("data=1", "data=8", "data=2,fsdp=2,tensor=2"):
 def test_splash_compiles_for_v5e_on_a_mesh():
     program = """
 import jax, jax.numpy as jnp
-from attn_research.devices.layout import Layout
+from attn_research.training.mesh import Layout
 from attn_research.layers import Causal, MultiHeadAttention, Splash
 from attn_research.layers.kernels.accelerated import assume_platform
 from attn_research.sweeps.topology import _devices

@@ -16,14 +16,14 @@ from hypothesis import strategies as st
 
 from attn_research import SCALES, Sweep, UserError, override, write_report
 from attn_research.layers import Rotary, Window
-from attn_research.models.params import abstract_params, count_params
-from attn_research.models.transformer import Transformer
+from attn_research.layers.params import abstract_params, count_params
+from attn_research.layers.transformer import Transformer
 from attn_research.report import findings, formats, notes, spreadsheets, write
 from attn_research.report.failures import failures
 from attn_research.report.summary import read_report
 from attn_research.runs import identity
 from attn_research.runs.record import Record
-from attn_research.sweep_folder import archive
+from attn_research.runs.sweep_folder import archive
 from attn_research.sweeps import schedule, sizing, tuning
 from attn_research.sweeps.comparison import selection_of
 from attn_research.sweeps.groups import Grouping

@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 
 from attn_research import SCALES, DataConfig, LanguageModelling, Translation, UserError, override
-from attn_research.data import text, trees
-from attn_research.devices.layout import parse_mesh
-from attn_research.metrics.inputs import read_inputs
-from attn_research.specs import fingerprint, parse_settings
+from attn_research.core.specs import fingerprint, parse_settings
+from attn_research.text.data import text, trees
+from attn_research.text.metrics.inputs import read_inputs
+from attn_research.training.mesh import parse_mesh
 from tests.data.support import as_hub, as_parquet, as_sgml, as_tmx, as_wmt_xml
 
 

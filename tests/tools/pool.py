@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from attn_research import SCALES, Sweep
-from attn_research.metrics.blocks import in_blocks
-from attn_research.sweep_folder.reading import read_sweep
+from attn_research.runs.sweep_folder.reading import read_sweep
+from attn_research.trial.measures import in_blocks
 
 sweep = Sweep(
     title="Seeds for calibration",

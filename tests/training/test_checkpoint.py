@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from attn_research import UserError
-from attn_research.devices.layout import Layout
 from attn_research.training import checkpoint
+from attn_research.training.mesh import Layout
 from tests.support import assert_close
 
 TREE = {"embedding": np.random.default_rng(0).normal(size=(64, 32)).astype(np.float32)}

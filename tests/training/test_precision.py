@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import jax.numpy as jnp
 import pytest
 
-from attn_research.errors import UserError
+from attn_research.core.errors import UserError
 from attn_research.training.compile import compute_type
 
 H100 = SimpleNamespace(platform="gpu", compute_capability="9.0")

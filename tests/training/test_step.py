@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from attn_research import OptimizerConfig, TrainConfig
-from attn_research.data.tokenizer import BOS
-from attn_research.devices.layout import Layout
-from attn_research.tasks.task import Feed
+from attn_research.text.data.tokenizer import BOS
+from attn_research.text.tasks.task import Feed
 from attn_research.training import compile as compiling
+from attn_research.training.mesh import Layout
 from attn_research.training.optimizer import Rates, learning_rate, make_optimizer
 from attn_research.training.step import Recipe, TrainState, mix_in_samples
 from tests.support import assert_close, batch_of, random_model, random_sides

@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
 
-from attn_research.errors import UserError
+from attn_research.core.errors import UserError
 from attn_research.layers.dropout import dropout
 from attn_research.layers.masks import Bidirectional, Mask
 from attn_research.layers.places import Places

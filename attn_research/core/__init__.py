@@ -1,0 +1,1 @@
+"""Errors, storage, configs and hashes. It imports nothing else of the package."""

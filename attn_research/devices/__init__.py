@@ -1,1 +1,0 @@
-"""Meshes, hosts and the settings of our own processes."""

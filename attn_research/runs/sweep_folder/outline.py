@@ -1,0 +1,58 @@
+"""`sweep.json`."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from attn_research.core.errors import UserError, require
+from attn_research.core.files import read_json, write_json
+from attn_research.core.specs.fields import construct
+
+FORMAT = 2
+FILE = "sweep.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    """What a report needs of the declaration, so that it runs none of the user's code."""
+
+    title: str
+    scale: str
+    baseline: str
+    rows: dict[str, dict[str, float]]  # in order, with their published figures
+    published_on: str
+    claims: list[dict[str, Any]]
+    # Format 1 has none of the rest.
+    command: str = ""  # that trains more of this sweep
+    changes: dict[str, dict[str, Any]] = field(default_factory=dict)  # from the baseline, by row
+    tuned_from: dict[str, float] = field(default_factory=dict)  # each row's first rate
+    match: str = ""
+    matched_from: dict[str, int] = field(default_factory=dict)  # each row's d_ff as declared
+    in_rounds: list[str] = field(default_factory=list)  # rows whose results decided their seeds
+    size: float = 1.0
+    sizes: list[float] = field(default_factory=list)  # the others of its ladder
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        require((folder / FILE).is_file(), f"{folder} is not a sweep's folder: it has no {FILE}")
+        fields = read_json(folder / FILE, version=FORMAT)
+        try:
+            return construct(cls, fields, "")
+        except UserError as error:
+            raise UserError(f"{folder / FILE} is damaged: {error}") from None
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / FILE, dataclasses.asdict(self), version=FORMAT)
+
+    def over(self, other: Self) -> Self:
+        """With what `other` knows of further rows and sizes."""
+        return dataclasses.replace(
+            self,
+            changes=other.changes | self.changes,
+            tuned_from=other.tuned_from | self.tuned_from,
+            match=self.match or (other.match if other.matched_from else ""),
+            matched_from=other.matched_from | self.matched_from,
+            in_rounds=list(dict.fromkeys(other.in_rounds + self.in_rounds)),
+            sizes=sorted({*other.sizes, *self.sizes}),
+        )

@@ -1,0 +1,1 @@
+"""Corpora, tokens, decoding and BLEU: the workloads on text."""

@@ -1,0 +1,103 @@
+"""A model's parameters and FLOPs: by formula for the paper's parts, and by tracing for others."""
+
+import dataclasses
+import functools
+import math
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Jaxpr
+
+from attn_research.core.errors import log
+from attn_research.layers import Automatic, Blockwise, Plain
+from attn_research.layers.logs import FLOP_SHARE
+from attn_research.layers.model_config import ModelConfig, for_any_device
+from attn_research.layers.params import abstract_params, count_params
+from attn_research.layers.tokens import Tokens
+from attn_research.layers.transformer import Transformer
+from attn_research.text import flops
+
+_ADD_NO_PARAMETERS = (
+    "dropout attention_dropout activation_dropout temperature activation norm_epsilon "
+    "scale_embeddings logit_scale"
+)
+
+
+class _Uncountable(Exception):
+    """A loop's length is not known until it runs."""
+
+
+def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
+    """Tracing is slow, so models that differ only in depth, d_ff or rates share one trace."""
+    if model.has_parts:
+        count, _, positions = _traced_counts(for_any_device(model), vocab_size)
+        return count, positions
+    plain = {name: getattr(ModelConfig, name) for name in _ADD_NO_PARAMETERS.split()}
+    narrow = dataclasses.replace(for_any_device(model), layers=1, d_ff=1, **plain)
+    count, in_a_layer, positions = _traced_counts(narrow, vocab_size)
+    inputs = 2 if model.gated else 1
+    for_each_unit = (inputs + 1) * model.d_model + inputs * model.biases
+    wider = (1 if model.decoder_only else 2) * (model.d_ff - 1) * for_each_unit
+    return count - in_a_layer + model.layers * (in_a_layer + wider), positions
+
+
+@functools.lru_cache(4096)
+def _traced_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int, int]:
+    params = abstract_params(Transformer(config=model, vocab_size=vocab_size))
+    blocks = [params[stack]["blocks_0"] for stack in ("encoder", "decoder") if stack in params]
+    count, positions = count_params(params)
+    return count, sum(x.size for x in jax.tree.leaves(blocks)), positions
+
+
+def flops_per_token(model: ModelConfig, vocab_size: int, context: int) -> float:
+    """Matrix-product FLOPs, forward and backward, for one target token and one source token."""
+    if model.has_parts:
+        try:
+            return traced_flops(model, vocab_size, context)
+        except _Uncountable:
+            log.warning("a part multiplies in a while loop, so the paper's FLOPs are counted")
+    return flops.flops_per_token(model, vocab_size, context)
+
+
+@functools.lru_cache(4096)
+def traced_flops(config: ModelConfig, vocab_size: int, context: int) -> float:
+    """Three times the products and convolutions of a forward pass, as the formula has it."""
+    config = for_any_device(config)
+    tiled = (x for x in config.kernel_slots() if type(getattr(config, x)) in (Automatic, Blockwise))
+    changes: dict[str, Any] = dict.fromkeys(tiled, Plain())
+    model = Transformer(config=dataclasses.replace(config, **changes), vocab_size=vocab_size)
+    tokens: Any = Tokens(*[jax.ShapeDtypeStruct((1, context), jnp.int32)] * 3)
+    forward = jax.make_jaxpr(lambda *inputs: model.init_with_output(jax.random.key(0), *inputs)[0])
+    return (
+        3 * _flops(forward(tokens, None if config.decoder_only else tokens).jaxpr, False) / context
+    )
+
+
+def _jaxprs_in(params: dict[str, Any]) -> list[Jaxpr]:
+    """JAX 0.7 does not export `jaxprs_in_params`."""
+    values = (x for each in params.values() for x in (each if isinstance(each, tuple) else [each]))
+    opened = (x.jaxpr if isinstance(x, ClosedJaxpr) else x for x in values)
+    return [x for x in opened if isinstance(x, Jaxpr)]
+
+
+def _flops(jaxpr: Any, in_open_loop: bool) -> float:
+    total = 0.0
+    for step in jaxpr.eqns:
+        name, size = step.primitive.name, 0
+        if name == "dot_general":
+            left, ((summed, _), _) = step.invars[0].aval.shape, step.params["dimension_numbers"]
+            size = step.outvars[0].aval.size * math.prod(left[axis] for axis in summed)
+        elif name == "conv_general_dilated":
+            kernel, outputs = step.invars[1].aval, step.params["dimension_numbers"].rhs_spec[0]
+            size = step.outvars[0].aval.size * kernel.size // kernel.shape[outputs]
+        if size and in_open_loop:
+            raise _Uncountable
+        inner = _jaxprs_in(step.params)
+        inside = [_flops(each, in_open_loop or name == "while") for each in inner]
+        count = 2 * size + (max(inside) if name == "cond" else sum(inside))
+        shares = re.findall(rf"{FLOP_SHARE}([0-9.]+)", str(step.source_info.name_stack))
+        repeats = step.params["length"] if name == "scan" else 1
+        total += count * repeats * math.prod(map(float, shares))
+    return total

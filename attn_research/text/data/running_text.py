@@ -1,0 +1,143 @@
+"""Preparing a language model's text. Its files are read once, into a plain scratch copy."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from attn_research.core.errors import require
+from attn_research.text.data.folders import Split
+from attn_research.text.data.store import Sequences, TokenWriter
+from attn_research.text.data.text import MAX_LINE_LENGTH, Pair, Unfinished
+from attn_research.text.data.tokenizer import LONGEST_LEARNT, Tokenizer, cut_before_spaces
+from attn_research.text.data.vocabulary import sample_stride
+
+_BLOCK = 1 << 19  # characters of whole lines
+_PART = 1 << 14  # characters of a line that is too long for a block
+
+
+class RunningText:
+    def __init__(self, splits: dict[str, Split], scratch: IO[bytes]) -> None:
+        self.notices: list[str] = []
+        self.blank = dict.fromkeys(splits, 0)
+        self.held_out = {
+            name: _examples("".join(_blocks(split)))
+            for name, split in splits.items()
+            if name != "train"
+        }
+        self._scratch, self._lines, self._characters = scratch, 0, 0
+        self._sizes: list[int] = []  # of the blocks in the copy, in bytes
+        for block in _blocks(splits["train"]):
+            self._push(block)
+        if "dev" not in self.held_out:
+            self._hold_out_dev()
+
+    def _push(self, block: str) -> None:
+        self._sizes.append(self._scratch.write(block.encode()))
+        self._lines += block.count("\n")
+        self._characters += len(block)
+
+    def _pop(self) -> str:
+        size = self._sizes.pop()
+        start = self._scratch.seek(self._scratch.tell() - size)
+        block = self._scratch.read(size).decode()
+        self._scratch.seek(start)
+        self._lines -= block.count("\n")
+        self._characters -= len(block)
+        return block
+
+    def _train(self) -> Iterator[str]:
+        self._scratch.seek(0)
+        return (self._scratch.read(size).decode() for size in self._sizes)
+
+    def _hold_out_dev(self) -> None:
+        """The last tenth: of whole lines if they are short and many, or else of characters."""
+        many_lines, kept, last = self._lines >= 10, math.ceil(0.9 * self._characters), []
+        while self._sizes and self._characters >= kept - LONGEST_LEARNT:
+            last.append(self._pop())
+        text, cut = "".join(reversed(last)), kept - self._characters - 1
+        start, end = text.rfind("\n", 0, cut) + 1, text.index("\n", cut)
+        if many_lines and _is_short(text[start:end]):
+            cut = end if end + 1 < len(text) else start - 1
+        elif cut < end:
+            cut = max(text.rfind(" ", max(start, cut - 32), cut + 1), 0) or cut
+        # The line end takes the place of a space, but of no other character.
+        train, dev = text[:cut], text[cut + (text[cut] in " \n") :]
+        require(bool(train.strip() and dev.strip()), "there is no dev set, and too little text")
+        self._push(train + "\n")
+        self.held_out["dev"] = _examples(dev)
+        count = len(self.held_out["dev"])
+        self.notices.append(
+            f"there is no dev set, so {count:,} line{'s' * (count > 1)} (the last tenth) "
+            f"{'are' if count > 1 else 'is'} held out"
+        )
+
+    def sample(self) -> Iterator[str]:
+        def lines() -> Iterator[str]:
+            for block in self._train():
+                for line in block.removesuffix("\n").split("\n"):
+                    if _is_short(line):
+                        yield line
+                    else:
+                        parts = cut_before_spaces(line, LONGEST_LEARNT // 4)
+                        yield from (part.removeprefix(" ") for part in parts)
+
+        stride = sample_stride(self._lines, sum(self._sizes))
+        return filter(None, itertools.islice(lines(), 0, None, stride))
+
+    def write_tokens(self, writer: TokenWriter, tokenizer: Tokenizer) -> dict[str, Any]:
+        text_hash, inside_line, carried = hashlib.sha256(), False, 0
+        for block in self._train():
+            ends_line = block.endswith("\n")
+            lines = block.removesuffix("\n").split("\n")
+            # As a pair's hash is, with an empty source: each side is followed by a NUL.
+            text_hash.update(b"\0" * (not inside_line) + "\0\0".join(lines).encode())
+            text_hash.update(b"\0" * ends_line)
+            ids = [tokenizer.encode_continuation(lines[0])] if inside_line else []
+            encoded = Sequences.of(ids + tokenizer.encode(lines[len(ids) :]), eos=tokenizer.eos)
+            tokens, lengths = encoded.tokens, encoded.lengths.astype(np.int64)
+            lengths[0] += carried
+            require(lengths[0] < 2**31, "a line is over the limit of 2^31 tokens")
+            carried, inside_line = 0 if ends_line else lengths[-1] - 1, not ends_line
+            if inside_line:
+                tokens, lengths = tokens[:-1], lengths[:-1]
+            writer.write("target", tokens, lengths)
+            writer.write("source", np.full(len(lengths), tokenizer.eos), np.ones_like(lengths))
+        return {
+            "train_hash": text_hash.hexdigest()[:16],
+            "examples": {"train": self._lines} | {k: len(x) for k, x in self.held_out.items()},
+            "also_in_train": dict.fromkeys(self.held_out, 0),
+        }
+
+
+def _is_short(line: str) -> bool:
+    return len(line) <= LONGEST_LEARNT // 4 or len(line.encode()) <= LONGEST_LEARNT
+
+
+def _examples(text: str) -> list[Pair]:
+    return [("", line) for line in text.removesuffix("\n").split("\n")]
+
+
+def _blocks(examples: Iterable[Pair]) -> Iterator[str]:
+    """The text, as runs of whole lines and as parts of very long lines."""
+    lines: list[str] = []
+    size, rest = 0, ""
+    for _, line in examples:
+        is_long = rest or isinstance(line, Unfinished) or len(line) > MAX_LINE_LENGTH
+        if lines and (is_long or size > _BLOCK):
+            yield "\n".join([*lines, ""])
+            lines, size = [], 0
+        if is_long:
+            *parts, rest = cut_before_spaces(rest + line, _PART)
+            yield from parts
+            if not isinstance(line, Unfinished):
+                yield rest + "\n"
+                rest = ""
+        else:
+            lines.append(line)
+            size += len(line) + 1
+    if lines:
+        yield "\n".join([*lines, ""])

@@ -1,0 +1,116 @@
+"""Preparing pairs of a source and a target."""
+
+import array
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from attn_research.core.errors import counted, require
+from attn_research.text.data.alignment import misaligned_from
+from attn_research.text.data.folders import Split
+from attn_research.text.data.marks import piece_joiner
+from attn_research.text.data.store import SIDES, Sequences, TokenWriter
+from attn_research.text.data.text import Pair
+from attn_research.text.data.tokenizer import Tokenizer
+from attn_research.text.data.vocabulary import sample_stride
+
+_CHUNK = 10_000
+
+
+class SentencePairs:
+    def __init__(self, splits: dict[str, Split], *, translation: bool) -> None:
+        self.splits, self.translation = splits, translation
+        self.notices: list[str] = []
+        self.blank: dict[str, int] = {}
+        self.held_out = {name: list(self._read(name)) for name in splits if name != "train"}
+        self.count = sum(1 for _ in self._read("train"))
+        self.withheld: set[Pair] = set()
+        if "dev" not in self.held_out:
+            self._hold_out_dev()
+
+    def _read(self, name: str) -> Iterator[Pair]:
+        kept = blank = 0
+        for source, target in self._joined(name) if self.translation else self.splits[name]:
+            source, target = source.strip(), target.strip()
+            if not (source and target):
+                blank += 1
+                continue
+            kept += 1
+            yield source, target
+        require(kept > 0, f"{self.splits[name].paths[0]} holds no pair with text on both sides")
+        self.blank[name] = blank
+
+    def _joined(self, name: str) -> Iterator[Pair]:
+        examples = iter(self.splits[name])
+        sample = list(itertools.islice(examples, 1000))
+        joiners = [piece_joiner([pair[side] for pair in sample]) for side in (0, 1)]
+        for mark, _ in filter(None, joiners):
+            notice = (
+                f"{name}: the text was already split into pieces with {mark}, which were joined. "
+                "The model reads and writes whole words"
+            )
+            self.notices += [notice] * (notice not in self.notices)
+        join_source, join_target = (joiner[1] if joiner else str for joiner in joiners)
+        return ((join_source(s), join_target(t)) for s, t in itertools.chain(sample, examples))
+
+    def _hold_out_dev(self) -> None:
+        lines = counted(self.count, "line")
+        require(self.count >= 10, f"there is no dev set, and {lines} cannot spare one")
+        stride = max(10, math.ceil(self.count / 1000))
+        dev = list(dict.fromkeys(itertools.islice(self._read("train"), stride - 1, None, stride)))
+        self.held_out["dev"], self.withheld = dev, set(dev)
+        held = counted(len(dev), "line", f"(one in {stride}) is", f"(one in {stride}) are")
+        self.notices.append(f"there is no dev set, so {held} held out")
+
+    def train(self) -> Iterator[Pair]:
+        return (example for example in self._read("train") if example not in self.withheld)
+
+    def sample(self) -> Iterator[str]:
+        examples = itertools.islice(self.train(), 0, None, sample_stride(self.count))
+        return itertools.chain.from_iterable(examples)
+
+    def write_tokens(self, writer: TokenWriter, tokenizer: Tokenizer) -> dict[str, Any]:
+        text_hash, examples = hashlib.sha256(), self.train()
+        wanted = {source for held in self.held_out.values() for source, _ in held}
+        shared: set[str] = set()
+        characters = {side: array.array("i") for side in SIDES}
+        while chunk := list(itertools.islice(examples, _CHUNK)):
+            text_hash.update("".join(f"{s}\0{t}\0" for s, t in chunk).encode())
+            shared.update(wanted.intersection(source for source, _ in chunk))
+            for side, lines in zip(SIDES, zip(*chunk, strict=True), strict=True):
+                encoded = Sequences.of(tokenizer.encode(lines), eos=tokenizer.eos)
+                writer.write(side, encoded.tokens, encoded.lengths)
+                characters[side].extend(map(len, lines))
+        count = len(characters["target"])
+        require(count > 0, "no training pair is left once the dev set is held out")
+        overlap = {
+            name: sum(source in shared for source, _ in held)
+            for name, held in self.held_out.items()
+        }
+        for name in filter(overlap.get, overlap):
+            sentences = "sentence is" if overlap[name] == 1 else "sentences are"
+            self.notices.append(f"{overlap[name]:,} {name} {sentences} also in train")
+        if self.translation:
+            self._check_alignment("train", *map(np.asarray, characters.values()))
+            for name, held in self.held_out.items():
+                self._check_alignment(name, *np.array([(len(s), len(t)) for s, t in held]).T)
+        for name, blank in self.blank.items():
+            if blank:
+                pairs = counted(blank, "pair", "with a blank side was", "with a blank side were")
+                self.notices.append(f"{name}: {pairs} dropped")
+        return {
+            "train_hash": text_hash.hexdigest()[:16],
+            "examples": {"train": count} | {name: len(x) for name, x in self.held_out.items()},
+            "also_in_train": overlap,
+        }
+
+    def _check_alignment(self, name: str, source: np.ndarray, target: np.ndarray) -> None:
+        if (start := misaligned_from(source, target)) is not None:
+            self.notices.append(
+                f"{name}: from about pair {start + 1:,} the lengths of the two sides do not match; "
+                "one side may be shifted by a line"
+            )

@@ -1,0 +1,127 @@
+"""A SentencePiece vocabulary in which every text round-trips."""
+
+import functools
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+import sentencepiece
+
+from attn_research.core.errors import UserError
+from attn_research.core.files import digest
+from attn_research.text.data.text import MAX_LINE_LENGTH
+
+PAD, UNK, BOS, EOS = range(4)
+RESERVED = 260  # ids, for those four and the bytes
+LONGEST_LEARNT = 1 << 14  # bytes; a longer line is tokenised, but not learnt from
+_SPACE_MARK = "▁"
+
+
+class TooManyCharacters(UserError):
+    """The text has more distinct characters than the vocabulary has room for."""
+
+
+def cut_before_spaces(text: str, size: int) -> Iterator[str]:
+    """Parts of at most `size` characters. No piece spans a cut, if the text has spaces."""
+    start = 0
+    while len(text) - start > size:
+        space = text.rfind(" ", start + 1, start + size + 1)
+        end = space if space > 0 else start + size
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+class Tokenizer:
+    bos, eos = BOS, EOS
+    suppressed: tuple[int, ...] = (PAD, UNK, BOS)
+    unspoken = property(lambda self: self.suppressed)  # the older name
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        try:
+            self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        except RuntimeError as error:
+            raise UserError(f"the tokenizer is damaged: {error}") from None
+        self.vocab_size: int = self._pieces.get_piece_size()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tokenizer) and self.model == other.model
+
+    def __hash__(self) -> int:
+        return hash(self.model)
+
+    @classmethod
+    def train(
+        cls, lines: Iterable[str], *, vocab_size: int, unit: str, whole_words: Sequence[str] = ()
+    ) -> Self:
+        """At most `vocab_size` pieces. Each of `whole_words` is one piece after a space."""
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(lines),
+                model_writer=model,
+                model_type="bpe" if unit == "subword" else "char",
+                add_dummy_prefix=unit == "subword",
+                user_defined_symbols=[_SPACE_MARK + word for word in whole_words],
+                vocab_size=vocab_size,
+                hard_vocab_limit=False,
+                byte_fallback=True,
+                character_coverage=0.9999 if unit == "subword" else 1.0,
+                normalization_rule_name="identity",
+                remove_extra_whitespaces=False,
+                max_sentence_length=LONGEST_LEARNT,
+                pad_id=PAD,
+                unk_id=UNK,
+                bos_id=BOS,
+                eos_id=EOS,
+                minloglevel=2,
+            )
+        except RuntimeError as error:
+            reason = str(error).rpartition("] ")[2].split(" Increase")[0] or "no usable line"
+            kind = TooManyCharacters if "required_chars" in reason else UserError
+            raise kind(f"cannot learn data.vocab_size={vocab_size} pieces: {reason}") from None
+        return cls(model.getvalue())
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """Without markers."""
+        encoded = self._pieces.encode([x if len(x) <= MAX_LINE_LENGTH else "" for x in lines])
+        for index, line in enumerate(lines):
+            if len(line) > MAX_LINE_LENGTH:  # SentencePiece would take gigabytes
+                first, *others = cut_before_spaces(line, LONGEST_LEARNT)
+                [encoded[index]] = self.encode([first])
+                for part in others:
+                    encoded[index] += self.encode_continuation(part)
+            elif _SPACE_MARK in line:
+                encoded[index] = self._encode_marked(line)
+        return encoded
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """For text from the middle of a line, which must not get a line's leading space."""
+        [after_nul] = self.encode([f"\0{text}"])  # the NUL takes that space
+        return after_nul[after_nul.index(self._pieces.piece_to_id("<0x00>")) + 1 :]
+
+    def _encode_marked(self, line: str) -> list[int]:
+        """SentencePiece would turn its own mark for a space into a space; spell it in bytes."""
+        mark = [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in _SPACE_MARK.encode()]
+        first, *others = line.split(_SPACE_MARK)
+        ids = self._pieces.encode(first)
+        for part in others:
+            ids += mark + self.encode_continuation(part)
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._pieces.decode(list(ids))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return self._pieces.id_to_piece(list(ids))
+
+    @functools.cached_property
+    def blank(self) -> list[int]:
+        """The ids that add nothing but white space."""
+        texts = self._pieces.decode([[id_] for id_ in range(self.vocab_size)])
+        return [id_ for id_, text in enumerate(texts) if not text.strip()]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(self.pieces(range(self.vocab_size)))

@@ -1,0 +1,94 @@
+"""Cross-entropy with label smoothing, section 5.4."""
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from attn_research.layers.model_config import Logits
+from attn_research.layers.products import log_total
+
+PerToken = Float[Array, "batch length"]
+Labels = Int[Array, "batch length"]
+
+
+class Loss(abc.ABC):
+    """What training minimises. Held-out perplexity never depends on it.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Brier(Loss):
+        ...     def per_token(self, logits, labels, *, smoothing):
+        ...         gold = nn.one_hot(labels, logits.shape[-1])
+        ...         return jnp.square(nn.softmax(logits) - gold).sum(-1)
+        >>> config = TrainConfig(loss=Brier(), label_smoothing=0.0)
+    """
+
+    @abc.abstractmethod
+    def per_token(self, logits: Logits, labels: Labels, *, smoothing: float) -> PerToken:
+        """`smoothing` is the config's `label_smoothing`."""
+
+    def total(
+        self,
+        logits: Logits,
+        labels: Labels,
+        weights: PerToken,
+        terms: Mapping[str, Float[Array, ""]],
+        *,
+        smoothing: float,
+    ) -> Float[Array, ""]:
+        """A sum over tokens, as are the parts' `terms`. Training divides it by their number."""
+        own = (self.per_token(logits, labels, smoothing=smoothing) * weights).sum()
+        return own + sum(terms.values())
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Loss):
+    """Section 5.4: the gold token gets 1 - ε of the target, and each other ε / (V - 1).
+
+    Examples:
+        >>> config = TrainConfig(loss=CrossEntropy(), label_smoothing=0.1)  # as an empty slot is
+    """
+
+    def per_token(self, logits: Logits, labels: Labels, *, smoothing: float) -> PerToken:
+        return cross_entropy(logits, labels, smoothing)[0]
+
+
+def cross_entropy(
+    logits: Float[Array, "batch length vocab"],
+    labels: Int[Array, "batch length"],
+    smoothing: float | Float[Array, ""] = 0.0,
+) -> tuple[PerToken, PerToken]:
+    """Smoothed and unsmoothed."""
+    vocab = logits.shape[-1]
+    gold = jnp.where(labels[..., None] == jnp.arange(vocab), logits, 0).sum(-1)
+    return _smooth(jax.nn.logsumexp(logits, axis=-1), gold, logits.sum(-1), vocab, smoothing)
+
+
+def cross_entropy_of_features(
+    features: Float[Array, "batch length d_model"],
+    output: Float[Array, "vocab d_model"],
+    labels: Labels,
+    smoothing: float | Float[Array, ""],
+) -> tuple[PerToken, PerToken]:
+    """`cross_entropy(features @ output.T, ...)`, in which only the log-sum needs all the logits."""
+    total = log_total(features.reshape(labels.size, -1), output).reshape(labels.shape)
+    features, output = features.astype(jnp.float32), output.astype(jnp.float32)
+    gold, logit_sum = (features * output[labels]).sum(-1), (features * output.sum(0)).sum(-1)
+    return _smooth(total, gold, logit_sum, len(output), smoothing)
+
+
+def _smooth(
+    log_total: PerToken,
+    gold: PerToken,
+    logit_sum: PerToken,
+    vocab: int,
+    smoothing: float | Float[Array, ""],
+) -> tuple[PerToken, PerToken]:
+    """The gold token gets 1 - ε of the target, and each of the others ε / (V - 1)."""
+    others = (logit_sum - gold) / (vocab - 1)
+    return log_total - (1 - smoothing) * gold - smoothing * others, log_total - gold

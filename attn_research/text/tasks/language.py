@@ -1,0 +1,162 @@
+"""Language modelling on running text. The end of a line is a token, and nothing ends the text."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from attn_research.core.errors import counted, require
+from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.tokens import Batch, Tokens
+from attn_research.text.data import folders, sources
+from attn_research.text.data.config import DataConfig
+from attn_research.text.data.packing import shuffled
+from attn_research.text.data.prepare import Corpus
+from attn_research.text.data.store import Sequences, Store
+from attn_research.text.data.text import Pair
+from attn_research.text.data.tokenizer import Tokenizer
+from attn_research.text.metrics.measures import BITS, loss_by_bytes
+from attn_research.text.tasks.batches import KEPT_TEXTS, HeldOutBatches, RowNumbers
+from attn_research.text.tasks.metric import HeldOut, Metric, StandardMetric
+from attn_research.text.tasks.task import Feed, Task
+
+
+@dataclass(frozen=True)
+class LanguageModelling(Task):
+    """Predicting running text, judged by perplexity and bits per byte.
+
+    Args:
+        context: The tokens in each window of the text, in training and in scoring.
+
+    Examples:
+        >>> model = ModelConfig(decoder_only=True)
+        >>> RunConfig(task=LanguageModelling(context=128), model=model).task.context
+        128
+    """
+
+    context: int = 256
+
+    def __post_init__(self) -> None:
+        if self.context < 1:
+            raise ValueError(f"context must be at least 1, not {self.context}")
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return (_BitsPerByte(),)
+
+    def check(self, model: ModelConfig, data: DataConfig) -> None:
+        if not model.decoder_only:
+            raise ValueError("language modelling needs model.decoder_only=true")
+        if data.max_length is not None:
+            raise ValueError("data.max_length has no effect on running text; set task.context")
+        if (limit := model.positions.limit()) is not None and limit < self.context:
+            raise ValueError(f"task.context is {self.context}, but model.positions has {limit}")
+
+    def corpus(self, data: DataConfig) -> Corpus:
+        place = sources.locate(data, parallel=False)
+        splits = folders.text_splits(place, data, sources.text_language(data))
+        return Corpus("running text", splits, running_text=True)
+
+    def check_lengths(self, store: Store, model: ModelConfig, data: DataConfig) -> None:
+        count = len(store.side("target").tokens)
+        tokens = counted(count, "token", "is", "are")
+        require(count > 2 * self.context, f"{tokens} too few for task.context={self.context}")
+
+    def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
+        stream = store.side("target").tokens
+        windows = len(stream) // self.context - 1
+
+        @functools.lru_cache(2)
+        def starts(epoch: int) -> np.ndarray:
+            """Each epoch cuts the text at a new offset."""
+            offset = shuffled(self.context, seed, epoch, 0)[0]
+            return offset + self.context * shuffled(windows, seed, epoch, 1)
+
+        def rows(numbers: RowNumbers) -> Batch:
+            chosen = [starts(n // windows)[n % windows] if n >= 0 else -1 for n in numbers.tolist()]
+            return _windows(stream, np.array(chosen), self.context)
+
+        return Feed(rows, self.context)
+
+    def typical_feed(self, model: ModelConfig, data: DataConfig) -> Feed:
+        return Feed(lambda numbers: _windows(np.zeros(2, int), numbers, self.context), self.context)
+
+    def scored(
+        self, examples: list[Pair], tokenizer: Tokenizer, model: ModelConfig
+    ) -> HeldOutBatches:
+        """Windows that do not overlap, so that every token is predicted once."""
+        return held_out_windows(tuple(examples), tokenizer, self.context, 0)
+
+    def text_settings(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        return {"vocabulary": _RunningText(tokenizer), "translates": False}
+
+
+def _windows(stream: Int[np.ndarray, " tokens"], starts: RowNumbers, length: int) -> Batch:
+    positions = np.arange(length, dtype=np.int32)
+    places = starts[:, None] + positions
+    real = (starts[:, None] >= 0) & (places + 1 < len(stream))
+    ids, labels = (stream[(places + n) * real].astype(np.int32) * real for n in (0, 1))
+    tokens = Tokens(ids, positions * real, real.astype(np.int32))
+    return Batch(tokens, labels, real.astype(np.float32))
+
+
+@functools.lru_cache(KEPT_TEXTS)
+def _tokenised(examples: tuple[Pair, ...], tokenizer: Tokenizer) -> Sequences:
+    """After a line's end, which the first token is predicted from."""
+    return Sequences.of([[], *tokenizer.encode([line for _, line in examples])], eos=tokenizer.eos)
+
+
+@functools.lru_cache(KEPT_TEXTS)
+def held_out_windows(
+    examples: tuple[Pair, ...], tokenizer: Tokenizer, length: int, overlap: int
+) -> HeldOutBatches:
+    """A window's first `overlap` positions are read but not scored, so no token counts twice."""
+    stream, stride = _tokenised(examples, tokenizer).tokens, length - overlap
+    count = -(-(len(stream) - 1 - overlap) // stride)
+
+    def rows(numbers: RowNumbers) -> tuple[Batch, np.ndarray]:
+        batch = _windows(stream, numbers * stride, length)
+        weights = batch.weights * (np.arange(length) >= overlap)
+        return batch.replace(weights=weights), np.repeat(numbers[:, None], length, axis=1)
+
+    return HeldOutBatches(rows, count, length, count)
+
+
+class _BitsPerByte(StandardMetric):
+    """Of the text in UTF-8, where the end of a line is one byte and one token."""
+
+    measure = BITS
+
+    def counts(self, held_out: HeldOut) -> Float[np.ndarray, "blocks 2"]:
+        sizes = [len(line.encode()) + 1 for _, line in held_out.examples]
+        tokens = _tokenised(tuple(held_out.examples), held_out.tokenizer).lengths[1:]
+        windows = np.stack([held_out.loss, held_out.tokens], axis=1)
+        return loss_by_bytes(windows, np.stack([sizes, tokens], axis=1))
+
+
+@dataclass(frozen=True)
+class _RunningText:
+    tokenizer: Tokenizer
+    bos = property(lambda self: self.tokenizer.eos)  # a text starts as a line does
+    eos = -1
+    suppressed = property(lambda self: self.tokenizer.suppressed)
+    unspoken = property(lambda self: self.suppressed)  # the older name
+    blank = ()
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        texts = (self.tokenizer.encode(text.split("\n")) for text in lines)
+        return [Sequences.of(text, eos=self.tokenizer.eos).tokens[:-1].tolist() for text in texts]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        runs = itertools.groupby(ids, lambda id_: id_ == self.tokenizer.eos)
+        return "".join(
+            "\n" * len(list(run)) if breaks else self.tokenizer.decode(list(run))
+            for breaks, run in runs
+        )
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [piece.replace("</s>", "↵") for piece in self.tokenizer.pieces(ids)]

@@ -1,0 +1,133 @@
+"""Process-wide settings. Only the command and its workers make them, and before JAX starts."""
+
+import ctypes
+import gc
+import importlib.metadata
+import importlib.util
+import logging
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from attn_research.core.errors import log
+from attn_research.core.files import cache_folder, digest
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_QUICK_COMPILING = {
+    # LLVM's first level compiles a third sooner, and the program runs as fast.
+    "cpu": {"xla_backend_optimization_level": 1},
+    # Building and timing many kernels for each product takes far longer than a small run trains.
+    "gpu": {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
+}
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(int(os.environ.get("PJRT_NPROC") or os.cpu_count() or 1)))
+
+
+def confine_to(cores: Sequence[int]) -> None:
+    """macOS cannot pin a process, but XLA there still starts no more threads than it is told."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+    else:
+        os.environ["PJRT_NPROC"] = str(len(cores))
+
+
+def python_path() -> str:
+    """So that a child can import whatever a sweep's file did."""
+    return os.pathsep.join(map(os.path.abspath, sys.path))
+
+
+def keep_freed_memory() -> None:
+    """glibc otherwise returns XLA's scratch memory after each step, and faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def collect_garbage_seldom() -> None:
+    """Importing and tracing make many objects that last, and each collection walks over them."""
+    gc.set_threshold(50_000)
+
+
+def cache_compiled_programs() -> None:
+    """A folder for each kind of processor, as a shared home may serve several."""
+    folder = cache_folder() / "compiled" / processor()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
+
+
+def compiler_options(backend: str) -> dict[str, int]:
+    """Without those that XLA_FLAGS sets, so that the user's choice wins."""
+    options, flags = _QUICK_COMPILING.get(backend, {}), os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.items() if name not in flags}
+
+
+def compile_quickly_for_gpus() -> None:
+    """Also what runs op by op, such as drawing the first weights, which takes no options."""
+    if _has_cuda_plugin():
+        flags = (f"--{name}={value}".lower() for name, value in compiler_options("gpu").items())
+        os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
+
+
+def _has_cuda_plugin() -> bool:
+    return any("cuda" in x.name for x in importlib.metadata.entry_points(group="jax_plugins"))
+
+
+def processor() -> str:
+    """Told by its instruction sets, since a cloud gives several generations one name."""
+    from numpy._core._multiarray_umath import __cpu_features__
+
+    return f"{platform.machine()}-{digest(__cpu_features__)[:8]}"
+
+
+def local_gpus() -> tuple[str, ...]:
+    """The NVIDIA GPUs that JAX would use, found without starting it."""
+    if os.environ.get("JAX_PLATFORMS", "").startswith("cpu") or not shutil.which("nvidia-smi"):
+        return ()
+    if not _has_cuda_plugin():
+        return ()
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return tuple(name for name in visible.split(",") if name.strip() not in ("", "-1"))
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return tuple(listing.stdout.split()) if listing.returncode == 0 else ()
+
+
+def gpu_kind(gpu: str) -> str:
+    """As JAX names it; empty for a part of a GPU, which nvidia-smi does not list."""
+    query = ["nvidia-smi", f"--id={gpu}", "--query-gpu=name", "--format=csv,noheader"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return listing.stdout.strip() if listing.returncode == 0 else ""
+
+
+def import_tensorboard_writer() -> None:
+    """Without PyTorch, which it would spend seconds importing wherever that is installed."""
+    if "torch" not in sys.modules and importlib.util.find_spec("torch"):
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("tensorboardX")
+        finally:
+            del sys.modules["torch"]
+
+
+def quieten_libraries() -> None:
+    """Our notices go to our own handlers; Orbax's and TFDS's running commentary goes nowhere."""
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.CRITICAL)
+    sys.unraisablehook = _unless_an_abandoned_write
+
+
+def _unless_an_abandoned_write(event: "sys.UnraisableHookArgs") -> None:
+    """Orbax drops its other writes when one fails, and each then complains. We report the first."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
