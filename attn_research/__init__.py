@@ -1,125 +1,65 @@
 """Does this change to a Transformer matter? Ablation sweeps with error bars, in JAX and Flax."""
 
+import ast
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+# This is the one list of the public names. `as` tells a type checker that a name is exported.
 if TYPE_CHECKING:
-    from attn_research.core.errors import UserError
-    from attn_research.core.specs import override, times
-    from attn_research.layers.model_config import ModelConfig
-    from attn_research.report.result import Report
-    from attn_research.report.write import write_report
-    from attn_research.runs.config import SCALES, RunConfig
-    from attn_research.runs.load import evaluate_run, load_run
-    from attn_research.runs.own_loop import TokenBatches, TrainingStep
-    from attn_research.runs.start_from import start_from
-    from attn_research.runs.train import train
-    from attn_research.runs.update import RunUpdate
-    from attn_research.sweeps.comparison import compare
-    from attn_research.sweeps.declaration import Claim, Row, Sweep
-    from attn_research.sweeps.grids import grid
-    from attn_research.sweeps.launch import run_sweep
-    from attn_research.sweeps.lookup import load_sweep
-    from attn_research.text.data.config import DataConfig
-    from attn_research.text.decoding.config import DecodeConfig
-    from attn_research.text.decoding.text_model import TextModel
-    from attn_research.text.pretrained.load import load_pretrained
-    from attn_research.text.tasks import (
-        Accuracy,
-        GeneratedTask,
-        HeldOut,
-        LanguageModelling,
-        LongContext,
-        Metric,
-        Parsing,
-        Translation,
-    )
-    from attn_research.tools.export.run import export_run
-    from attn_research.training.config import OptimizerConfig, TrainConfig
+    from attn_research.core.errors import UserError as UserError
+    from attn_research.core.specs import override as override
+    from attn_research.core.specs import times as times
+    from attn_research.layers.model_config import ModelConfig as ModelConfig
+    from attn_research.report.result import Report as Report
+    from attn_research.report.write import write_report as write_report
+    from attn_research.runs.config import SCALES as SCALES
+    from attn_research.runs.config import RunConfig as RunConfig
+    from attn_research.runs.load import evaluate_run as evaluate_run
+    from attn_research.runs.load import load_run as load_run
+    from attn_research.runs.own_loop import TokenBatches as TokenBatches
+    from attn_research.runs.own_loop import TrainingStep as TrainingStep
+    from attn_research.runs.start_from import start_from as start_from
+    from attn_research.runs.train import train as train
+    from attn_research.runs.update import RunUpdate as RunUpdate
+    from attn_research.sweeps.comparison import compare as compare
+    from attn_research.sweeps.declaration import Claim as Claim
+    from attn_research.sweeps.declaration import Row as Row
+    from attn_research.sweeps.declaration import Sweep as Sweep
+    from attn_research.sweeps.grids import grid as grid
+    from attn_research.sweeps.launch import run_sweep as run_sweep
+    from attn_research.sweeps.lookup import load_sweep as load_sweep
+    from attn_research.text.data.config import DataConfig as DataConfig
+    from attn_research.text.decoding.config import DecodeConfig as DecodeConfig
+    from attn_research.text.decoding.text_model import TextModel as TextModel
+    from attn_research.text.pretrained.load import load_pretrained as load_pretrained
+    from attn_research.text.tasks import Accuracy as Accuracy
+    from attn_research.text.tasks import GeneratedTask as GeneratedTask
+    from attn_research.text.tasks import HeldOut as HeldOut
+    from attn_research.text.tasks import LanguageModelling as LanguageModelling
+    from attn_research.text.tasks import LongContext as LongContext
+    from attn_research.text.tasks import Metric as Metric
+    from attn_research.text.tasks import Parsing as Parsing
+    from attn_research.text.tasks import Translation as Translation
+    from attn_research.tools.export.run import export_run as export_run
+    from attn_research.training.config import OptimizerConfig as OptimizerConfig
+    from attn_research.training.config import TrainConfig as TrainConfig
+else:
+    # Python reads that list, and imports a name on first use, so that `attn --help` and the layers
+    # alone stay light.
+    _HOMES = {
+        name.asname: node.module
+        for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+        if isinstance(node, ast.ImportFrom)
+        for name in node.names
+        if name.asname
+    }
+    __all__ = sorted(_HOMES)
 
-# Imported on first use, so that `attn --help` and the layers alone stay light.
-_HOMES = {
-    "text.data.config": ["DataConfig"],
-    "core.errors": ["UserError"],
-    "tools.export.run": ["export_run"],
-    "text.decoding.config": ["DecodeConfig"],
-    "text.decoding.text_model": ["TextModel"],
-    "layers.model_config": ["ModelConfig"],
-    "text.pretrained.load": ["load_pretrained"],
-    "report.result": ["Report"],
-    "report.write": ["write_report"],
-    "runs.config": ["SCALES", "RunConfig"],
-    "runs.load": ["evaluate_run", "load_run"],
-    "runs.own_loop": ["TokenBatches", "TrainingStep"],
-    "runs.start_from": ["start_from"],
-    "runs.train": ["train"],
-    "runs.update": ["RunUpdate"],
-    "core.specs": ["override", "times"],
-    "sweeps.comparison": ["compare"],
-    "sweeps.declaration": ["Claim", "Row", "Sweep"],
-    "sweeps.grids": ["grid"],
-    "sweeps.launch": ["run_sweep"],
-    "sweeps.lookup": ["load_sweep"],
-    "text.tasks": [
-        "Accuracy",
-        "GeneratedTask",
-        "HeldOut",
-        "LanguageModelling",
-        "LongContext",
-        "Metric",
-        "Parsing",
-        "Translation",
-    ],
-    "training.config": ["OptimizerConfig", "TrainConfig"],
-}
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
 
-__all__ = [
-    "SCALES",
-    "Accuracy",
-    "Claim",
-    "DataConfig",
-    "DecodeConfig",
-    "GeneratedTask",
-    "HeldOut",
-    "LanguageModelling",
-    "LongContext",
-    "Metric",
-    "ModelConfig",
-    "OptimizerConfig",
-    "Parsing",
-    "Report",
-    "Row",
-    "RunConfig",
-    "RunUpdate",
-    "Sweep",
-    "TextModel",
-    "TokenBatches",
-    "TrainConfig",
-    "TrainingStep",
-    "Translation",
-    "UserError",
-    "compare",
-    "evaluate_run",
-    "export_run",
-    "grid",
-    "load_pretrained",
-    "load_run",
-    "load_sweep",
-    "override",
-    "run_sweep",
-    "start_from",
-    "times",
-    "train",
-    "write_report",
-]
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__
