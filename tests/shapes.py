@@ -7,8 +7,6 @@ import jaxtyping
 
 PACKAGES = ("layers", "parts", "training", "analysis")
 PACKAGES += ("text.loss", "text.decoding.beam", "text.decoding.method", "text.decoding.sampling")
-    f"text.{x}" for x in ("loss", "decoding.beam", "decoding.method", "decoding.sampling")
-)
 ENFORCED = importlib.util.find_spec("beartype") is not None
 
 
