@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import math
 import platform
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,17 +12,17 @@ import jax
 import numpy as np
 
 from attn_research.core.errors import UserError, require
-from attn_research.core.specs import differences, fingerprint, to_json
+from attn_research.core.specs import differences, to_json
 from attn_research.core.specs.fields import own_classes
 from attn_research.core.specs.serialise import CODE, display, operational_paths
 from attn_research.core.specs.source import one_version
 from attn_research.layers.model_config import for_any_device
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
-from attn_research.runs import edits, source, start
+from attn_research.runs import edits, settings, source, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
-from attn_research.runs.size import token_flops
+from attn_research.runs.size import run_flops, token_flops
 from attn_research.testing.check import check_config
 from attn_research.text.counts import parameter_counts
 from attn_research.text.data.prepare import prepare
@@ -49,7 +50,7 @@ def check_parts(folder: Path, config: RunConfig, device: Any) -> None:
 
 
 def row_fingerprint(config: RunConfig) -> str:
-    return fingerprint(dataclasses.replace(config, seed=0))
+    return settings.row_fingerprint(to_json(config))
 
 
 def prepared(config: RunConfig, earlier: Iterable[Path] = ()) -> Store:
@@ -100,6 +101,10 @@ def new_record(config: RunConfig, store: Store) -> Record:
         params=params,
         position_params=position_params,
         flops_per_token=token_flops(config, facts["vocab_size"]),
+        chance=math.log(facts["vocab_size"]),
+        peak_rate=config.optimizer.peak(config.model.d_model),
+        tokens=config.train.steps * config.train.batch_tokens,
+        flops=run_flops(config, facts["vocab_size"]),
         notices=facts["notices"],
     )
 

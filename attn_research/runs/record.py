@@ -1,6 +1,7 @@
 """What a run leaves for reports to read. It holds no sentence of the corpus."""
 
 import dataclasses
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,8 +9,9 @@ from typing import Any, Literal, Self
 from attn_research.core.errors import UserError
 from attn_research.core.files import read_json, write_json
 from attn_research.core.specs.fields import construct
+from attn_research.runs.migration import files as migration
 
-FORMAT = 1
+FORMAT = 2
 FILE = "record.json"
 DATA_HASHES = {"train_hash": "training text", "dev_hash": "dev text", "tokenizer_hash": "tokenizer"}
 Status = Literal["running", "interrupted", "failed", "diverged", "done"]
@@ -28,6 +30,11 @@ class Record:
     params: int
     position_params: int
     flops_per_token: float | None = None
+    main_metric: str = "ppl"  # the key of the measure that tuning and the ladder go by
+    chance: float | None = None  # that metric, as it is judged, for a model that learnt nothing
+    peak_rate: float = 0.0
+    tokens: int = 0  # of the whole training
+    flops: float = 0.0  # of the whole training
     step: int = 0
     train_seconds: float = 0.0
     notices: list[str] = field(default_factory=list)
@@ -55,11 +62,16 @@ class Record:
             hint = f"; a sweep's runs are inside it, as in {inside.parent}" if inside else ""
             raise UserError(f"{folder} is not a run folder: it has no {FILE}{hint}")
         fields = read_json(path, version=FORMAT)
-        known = {each.name for each in dataclasses.fields(cls)}
         try:
-            return construct(cls, {name: fields[name] for name in known & fields.keys()}, "")
-        except UserError as error:
+            return cls.of(fields, json.loads(path.read_bytes())["format"])
+        except (UserError, LookupError, TypeError) as error:
             raise UserError(f"{path} is damaged: {error}") from None
+
+    @classmethod
+    def of(cls, fields: dict[str, Any], version: int) -> Self:
+        """From the stored fields of any format up to today's."""
+        fields, known = migration.record(fields, version), dataclasses.fields(cls)
+        return construct(cls, {x.name: fields[x.name] for x in known if x.name in fields}, "")
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, vars(self), version=FORMAT)

@@ -7,6 +7,7 @@ import numpy as np
 from attn_research.core.specs.fields import own_classes
 from attn_research.layers.dropout import DropRate
 from attn_research.runs.config import RunConfig
+from attn_research.training.config import TrainConfig
 from attn_research.training.optimizer import Rates
 
 _ANY = 0.1  # stands for a number that the program is given
@@ -14,7 +15,7 @@ _ANY = 0.1  # stands for a number that the program is given
 
 def _is_given_regularisers(config: RunConfig) -> bool:
     """A user's part may read the config's own values."""
-    return config.train.loss is None and not any(own_classes(config.model))
+    return config.train.loss == TrainConfig.loss and not any(own_classes(config.model))
 
 
 def rates_of(config: RunConfig) -> Rates:

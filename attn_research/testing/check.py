@@ -113,7 +113,7 @@ def _small(config: Any) -> Slots:
     }
     with contextlib.suppress(ValueError):  # a part may need its sizes
         model = dataclasses.replace(model, **sizes)
-        if model.feed_forward is None and not model.pattern:
+        if model.feed_forward == ModelConfig.feed_forward and not model.pattern:
             model = dataclasses.replace(model, d_ff=min(model.d_ff, _WIDEST_FEED_FORWARD))
     kept = ("method", "beta1", "beta2", "epsilon", "weight_decay")
     return Slots(
@@ -155,7 +155,8 @@ def _keeps_contract(
     loss, method = recipe.train.loss, recipe.optimizer.method
 
     def is_checked(part: Any) -> bool:
-        return part is not None and (everything or any(own_classes(part)))
+        is_papers = part in (TrainConfig.loss, OptimizerConfig.method)
+        return not is_papers and (everything or any(own_classes(part)))
 
     def faults(dtype: Any) -> Iterator[str]:
         probe = Probe(dataclasses.replace(recipe, model=recipe.model.clone(dtype=dtype)), device)

@@ -211,7 +211,6 @@ class Probe:
 
     def _loss_faults(self) -> Iterator[str]:
         part, smoothing = self.recipe.train.loss, self.recipe.train.label_smoothing
-        assert part is not None
         total = self.jit(functools.partial(part.total, terms={}, smoothing=smoothing))
         logits, others = self.random.standard_normal((2, 2, 5, PROBE_VOCABULARY), np.float32)
         labels = self.random.integers(4, PROBE_VOCABULARY, (2, 5), np.int32)

@@ -69,12 +69,15 @@ def doubts(recipe: Recipe) -> list[Doubt]:
     """Found without tracing. Most configs have none."""
     found = list(_in_the_model(recipe.model.config))
     optimizer, train = recipe.optimizer, recipe.train
-    for name in _OF_AN_OPTIMIZER if optimizer.method is not None else ():
+    for name in _OF_AN_OPTIMIZER if optimizer.method != type(optimizer).method else ():
         if (value := getattr(optimizer, name)) not in (0, getattr(type(optimizer), name)):
             other = dataclasses.replace(optimizer, **{name: value / 2})
             versions = recipe, dataclasses.replace(recipe, optimizer=other)
             found.append((f"optimizer.{name}", _named(optimizer.method), *versions, _optimizer))
-    if train.loss is not None and train.label_smoothing not in (0, type(train).label_smoothing):
+    if train.loss != type(train).loss and train.label_smoothing not in (
+        0,
+        type(train).label_smoothing,
+    ):
         unsmoothed = dataclasses.replace(train, label_smoothing=0.0)
         found.append(("train.label_smoothing", _named(train.loss), train, unsmoothed, _loss))
     return found

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import jax
 import optax
 
 from attn_research.core.specs import operational
-from attn_research.text.loss import Loss
+from attn_research.text.loss import CrossEntropy, Loss
 
 
 def _at_least(spec: Any, bound: int, *names: str) -> None:
@@ -47,6 +48,29 @@ class Optimizer(abc.ABC):
         """
 
 
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Section 5.3. With `weight_decay` it is AdamW, which here leaves vectors alone.
+
+    Its settings are those of the `OptimizerConfig`, whose default it is.
+
+    Examples:
+        >>> config = OptimizerConfig(method=Adam(), beta2=0.999, weight_decay=0.1)
+    """
+
+    def build(
+        self, rate: optax.Schedule, config: "OptimizerConfig"
+    ) -> list[optax.GradientTransformation]:
+        stages = [optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)]
+        if config.weight_decay:
+            stages.append(
+                optax.add_decayed_weights(
+                    config.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
+                )
+            )
+        return [*stages, optax.scale_by_learning_rate(rate)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
     """The optimiser and its schedule. The defaults are the paper's, section 5.3.
@@ -81,7 +105,7 @@ class OptimizerConfig:
     epsilon: float = 1e-9
     weight_decay: float = 0.0
     clip_norm: float | None = None
-    method: Optimizer | None = None
+    method: Optimizer = Adam()
 
     def __post_init__(self) -> None:
         _at_least(self, 1, "warmup_steps")
@@ -131,7 +155,7 @@ class TrainConfig:
     average_last: int = 1
     average_every: int | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    loss: Loss | None = None
+    loss: Loss = CrossEntropy()
     microbatches: int | None = operational(None)
     remat: bool = operational(False)
     checkpoint_every: int = operational(1500)

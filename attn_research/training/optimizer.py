@@ -1,9 +1,7 @@
 """Adam and the learning rate, section 5.3."""
 
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -12,7 +10,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from attn_research.layers.dropout import DropRate
-from attn_research.training.config import Optimizer, OptimizerConfig
+from attn_research.training.config import Adam as Adam
+from attn_research.training.config import OptimizerConfig
 
 
 class Rates(NamedTuple):
@@ -47,36 +46,13 @@ def learning_rate(
     return rate
 
 
-@dataclass(frozen=True)
-class Adam(Optimizer):
-    """Section 5.3. With `weight_decay` it is AdamW, which here leaves vectors alone.
-
-    Its settings are those of the `OptimizerConfig`, whose default it is.
-
-    Examples:
-        >>> config = OptimizerConfig(method=Adam(), beta2=0.999, weight_decay=0.1)
-    """
-
-    def build(
-        self, rate: optax.Schedule, config: OptimizerConfig
-    ) -> list[optax.GradientTransformation]:
-        stages = [optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)]
-        if config.weight_decay:
-            stages.append(
-                optax.add_decayed_weights(
-                    config.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
-                )
-            )
-        return [*stages, optax.scale_by_learning_rate(rate)]
-
-
 def make_optimizer(
     config: OptimizerConfig, rates: Rates, *, steps: int
 ) -> optax.GradientTransformation:
     def rate(updates_so_far: ArrayLike) -> Array:
         return learning_rate(config, rates, updates_so_far + 1, steps=steps)
 
-    built = (config.method or Adam()).build(rate, config)
+    built = config.method.build(rate, config)
     stages = [built] if isinstance(built, optax.GradientTransformation) else list(built)
     clipping = [] if config.clip_norm is None else [optax.clip_by_global_norm(config.clip_norm)]
     return optax.chain(*clipping, *stages)

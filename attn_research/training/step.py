@@ -132,7 +132,9 @@ class Recipe:
         )
         features = model.features(target, batch.source, train=True)
         logits = (
-            None if (self.train.loss, config.output) == (None, None) else model.logits(features)
+            None
+            if (self.train.loss, config.output) == (CrossEntropy(), type(config).output)
+            else model.logits(features)
         )
         terms = {
             name: (jnp.stack(rows) * weights.sum(-1)).sum()
@@ -144,7 +146,7 @@ class Recipe:
             smoothed, nll = cross_entropy_of_features(scaled, output, labels, smoothing)
             loss = (smoothed * weights).sum() + sum(terms.values())
         else:
-            part = self.train.loss or CrossEntropy()
+            part = self.train.loss
             loss = part.total(logits, labels, weights, terms, smoothing=smoothing)
             nll = cross_entropy(logits, labels)[1]
         tokens, logs = weights.sum(), _sown(model, LOGS)

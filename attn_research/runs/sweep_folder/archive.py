@@ -1,6 +1,5 @@
 """A sweep's records in one compressed file of JSON lines, to commit or to send."""
 
-import dataclasses
 import json
 import lzma
 import re
@@ -9,7 +8,6 @@ from pathlib import Path
 
 from attn_research.core.errors import UserError, log, require
 from attn_research.core.files import NewerFormat, write_atomically
-from attn_research.core.specs.fields import construct
 from attn_research.runs import record as records
 from attn_research.runs.record import Record
 
@@ -32,7 +30,7 @@ def read(folder: Path) -> dict[Path, Record]:
     """By the places that they would have as run folders. Empty without the file."""
     if not (path := folder / FILE).exists():
         return {}
-    known, found = {each.name for each in dataclasses.fields(Record)}, {}
+    found = {}
     try:
         heading, *lines = map(json.loads, lzma.decompress(path.read_bytes()).splitlines())
         if heading["format"] > FORMAT or heading["record_format"] > records.FORMAT:
@@ -41,8 +39,7 @@ def read(folder: Path) -> dict[Path, Record]:
             )
         for line in lines:
             require(bool(_PLACE.fullmatch(line["run"])), f"{line['run']!r} is no run's place")
-            fields = {name: line[name] for name in known & line.keys()}
-            found[folder / line["run"]] = construct(Record, fields, "")
+            found[folder / line["run"]] = Record.of(line, heading["record_format"])
     except NewerFormat:
         raise
     except (lzma.LZMAError, ValueError, KeyError, TypeError) as error:

@@ -1,6 +1,8 @@
 """`sweep.json`."""
 
 import dataclasses
+import functools
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -8,8 +10,11 @@ from typing import Any, Self
 from attn_research.core.errors import UserError, require
 from attn_research.core.files import read_json, write_json
 from attn_research.core.specs.fields import construct
+from attn_research.runs.migration import files as migration
+from attn_research.runs.record import Record
+from attn_research.runs.sweep_folder import archive, layout
 
-FORMAT = 2
+FORMAT = 3
 FILE = "sweep.json"
 
 
@@ -23,7 +28,6 @@ class Outline:
     rows: dict[str, dict[str, float]]  # in order, with their published figures
     published_on: str
     claims: list[dict[str, Any]]
-    # Format 1 has none of the rest.
     command: str = ""  # that trains more of this sweep
     changes: dict[str, dict[str, Any]] = field(default_factory=dict)  # from the baseline, by row
     tuned_from: dict[str, float] = field(default_factory=dict)  # each row's first rate
@@ -37,9 +41,11 @@ class Outline:
     def read(cls, folder: Path) -> Self:
         require((folder / FILE).is_file(), f"{folder} is not a sweep's folder: it has no {FILE}")
         fields = read_json(folder / FILE, version=FORMAT)
+        version = json.loads((folder / FILE).read_bytes())["format"]
         try:
+            fields = migration.outline(fields, version, functools.partial(_any_config, folder))
             return construct(cls, fields, "")
-        except UserError as error:
+        except (UserError, LookupError, TypeError) as error:
             raise UserError(f"{folder / FILE} is damaged: {error}") from None
 
     def write(self, folder: Path) -> None:
@@ -56,3 +62,10 @@ class Outline:
             in_rounds=list(dict.fromkeys(other.in_rounds + self.in_rounds)),
             sizes=sorted({*other.sizes, *self.sizes}),
         )
+
+
+def _any_config(folder: Path, row: str) -> dict[str, Any] | None:
+    for place in (*layout.run_folders(folder, row).values(), *layout.tuning_folders(folder, row)):
+        return Record.read(place).config
+    parent = layout.run_folder(folder, row, 0).parent
+    return next((x.config for at, x in archive.read(folder).items() if at.parent == parent), None)

@@ -1,0 +1,71 @@
+"""The fields of an old `record.json` or `sweep.json`, as today's files have them."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from attn_research.runs.migration.config import migrated, with_stored_changes
+from attn_research.runs.settings import (
+    HOW_IT_RAN,
+    Settings,
+    changed_fields,
+    row_fingerprint,
+)
+
+Fields = dict[str, Any]
+_SENTENCE_LENGTH = 32  # at which the FLOPs of a task with pairs were counted
+
+
+def record(fields: Fields, version: int) -> Fields:
+    if version > 1:
+        return fields
+    stored = fields["config"]
+    config, optimizer = migrated(stored), stored["optimizer"]
+    vocab_size = fields["data"].get("vocab_size") or stored["data"]["vocab_size"]
+    tokens = stored["train"]["steps"] * stored["train"]["batch_tokens"]
+    per_token = fields.get("flops_per_token") or _flops_per_token(stored, vocab_size)
+    reads_source_too = stored["model"]["decoder_only"] and "context" not in stored["task"]
+    papers_rate = (stored["model"]["d_model"] * optimizer["warmup_steps"]) ** -0.5
+    return fields | {
+        "config": config,
+        "fingerprint": row_fingerprint(config),
+        "main_metric": "ppl",
+        "chance": math.log(vocab_size),
+        "peak_rate": optimizer["rate_scale"] * (optimizer["peak_rate"] or papers_rate),
+        "tokens": tokens,
+        "flops": per_token * (1 + reads_source_too) * tokens,
+        "environments": [{"lanes": 1, "processor": ""} | x for x in fields.get("environments", [])],
+        "notices": list(map(_with_singulars, fields.get("notices", []))),
+    }
+
+
+def _flops_per_token(config: Settings, vocab_size: int) -> float:
+    """The first release had only the paper's parts, and counted by this formula."""
+    model, keys = config["model"], config["task"].get("context") or _SENTENCE_LENGTH
+    attention = model["heads"] * (model["d_k"] + model["d_v"]) * (2 * model["d_model"] + keys)
+    feed_forward = (3 if model["gated"] else 2) * model["d_model"] * model["d_ff"]
+    layer = attention + feed_forward if model["decoder_only"] else 3 * attention + 2 * feed_forward
+    return 6.0 * (model["layers"] * layer + model["d_model"] * vocab_size)
+
+
+def _with_singulars(notice: str) -> str:
+    notice = re.sub(r"^1 (\w+) sentences are", r"1 \1 sentence is", notice)
+    return notice.replace(": 1 pairs with a blank side were", ": 1 pair with a blank side was")
+
+
+def outline(fields: Fields, version: int, config_of: Callable[[str], Settings | None]) -> Fields:
+    """`config_of` gives a row's config from any of its runs, if the folder has one."""
+    if version > 2:
+        return fields
+    scale = f" --scale {fields['scale']}" * bool(fields["scale"])
+    fields = {"command": f"attn sweep SWEEP{scale} --out FOLDER"} | fields
+    if not fields.get("changes") or (base := config_of(fields["baseline"])) is None:
+        return fields | {"changes": {}}  # the next launch declares them again
+
+    def todays(changes: Settings) -> Settings:
+        row = with_stored_changes(base, changes)
+        as_read = {path: value for path, value in changes.items() if path in HOW_IT_RAN}
+        return changed_fields(base, row, tuned=bool(fields["tuned_from"])) | as_read
+
+    return fields | {"changes": {row: todays(x) for row, x in fields["changes"].items()}}

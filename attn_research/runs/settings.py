@@ -1,0 +1,54 @@
+"""A run's config as its record holds it: nested dicts, which can be compared without JAX."""
+
+import copy
+from typing import Any
+
+from attn_research.core.files import digest
+from attn_research.core.specs.serialise import differences
+
+Settings = dict[str, Any]
+RATE_PATHS = ("optimizer.peak_rate", "optimizer.rate_scale", "optimizer.final_rate")
+# The seed, and the config's operational fields. A test holds the two lists together.
+HOW_IT_RAN = (
+    "seed",
+    "start.source",
+    "data.source",
+    "data.columns",
+    "data.header",
+    "decode.batch_size",
+    "train.microbatches",
+    "train.remat",
+    "train.profile",
+    "train.log_every",
+    "train.checkpoint_every",
+    "train.evaluate_every",
+)
+
+
+def setting(config: Settings, path: str) -> Any:
+    """Returns None where the config has no such field."""
+    value: Any = config
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def with_settings(config: Settings, changes: Settings) -> Settings:
+    """Returns a copy with new values by path. A path into an empty section changes nothing."""
+    config = copy.deepcopy(config)
+    for path, value in changes.items():
+        section, _, name = path.rpartition(".")
+        if (owner := setting(config, section) if section else config) is not None:
+            owner[name] = value
+    return config
+
+
+def row_fingerprint(config: Settings) -> str:
+    """Hashes all that decides the result but the seed, so the seeds of a row share it."""
+    return digest(with_settings(config, dict.fromkeys(HOW_IT_RAN)))
+
+
+def changed_fields(base: Settings, row: Settings, *, tuned: bool) -> Settings:
+    """The row's settings that decide a result and differ from the base's, but for tuned rates."""
+    ignored = HOW_IT_RAN + RATE_PATHS * tuned
+    return {path: new for path, _, new in differences(base, row) if path not in ignored}
