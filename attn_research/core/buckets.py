@@ -6,13 +6,11 @@ The arrays of a checkpoint are small stand-ins in the copy until `fetch` is aske
 """
 
 import contextlib
-import functools
 import json
 import logging
 import os
 import shutil
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,11 +20,10 @@ from typing import Any, Self
 import filelock
 
 from attn_research.core.errors import UserError, log, require
+from attn_research.core.lease import CLAIMS, Lease, storage
 from attn_research.core.locks import locked
 
 SUFFIX = ".bucket-copy"
-BEAT, SILENCE = 5.0, 30.0  # seconds between a writer's signs of life, and until it counts as dead
-_CLAIMS = ".claims/"
 _MANIFEST, _RECORD = "manifest.json", "record.json"
 _VOUCHERS = (_MANIFEST, _RECORD, "sweep.json")  # each goes up after the files that it vouches for
 _STAND_IN = b"not fetched yet: "  # and then its name in the bucket
@@ -47,12 +44,12 @@ def publish(path: Path) -> None:
 def fetch(folder: Path) -> None:
     """If `folder` is in a bucket's copy, downloads the arrays that it lacks."""
     if (copy := Copy.around(folder)) is not None:
-        copy.fill(folder)
+        _in_parallel(copy.fill, _files(folder, copy.folder))
 
 
 @contextlib.contextmanager
-def copy_of(url: str, parent: Path) -> Iterator["Copy"]:
-    """An empty copy within `parent`. Errors and notices name the bucket in its place."""
+def copy_of(url: str, parent: Path, *, write: bool) -> Iterator[Path]:
+    """A fresh copy within `parent`. Errors and notices name the bucket in its place."""
 
     def by_url(text: object) -> Any:
         return text.replace(str(copy.folder), url) if isinstance(text, str) else text
@@ -74,7 +71,10 @@ def copy_of(url: str, parent: Path) -> Iterator["Copy"]:
         copy = Copy(home)
         log.addFilter(reworded)
         try:
-            yield copy
+            with copy.lease.held() if write else contextlib.nullcontext():
+                copy.pull(to_write=write)
+                with _pushed_afterwards(copy) if write else contextlib.nullcontext():
+                    yield copy.folder
         except (UserError, OSError) as error:
             error.args = tuple(map(by_url, error.args))
             raise
@@ -83,8 +83,19 @@ def copy_of(url: str, parent: Path) -> Iterator["Copy"]:
 
 
 @contextlib.contextmanager
+def _pushed_afterwards(copy: "Copy") -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):  # which must not hide the first error
+            copy.push(copy.folder)
+        raise
+    copy.push(copy.folder)
+
+
+@contextlib.contextmanager
 def _held(home: Path) -> Iterator[None]:
-    """Removes it afterwards."""
+    """Locks a copy's home, and removes it afterwards."""
     with locked(lock := home.with_suffix(".lock"), wait=False):
         try:
             yield
@@ -95,17 +106,9 @@ def _held(home: Path) -> Iterator[None]:
             lock.unlink(missing_ok=True)
 
 
-@functools.cache
-def _client(emulator: str | None) -> Any:
-    """One for each server, which the library reads from the environment."""
-    from google.cloud import storage
-
-    return storage.Client(project=None)
-
-
-def _in_parallel(action: Callable[[Any], None], items: Iterable[Any]) -> None:
+def _in_parallel(action: Callable[[str], None], names: Iterable[str]) -> None:
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(action, items))
+        list(threads.map(action, names))
 
 
 def _stamp(path: Path) -> list[int] | None:
@@ -127,29 +130,12 @@ class Copy:
 
     def __init__(self, home: Path) -> None:
         self.url = (home / "url").read_text("utf-8")
-        self._name, _, path = self.url.removeprefix("gs://").partition("/")
-        self._prefix = f"{path}/" if path else ""
         self.folder, self._ledger = home / "files" / self.url.rpartition("/")[2], home / "ledger"
-        self._claim = f"{self._prefix}{_CLAIMS}{home.stem}"
+        self.lease = Lease(self.url, home)
 
     @classmethod
     def around(cls, path: Path) -> Self | None:
         return next((cls(each) for each in path.parents if each.suffix == SUFFIX), None)
-
-    @contextlib.contextmanager
-    def _bucket(self) -> Iterator[Any]:
-        from google.api_core import exceptions
-        from google.auth.exceptions import GoogleAuthError
-        from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
-
-        try:
-            yield _client(os.environ.get("STORAGE_EMULATOR_HOST")).bucket(self._name)
-        except exceptions.NotFound:
-            raise FileNotFoundError(f"{self.url}: no such bucket, or a file has gone") from None
-        except (exceptions.Forbidden, exceptions.Unauthorized, GoogleAuthError) as error:
-            raise PermissionError(f"{self.url}: {error}") from None
-        except (exceptions.GoogleAPIError, DataCorruption, InvalidResponse) as error:
-            raise OSError(f"{self.url}: {error}") from None
 
     def _entry(self, name: str) -> dict[str, Any]:
         try:
@@ -159,148 +145,88 @@ class Copy:
 
     def _note(self, name: str, **entry: Any) -> None:
         (self._ledger / name).parent.mkdir(parents=True, exist_ok=True)
-        (self._ledger / name).write_text(json.dumps(entry))
+        (self._ledger / name).write_text(json.dumps(self._entry(name) | entry))
 
     def _known(self, place: Path) -> set[str]:
         return _files(self._ledger / place.relative_to(self.folder), self._ledger)
 
+    def _download(self, name: str, path: Path) -> None:
+        # One request reads one whole version, even of a file that a run in progress replaces.
+        with storage(self.url) as bucket:
+            bucket.get_file(f"{self.url}/{name}", str(path), concurrency=1)
+
     def pull(self, *, to_write: bool = False) -> None:
         """Makes the copy what the bucket is now. A folder that is not ours is never downloaded."""
-        from google.api_core.exceptions import NotFound
 
         def take(name: str) -> None:
-            path, blob = self.folder / name, blobs[name]
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(NotFound):
+            (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
                 if "/arrays/" in name:
-                    path.write_bytes(_STAND_IN + blob.name.encode())
-                else:  # by name, as a run in progress may have replaced the one that was listed
-                    bucket.blob(blob.name).download_to_filename(str(path))
-                self._note(name, stamp=_stamp(path), checksum=blob.crc32c)
+                    path.write_bytes(_STAND_IN + name.encode())
+                else:
+                    self._download(name, path)
+                self._note(name, stamp=_stamp(path), generation=listed[name])
 
-        with self._bucket() as bucket:
-            listing = bucket.list_blobs(prefix=self._prefix, delimiter="/")
-            top = {blob.name for blob in listing} | set(listing.prefixes)
-            top = {x for x in (x.removeprefix(self._prefix) for x in top) if x[:1] not in ("", ".")}
-            if not top & {*_VOUCHERS, "report.html"}:
-                others = ", ".join(sorted(top)[:3])
-                require(
-                    not (to_write and top),
-                    f"{self.url} holds other files ({others}); use a new folder",
-                )
+        with storage(self.url) as bucket:
+            found, start = bucket.find(self.url, detail=True), len(self.url) - len("gs:/")
+        # What a path cannot name, such as the mark of an empty folder, is none of ours.
+        listed = {
+            name[start:]: facts["generation"]
+            for name, facts in found.items()
+            if {"", ".", "..", CLAIMS}.isdisjoint(name[start:].split("/"))
+        }
+        top = {name.partition("/")[0] for name in listed if not name.startswith(".")}
+        if top.isdisjoint({*_VOUCHERS, "report.html"}):
+            some = ", ".join(sorted(top)[:3])
+            require(
+                not (to_write and top), f"{self.url} holds other files ({some}); use a new folder"
+            )
+            return
+        for name in self._known(self.folder) - listed.keys():
+            for each in (self.folder, self._ledger):
+                (each / name).unlink(missing_ok=True)
+        _in_parallel(take, (x for x in listed if self._entry(x).get("generation") != listed[x]))
+
+    def fill(self, name: str) -> None:
+        """Puts the real file in the place of a stand-in, which may have been moved."""
+        path, partial = self.folder / name, self.folder / f"{name}.partial"
+        with path.open("rb") as file:
+            if file.read(len(_STAND_IN)) != _STAND_IN:
                 return
-            listing = bucket.list_blobs(prefix=self._prefix)
-            blobs = {blob.name.removeprefix(self._prefix): blob for blob in listing}
-            # What a path cannot name, such as the mark of an empty folder, is none of ours.
-            odd = {"", ".", "..", _CLAIMS.rstrip("/")}
-            names = {name for name in blobs if not odd & set(name.split("/"))}
-            for name in self._known(self.folder) - names:
-                for each in (self.folder, self._ledger):
-                    (each / name).unlink(missing_ok=True)
-            changed = (x for x in names if self._entry(x).get("checksum", "") != blobs[x].crc32c)
-            _in_parallel(take, changed)
-
-    def fill(self, place: Path) -> None:
-        """Puts the real files in place of the stand-ins at or under `place`."""
-        from google.api_core.exceptions import NotFound
-
-        def take(name: str) -> None:
-            path = self.folder / name
-            with path.open("rb") as file:
-                if file.read(len(_STAND_IN)) != _STAND_IN:
-                    return
-                blob, partial = bucket.blob(file.read().decode()), Path(f"{path}.partial")
-            with contextlib.suppress(NotFound):  # the manifest will say that it is damaged
-                blob.download_to_filename(str(partial))
-                if blob.name == self._prefix + name:
-                    self._note(name, **self._entry(name) | {"stamp": _stamp(partial)})
-                partial.replace(path)
-
-        with self._bucket() as bucket:
-            _in_parallel(take, _files(place, self.folder))
+            stored_as = file.read().decode()
+        with contextlib.suppress(FileNotFoundError):  # the manifest will say that it is damaged
+            self._download(stored_as, partial)
+            if stored_as == name:
+                self._note(name, stamp=_stamp(partial))
+            partial.replace(path)
 
     def push(self, place: Path) -> None:
         """Uploads what has changed at or under `place`, and then deletes what has gone from it."""
 
         def send(name: str) -> None:
-            path, blob = self.folder / name, bucket.blob(self._prefix + name)
-            with contextlib.suppress(FileNotFoundError):
-                self.fill(path)  # a stand-in that was moved must not go up in its file's place
+            path = self.folder / name
+            try:
+                self.fill(name)  # a stand-in that was moved must not go up in its file's place
                 stamp = _stamp(path)
-                blob.upload_from_filename(str(path))
-                self._note(name, stamp=stamp, checksum=blob.crc32c)
+                bucket.put_file(str(path), f"{self.url}/{name}", consistency="md5")
+                self._note(name, stamp=stamp)
+            except FileNotFoundError:
+                if path.exists():  # or else another thread has pruned it since
+                    raise
 
         def delete(name: str) -> None:
-            bucket.delete_blobs([self._prefix + name], on_error=lambda _: None)
+            with contextlib.suppress(FileNotFoundError):
+                bucket.rm_file(f"{self.url}/{name}")
             (self._ledger / name).unlink()
 
-        with _uploading, self._bucket() as bucket:
+        with _uploading, storage(self.url) as bucket:
             here = _files(place, self.folder)
             changed = {x for x in here if self._entry(x).get("stamp") != _stamp(self.folder / x)}
+            vouchers = [{x for x in changed if Path(x).name == each} for each in _VOUCHERS]
             gone = self._known(place) - here
-            if (changed or gone) and not bucket.blob(self._claim).exists():
-                raise PermissionError(f"another command has taken {self.url} over")
-            stages = [{x for x in changed if Path(x).name == voucher} for voucher in _VOUCHERS]
-            for names in (changed.difference(*stages), *stages):
-                _in_parallel(send, names)
             manifests = {name for name in gone if Path(name).name == _MANIFEST}
-            for names in (manifests, gone - manifests):
-                _in_parallel(delete, names)
-
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Claims the folder and pulls it. At the end, whatever has not yet gone up does."""
-        with self._claimed():
-            self.pull(to_write=True)
-            try:
-                yield
-            except BaseException:
-                with contextlib.suppress(OSError):  # which must not hide the first error
-                    self.push(self.folder)
-                raise
-            self.push(self.folder)
-
-    @contextlib.contextmanager
-    def _claimed(self) -> Iterator[None]:
-        """Each writer posts a claim and then looks for others, so two never both go on."""
-
-        def beat() -> None:
-            while not ended.wait(BEAT):
-                with contextlib.suppress(OSError), self._bucket():
-                    claim.metadata = {"beat": uuid.uuid4().hex}
-                    claim.patch()  # which cannot bring back a claim that another has deleted
-
-        ended = threading.Event()
-        with self._bucket() as bucket:
-            (claim := bucket.blob(self._claim)).upload_from_string("")
-        threading.Thread(target=beat, daemon=True).start()
-        try:
-            self._outlast_other_claims()
-            yield
-        finally:
-            ended.set()
-            with contextlib.suppress(OSError), self._bucket():
-                claim.delete()
-
-    def _outlast_other_claims(self) -> None:
-        parts = self._prefix.split("/")[:-1]
-        above = ("".join(f"{part}/" for part in parts[:n]) + _CLAIMS for n in range(len(parts)))
-        prefixes = [self._prefix, *above]
-
-        def others() -> dict[str, Any]:
-            blobs = (blob for prefix in prefixes for blob in bucket.list_blobs(prefix=prefix))
-            claims = (blob for blob in blobs if f"/{_CLAIMS}" in f"/{blob.name}")
-            return {blob.name: blob.metadata for blob in claims if blob.name != self._claim}
-
-        with self._bucket() as bucket:
-            if first := others():
-                log.warning("%s is claimed; waiting %.0f s for a sign of life", self.url, SILENCE)
-            deadline, now = time.monotonic() + SILENCE, first
-            while now and time.monotonic() < deadline:
-                time.sleep(BEAT / 2)
-                now = others()
-                if any(name not in first or beat != first[name] for name, beat in now.items()):
-                    raise UserError(
-                        f"another command is writing to {self.url}; nothing was changed"
-                    )
-            bucket.delete_blobs(list(now), on_error=lambda _: None)
+            stages = [(send, names) for names in (changed.difference(*vouchers), *vouchers)]
+            for action, names in [*stages, (delete, manifests), (delete, gone - manifests)]:
+                if names:
+                    self.lease.check()
+                    _in_parallel(action, names)

@@ -34,17 +34,13 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser().resolve()
 
 
-@contextlib.contextmanager
-def opened(place: str | os.PathLike[str], *, write: bool = False) -> Iterator[Path]:
+def opened(
+    place: str | os.PathLike[str], *, write: bool = False
+) -> contextlib.AbstractContextManager[Path]:
     """A run's or a sweep's folder, on this machine or in a bucket."""
-    if not buckets.is_url(place):
-        yield local_path(place)
-        return
-    with buckets.copy_of(str(place), cache_folder() / "buckets") as copy:
-        if not write:
-            copy.pull()
-        with copy.writing() if write else contextlib.nullcontext():
-            yield copy.folder
+    if buckets.is_url(place):
+        return buckets.copy_of(str(place), cache_folder() / "buckets", write=write)
+    return contextlib.nullcontext(local_path(place))
 
 
 def resolved(place: str | os.PathLike[str]) -> str:

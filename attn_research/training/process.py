@@ -119,10 +119,10 @@ def import_tensorboard_writer() -> None:
 
 
 def quieten_libraries() -> None:
-    """Our notices go to our own handlers; Orbax's and TFDS's running commentary goes nowhere."""
+    """Our notices go to our own handlers; the libraries' running commentary goes nowhere."""
     log.setLevel(logging.INFO)
     log.propagate = False
-    for name in ("absl", "asyncio"):
+    for name in ("absl", "asyncio", "gcsfs"):
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.CRITICAL)
     sys.unraisablehook = _unless_an_abandoned_write
 

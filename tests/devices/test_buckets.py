@@ -5,8 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 
 import pytest
+import requests
+from gcp_storage_emulator import server
+from gcp_storage_emulator.handlers import objects
 
 from attn_research import (
     UserError,
@@ -17,7 +23,7 @@ from attn_research import (
     train,
     write_report,
 )
-from attn_research.core import buckets
+from attn_research.core import buckets, lease
 from attn_research.core.files import cache_folder, opened, write_atomically
 from attn_research.training import checkpoint
 from tests.runs.test_hosts import ended, on_two_hosts
@@ -30,35 +36,96 @@ from tests.support import (
     free_port,
     logged,
     record_of,
+    wait_until,
     weights_of,
 )
 
-URL = "gs://lab/a folder/out"
+URL, PREFIX = "gs://lab/a folder/out", "a folder/out/"
+LEASE = ".claims/lease"
+
+
+class StandIn:
+    """The emulator, with what it lacks: generation matches, and a scope that may not patch."""
+
+    def __init__(self, port):
+        self.address, self.uploaded = f"http://127.0.0.1:{port}", []
+        self.refuses = lambda name: False
+
+    def upload(self, request, response, storage):
+        meta = request.data.get("meta", request.data)
+        name, wanted = meta["name"], request.query.get("ifGenerationMatch")
+        stored = storage.objects.get("lab", {}).get(name, {"generation": "0"})
+        if self.refuses(name):
+            response.status = HTTPStatus.FORBIDDEN
+        elif wanted and wanted != [stored["generation"]]:
+            response.status = HTTPStatus.PRECONDITION_FAILED
+        else:
+            objects.insert(request, response, storage)
+            self.uploaded.append(name.removeprefix(PREFIX))
+
+    def patch(self, request, response, storage):
+        response.status = HTTPStatus.FORBIDDEN
+
+    def call(self, method, path, **options):
+        answer = requests.request(method, f"{self.address}/{path}", timeout=60, **options)
+        answer.raise_for_status()
+        return answer
 
 
 @pytest.fixture
 def bucket(monkeypatch):
-    """With STORAGE_EMULATOR_HOST the client looks for no credentials and no other host."""
-    from gcp_storage_emulator.server import create_server
-    from google.cloud import storage
-
-    port = free_port()
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+    """With these settings the client looks for no credentials, and for no other host."""
+    stand_in = StandIn(port := free_port())
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", stand_in.address)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(buckets, "BEAT", 0.1)
-    monkeypatch.setattr(buckets, "SILENCE", 0.5)
-    with create_server("127.0.0.1", port, in_memory=True, default_bucket="lab"):
-        yield storage.Client(project=None).bucket("lab")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("GCSFS_NO_TELEMETRY", "1")
+    monkeypatch.setattr(lease, "BEAT", 0.1)
+    monkeypatch.setattr(lease, "SILENCE", 0.5)
+    for _, handlers in server.HANDLERS:
+        if handlers.get("POST") is objects.insert:
+            monkeypatch.setitem(handlers, "POST", stand_in.upload)
+        if "PATCH" in handlers:
+            monkeypatch.setitem(handlers, "PATCH", stand_in.patch)
+    monkeypatch.setattr(server, "_read_data", exactly(server._read_data))
+    with server.create_server("127.0.0.1", port, in_memory=True, default_bucket="lab"):
+        yield stand_in
+
+
+def exactly(read):
+    """The emulator parses an upload as an email, and so loses a CR at the end of a file."""
+
+    def read_exactly(handler, query):
+        if query.get("uploadType") != ["multipart"]:
+            return read(handler, query)
+        _, meta, content = server._read_raw_data(handler).split(b"\n\n", 2)
+        meta, content = json.loads(meta.partition(b"\n")[0]), content.rpartition(b"\n--")[0]
+        return {"meta": meta, "content": content, "content-type": "application/octet-stream"}
+
+    return read_exactly
 
 
 def contents(bucket):
-    blobs = bucket.list_blobs()
-    return {x.name.removeprefix("a folder/out/"): x.download_as_bytes() for x in blobs}
+    items = bucket.call("GET", "storage/v1/b/lab/o").json().get("items", [])
+    return {
+        x["name"].removeprefix(PREFIX): bucket.call("GET", f"lab/{x['name']}").content
+        for x in items
+    }
 
 
 def put(bucket, files):
+    """As someone else would, so it does not count among the uploads."""
     for name, content in files.items():
-        bucket.blob(f"a folder/out/{name}").upload_from_string(content)
+        meta = json.dumps({"name": PREFIX + name}).encode()
+        content = content.encode() if isinstance(content, str) else content
+        body = b"--\n\n%b\n--\n\n%b\n--" % (meta, content)
+        bucket.call("POST", "upload/storage/v1/b/lab/o?uploadType=multipart", data=body)
+        bucket.uploaded.remove(name)
+
+
+def delete(bucket, names):
+    for name in names:
+        bucket.call("DELETE", f"storage/v1/b/lab/o/{PREFIX}{name}")
 
 
 def files_of(folder):
@@ -88,7 +155,7 @@ def test_a_run_resumes_from_the_bucket_alone_to_the_same_bits(
     monkeypatch.setattr(buckets, "publish", watched)
     train(config, out=URL, mesh="data=1")
     assert not [name for name in contents(bucket) if name.startswith(("checkpoints", ".claims"))]
-    bucket.delete_blobs(list(bucket.list_blobs()))
+    delete(bucket, contents(bucket))
     put(bucket, moments[0])
     assert json.loads(moments[0]["record.json"])["status"] == "running"
     with caplog.at_level("INFO", "attn_research"):
@@ -116,21 +183,16 @@ def test_a_report_leaves_the_weights_alone_and_a_run_is_scored_from_them(bucket,
     assert scores["dev_loss"] == pytest.approx(expected, 1e-4)
 
 
-def test_what_vouches_goes_up_last_and_only_our_own_files_are_deleted(bucket, monkeypatch):
+def test_what_vouches_goes_up_last_and_only_our_own_files_are_deleted(bucket):
     put(bucket, {"record.json": "old", "old/arrays/a": "1", "kept/arrays/a": "2"})
-    upload, order = type(bucket.blob("x")).upload_from_filename, []
-    monkeypatch.setattr(
-        type(bucket.blob("x")),
-        "upload_from_filename",
-        lambda blob, name: (upload(blob, name), order.append(blob.name.rpartition("/")[2])),
-    )
     with opened(URL, write=True) as folder:
         put(bucket, {"notes.txt": "added meanwhile"})
         shutil.rmtree(folder / "old")
         (folder / "kept").rename(folder / "moved")
         (folder / "moved/manifest.json").write_text("whole")
         write_atomically(folder / "record.json", "new")
-        assert order == ["a", "manifest.json", "record.json"]
+        order = [name for name in bucket.uploaded if name != LEASE]
+        assert order == ["moved/arrays/a", "moved/manifest.json", "record.json"]
     assert contents(bucket) == {
         "record.json": b"new",
         "moved/arrays/a": b"2",
@@ -141,7 +203,7 @@ def test_what_vouches_goes_up_last_and_only_our_own_files_are_deleted(bucket, mo
 
 @pytest.mark.parametrize("second", [URL, f"{URL}/runs/base", "gs://lab/a folder"])
 def test_a_second_writer_is_refused_while_the_first_lives(bucket, second, monkeypatch):
-    monkeypatch.setattr(buckets, "SILENCE", 300)
+    monkeypatch.setattr(lease, "SILENCE", 300)
     with opened(URL, write=True) as folder:
         with pytest.raises(UserError, match="another command is writing"):
             opened(second, write=True).__enter__()
@@ -153,7 +215,7 @@ def test_a_second_writer_is_refused_while_the_first_lives(bucket, second, monkey
 def test_a_worker_uploads_what_it_commits_and_leaves_the_launchers_copy_alone(bucket):
     program = f"""
 import sys, pathlib
-from attn_research import files
+from attn_research.core import files
 with files.opened({URL!r}):
     files.write_atomically(pathlib.Path(sys.argv[1]), "a worker's")
 """
@@ -169,9 +231,90 @@ with files.opened({URL!r}):
 def test_a_writer_that_was_taken_for_dead_writes_no_more(bucket):
     put(bucket, {"record.json": "the other's"})
     with pytest.raises(OSError, match="has taken .* over"), opened(URL, write=True) as folder:
-        bucket.delete_blobs(list(bucket.list_blobs(prefix="a folder/out/.claims/")))
+        put(bucket, {LEASE: "the other's"})
         write_atomically(folder / "record.json", "stale")
-    assert contents(bucket) == {"record.json": b"the other's"}
+    assert contents(bucket) == {"record.json": b"the other's", LEASE: b"the other's"}
+
+
+@pytest.mark.parametrize("left", [LEASE, ".claims/0123abcd", "runs/base/.claims/lease"])
+def test_what_a_killed_writer_left_is_taken_over(bucket, left, caplog):
+    put(bucket, {"record.json": "half done", left: "a dead command's"})
+    with opened(URL, write=True) as folder:
+        write_atomically(folder / "record.json", (folder / "record.json").read_text() + ", done")
+    assert "is claimed; waiting" in caplog.text
+    assert contents(bucket) == {"record.json": b"half done, done"}
+
+
+@pytest.mark.parametrize("left", [{}, {LEASE: "a dead command's"}])
+def test_of_two_writers_that_start_together_one_goes_on(bucket, left, monkeypatch):
+    """Both have seen the same bucket before either uploads."""
+    put(bucket, left)
+    upload, together, refused = lease.Lease._upload, threading.Barrier(2), threading.Event()
+
+    def at_once(self, generation):
+        if threading.current_thread().name.startswith("writer"):
+            together.wait(60)
+        upload(self, generation)
+
+    def write(name):
+        try:
+            with opened(URL, write=True) as folder:
+                folder.mkdir(parents=True)
+                assert refused.wait(20)
+                write_atomically(folder / "record.json", name)
+                return name
+        except UserError as error:
+            refused.set()
+            return str(error)
+
+    monkeypatch.setattr(lease.Lease, "_upload", at_once)
+    with ThreadPoolExecutor(2, "writer") as threads:
+        winner, loser = sorted(threads.map(write, "AB"), key=len)
+    assert "another command is writing" in loser
+    assert contents(bucket) == {"record.json": winner.encode()}
+
+
+def test_a_lease_outlives_a_refusal_or_two(bucket):
+    refusals = [True, True]
+    with opened(URL, write=True) as folder:
+        bucket.refuses = lambda name: bool(refusals) and refusals.pop()
+        wait_until(lambda: not refusals and bucket.uploaded.count(LEASE) > 2)
+        folder.mkdir(parents=True)
+        write_atomically(folder / "record.json", "whole")
+    assert contents(bucket) == {"record.json": b"whole"}
+
+
+def test_a_lease_that_cannot_be_renewed_stops_the_work_and_its_uploads(bucket, monkeypatch):
+    monkeypatch.setattr(lease, "PATIENCE", 0.3)
+    put(bucket, {"record.json": "old"})
+    stopped = pytest.raises(OSError, match=f"cannot renew the lease: {URL}: Forbidden")
+    with stopped, opened(URL, write=True) as folder:
+        (folder / "record.json").write_text("new")
+        bucket.refuses = lambda name: name.endswith(LEASE)
+        threading.Event().wait(60)
+        pytest.fail("the work went on")
+    assert contents(bucket)["record.json"] == b"old"
+
+
+def test_a_refused_upload_is_an_error_and_nothing_vouches_for_it(bucket):
+    put(bucket, {"record.json": "old"})
+    bucket.refuses = lambda name: name.endswith("metrics.jsonl")
+    refused = pytest.raises(PermissionError, match=f"{URL}: Forbidden")
+    with refused, opened(URL, write=True) as folder:
+        (folder / "metrics.jsonl").write_text("{}")
+        write_atomically(folder / "record.json", "new")
+    assert contents(bucket) == {"record.json": b"old"}
+
+
+def test_a_reader_that_looks_again_sees_what_changed(bucket):
+    put(bucket, {"record.json": "old", "gone": "1", "weights/arrays/a": "1\r"})
+    with opened(URL) as folder:
+        put(bucket, {"record.json": "new"})
+        delete(bucket, ["gone"])
+        buckets.Copy.around(folder).pull()
+        buckets.fetch(folder / "weights")
+        assert files_of(folder) == {"record.json": b"new", "weights/arrays/a": b"1\r"}
+    assert not bucket.uploaded
 
 
 @pytest.mark.parametrize(
