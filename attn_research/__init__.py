@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from attn_research.text.data.config import DataConfig as DataConfig
     from attn_research.text.decoding.config import DecodeConfig as DecodeConfig
     from attn_research.text.decoding.text_model import TextModel as TextModel
+    from attn_research.text.objective import TrainConfig as TrainConfig
     from attn_research.text.pretrained.load import load_pretrained as load_pretrained
     from attn_research.text.tasks import Accuracy as Accuracy
     from attn_research.text.tasks import GeneratedTask as GeneratedTask
@@ -42,8 +43,7 @@ if TYPE_CHECKING:
     from attn_research.text.tasks import Parsing as Parsing
     from attn_research.text.tasks import Translation as Translation
     from attn_research.tools.export.run import export_run as export_run
-    from attn_research.training.config import OptimizerConfig as OptimizerConfig
-    from attn_research.training.config import TrainConfig as TrainConfig
+    from attn_research.training.optimizer import OptimizerConfig as OptimizerConfig
 else:
     # Python reads that list, and imports a name on first use, so that `attn --help` and the layers
     # alone stay light.

@@ -10,7 +10,6 @@ import jax
 
 from attn_research import SCALES
 from attn_research.runs import identity
-from attn_research.runs.size import run_flops
 from attn_research.training.mesh import Layout
 from attn_research.training.peaks import peak_flops
 from benchmarks.systems.ours import training
@@ -29,7 +28,7 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     for scale in options.scales:
         config = SCALES[scale]
-        flops = run_flops(config, identity.prepared(config).facts["vocab_size"])
+        flops = config.task.cost(config, identity.prepared(config)).flops
         setups = [(1, False), *((lanes, True) for lanes in options.lanes)]
         with ThreadPoolExecutor() as threads:  # which compile side by side
             turns = list(

@@ -60,7 +60,7 @@ def main(folder: Path, pairs: int) -> None:
         )
 
     config, start = override(SCALES["paper"], {"data.source": str(text)}), time.process_time()
-    feed = config.task.feed(prepared(config), config.model, config.data, seed=0)
+    feed = config.text_task.feed(prepared(config), config.model, config.data, seed=0)
     rows = round(config.train.batch_tokens / feed.tokens_per_row)
     feed.rows(90_000 * rows + np.arange(rows))
     print(f"the batch of step 90,000 takes {time.process_time() - start:.1f} s of CPU from cold")

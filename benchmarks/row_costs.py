@@ -8,8 +8,6 @@ import sys
 import time
 
 from attn_research import load_sweep
-from attn_research.core.specs import to_json
-from attn_research.runs.cost import training_flops
 from attn_research.training import process
 from benchmarks.arena import Turn
 from benchmarks.systems.ours import training
@@ -35,7 +33,7 @@ def main(data: str) -> None:
         _, *rounds = ((seconds(turn), seconds(base)) for _ in range(ROUNDS + 1))
         ratio = statistics.median(own / bases for own, bases in rounds)
         minutes = statistics.median(own for own, _ in rounds) * config.train.steps / 60
-        flops = training_flops(to_json(paper[row])) / 1e15
+        flops = paper[row].task.cost(paper[row]).flops / 1e15
         print(f"| {row} | {ratio:.2f} | {minutes:.0f} | {flops:,.0f} |", flush=True)
 
 

@@ -14,12 +14,14 @@ import jax
 import numpy as np
 import pytest
 
-from attn_research import ModelConfig
+from attn_research import ModelConfig, OptimizerConfig, TrainConfig
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
 from attn_research.text.data import synthetic
 from attn_research.text.data.store import Sequences
+from attn_research.text.objective import NextToken
 from attn_research.text.tasks.pairs import assemble
+from attn_research.training.step import Recipe
 
 ROOT = Path(__file__).parent.parent
 ATTN = [sys.executable, "-m", "attn_research"]
@@ -161,6 +163,11 @@ def random_model(vocab=VOCAB, **changes):
         lambda path, x: x + (path[-1].key in ("scale", "alpha")), randomised(abstract_params(model))
     )
     return model, params
+
+
+def recipe_of(model, train=None, optimizer=None, tuned_for_cpu=False):
+    train = train or TrainConfig()
+    return Recipe(NextToken(model, train, tuned_for_cpu), train, optimizer or OptimizerConfig())
 
 
 def random_sides(source_lengths, target_lengths, seed=0):

@@ -28,9 +28,9 @@ from attn_research.cli.main import main
 from attn_research.core.specs import from_json
 from attn_research.layers import ALiBi, Blockwise, Learned, Plain, Rotary, Window
 from attn_research.layers.tokens import Tokens
-from attn_research.runs.evaluate import Evaluator
 from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.data.tokenizer import BOS, EOS, Tokenizer
+from attn_research.text.tasks.evaluate import Evaluator
 from attn_research.tools.export import fit, to_ctranslate2, to_safetensors, to_transformers
 from attn_research.tools.export.source import Source
 from attn_research.tools.export.tokenizer import tokenizer_json

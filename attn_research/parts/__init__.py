@@ -39,8 +39,7 @@ from attn_research.parts.objectives import LogitCap, ZLoss
 from attn_research.parts.optimizers import Muon
 from attn_research.parts.wirings import DeepNorm, Parallel, ReZero, Sandwich, SublayerNorm
 from attn_research.text.loss import CrossEntropy, Loss
-from attn_research.training.config import Optimizer
-from attn_research.training.optimizer import Adam
+from attn_research.training.optimizer import Adam, Optimizer
 
 __all__ = [
     "FFN",

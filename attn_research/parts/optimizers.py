@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import optax
 
-from attn_research.training.config import Optimizer, OptimizerConfig
-from attn_research.training.optimizer import Adam
+from attn_research.training.optimizer import Adam, Optimizer, OptimizerConfig
 
 
 @dataclass(frozen=True)

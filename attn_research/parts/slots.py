@@ -8,7 +8,7 @@ from attn_research.layers.changes import AttentionChange
 from attn_research.layers.config import FFN, Mixer, Normaliser, Wiring
 from attn_research.layers.model_config import Initialisation, ModelConfig, Output
 from attn_research.text.loss import Loss
-from attn_research.training.config import Optimizer
+from attn_research.training.optimizer import Optimizer
 
 _SLOTS = {
     Mixer: "model.mixer",

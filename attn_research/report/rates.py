@@ -8,7 +8,7 @@ from typing import Any, Self
 from attn_research.report.scores import uniform_loss
 from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder.reading import Run
-from attn_research.training.config import OptimizerConfig
+from attn_research.training.optimizer import OptimizerConfig
 
 _FAR_WORSE = 0.1  # nats a token
 

@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 import attn_research.parts  # noqa: F401  # so that a config can name any built-in part
+from attn_research.core.errors import UserError
 from attn_research.core.specs import operational
 from attn_research.layers.model_config import ModelConfig
 from attn_research.text.data.config import DataConfig
 from attn_research.text.decoding.config import DecodeConfig
-from attn_research.text.tasks import LanguageModelling, Metric, Task, Translation
+from attn_research.text.objective import TrainConfig
+from attn_research.text.tasks import LanguageModelling, Metric, Translation
 from attn_research.text.tasks.metric import check_metrics
-from attn_research.training.config import OptimizerConfig, TrainConfig
+from attn_research.text.tasks.task import TextTask
+from attn_research.training.optimizer import OptimizerConfig
+from attn_research.training.workload import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +68,23 @@ class RunConfig:
             raise ValueError(f"seed must be from 0 to 2^31 - 1, not {self.seed}")
         self.task.check(self.model, self.data)
         check_metrics((*self.task.metrics, *self.metrics), self.task)
+
+    @property
+    def text_task(self) -> TextTask:
+        if not isinstance(self.task, TextTask):
+            raise UserError(f"this needs a task on text, not {type(self.task).__name__}")
+        return self.task
+
+    def program_key(self) -> "RunConfig":
+        """Runs with equal keys differ only in numbers that one compiled program is given."""
+        shared = self.task.shared(self)
+        return RunConfig(
+            model=shared.model,
+            task=self.task,
+            data=self.data,
+            optimizer=self.optimizer.without_rates(),
+            train=shared.train,
+        )
 
 
 SCALES = {

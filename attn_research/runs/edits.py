@@ -18,6 +18,7 @@ from attn_research.core.specs.source import current_reach, remembered, source_di
 from attn_research.layers.model_config import for_any_device
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import Record
+from attn_research.testing.probe import Slots, digests
 from attn_research.training import program
 
 LATER_FILE, FORMAT = "code.json", 1
@@ -42,9 +43,11 @@ def code_of(config: RunConfig) -> dict[str, Any]:
 
 
 def _trace(config: RunConfig) -> tuple[str | None, str | None]:
-    recipe = program.probe_recipe(for_any_device(config.model), config.train, config.optimizer)
+    slots = Slots(
+        model=for_any_device(config.model), train=config.train, optimizer=config.optimizer
+    )
     try:
-        return program.digests(recipe)
+        return digests(slots)
     except Exception:  # such as a kernel for another device; the check says what is wrong
         log.debug("cannot trace the model", exc_info=True)
         return None, None

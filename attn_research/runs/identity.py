@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib.metadata
-import math
 import platform
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,15 +21,14 @@ from attn_research.layers.transformer import Transformer
 from attn_research.runs import edits, settings, source, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
-from attn_research.runs.size import run_flops, token_flops
 from attn_research.testing.check import check_config
-from attn_research.text.counts import parameter_counts
-from attn_research.text.data.prepare import prepare
-from attn_research.text.data.store import Store
+from attn_research.text.counts import parameter_counts as parameter_counts
 from attn_research.text.data.tokenizer import Tokenizer
-from attn_research.training.compile import Batches, compute_type
+from attn_research.training.compile import Batches
+from attn_research.training.mesh import compute_type
 from attn_research.training.process import processor
 from attn_research.training.program import package_digest
+from attn_research.training.workload import Dataset
 
 _LIBRARIES = "attn-research jax jaxlib flax optax orbax-checkpoint sentencepiece sacrebleu numpy"
 
@@ -53,64 +51,65 @@ def row_fingerprint(config: RunConfig) -> str:
     return settings.row_fingerprint(to_json(config))
 
 
-def prepared(config: RunConfig, earlier: Iterable[Path] = ()) -> Store:
-    """`earlier` are folders of runs on this data, whose tokenizer is kept."""
+def prepared(config: RunConfig, earlier: Iterable[Path] = ()) -> Any:
+    """Returns a `Dataset`. `earlier` are folders of runs on this data, whose tokenizer is kept."""
+    task: Any = config.task
     if config.start is not None:
         start.transfer(config)
-        tokenizer: Tokenizer | None = source.described(config.start).tokenizer
-        store = prepare(config.task.corpus(config.data), config.data, tokenizer, inherited=True)
-        check_data(config, store)
-        return store
-    corpus = config.task.corpus(config.data)
-    store = prepare(corpus, config.data)
-    folder = next((each for each in earlier if (each / "tokenizer.model").exists()), None)
-    if folder is not None and (tokenizer := _own_tokenizer(folder, config, store)) is not None:
-        store = prepare(corpus, config.data, tokenizer)
-    check_data(config, store)
-    return store
+        dataset = task.prepare(config, source.described(config.start).tokenizer)
+    else:
+        dataset = task.prepare(config)
+        folder = next((each for each in earlier if (each / "tokenizer.model").exists()), None)
+        if folder is not None and _has_own_tokenizer(Record.read(folder), config, dataset):
+            dataset = task.prepare(config, Tokenizer((folder / "tokenizer.model").read_bytes()))
+    check_data(config, dataset)
+    return dataset
 
 
-def _own_tokenizer(folder: Path, config: RunConfig, store: Store) -> Tokenizer | None:
-    """If the run learnt other pieces from the same text, as under another release it may have."""
-    record = Record.read(folder)
-    differing = [key for key in DATA_HASHES if record.data[key] != store.facts[key]]
+def _has_own_tokenizer(record: Record, config: RunConfig, dataset: Dataset) -> bool:
+    """Under another release, a run may have learnt other pieces from the same text."""
     asked = ("unit", "vocab_size")
     same = all(record.config["data"][name] == getattr(config.data, name) for name in asked)
-    if differing != ["tokenizer_hash"] or not same:
-        return None
-    return Tokenizer((folder / "tokenizer.model").read_bytes())
+    return same and _differing_data(record, dataset) == ["tokenizer_hash"]
 
 
-def check_data(config: RunConfig, store: Store) -> None:
-    config.task.check_lengths(store, config.model, config.data)
-    has_test = "test" in store.facts["examples"]
+def _differing_data(record: Record, dataset: Dataset) -> list[str]:
+    return [key for key in DATA_HASHES if record.data.get(key) != dataset.facts.get(key)]
+
+
+def check_data(config: RunConfig, dataset: Dataset) -> None:
+    config.task.check_data(config, dataset)
+    has_test = "test" in dataset.facts["examples"]
     require(has_test or not config.score_test, "score_test is set, but the data has no test set")
 
 
 @one_version()
-def new_record(config: RunConfig, store: Store) -> Record:
-    facts, code = store.facts, edits.code_of(config)
-    params, position_params = parameter_counts(config.model, facts["vocab_size"])
-    data = {name: facts[name] for name in (*DATA_HASHES, "vocab_size", "examples")}
+def new_record(config: RunConfig, dataset: Dataset) -> Record:
+    task, facts, code = config.task, dataset.facts, edits.code_of(config)
+    cost = task.cost(config, dataset)
+    data = {name: facts[name] for name in (*DATA_HASHES, "vocab_size", "examples") if name in facts}
     return Record(
         status="running",
         fingerprint=row_fingerprint(config),
         config=to_json(config),
         code=code,
-        data={"name": config.task.data_name(config.data), **data},
-        params=params,
-        position_params=position_params,
-        flops_per_token=token_flops(config, facts["vocab_size"]),
-        chance=math.log(facts["vocab_size"]),
+        data={"name": task.data_name(config.data), **data},
+        params=cost.params,
+        position_params=cost.position_params,
+        flops_per_token=cost.flops
+        / cost.units
+        / (1 + (config.model.decoder_only and getattr(task, "has_source", False))),
+        main_metric=task.main_metric,
+        chance=task.chance(dataset),
         peak_rate=config.optimizer.peak(config.model.d_model),
-        tokens=config.train.steps * config.train.batch_tokens,
-        flops=run_flops(config, facts["vocab_size"]),
+        tokens=cost.units,
+        flops=cost.flops,
         notices=facts["notices"],
     )
 
 
 @one_version()
-def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Record | None:
+def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) -> Record | None:
     """The folder's record, if it is this run's; None if the folder is free; else an error."""
     own = row_fingerprint(config)  # first, so that the code is read before any of it runs
     require(not folder.is_file(), f"{folder} is a file, not a folder")
@@ -135,11 +134,8 @@ def existing_record(folder: Path, config: RunConfig, store: Store | None) -> Rec
             found = ["its config differs"]
     if not found and (edit := edits.hidden_edit(folder, record, config)):
         found = [edit]
-    if not found and store is not None:
-        changed = (
-            what for key, what in DATA_HASHES.items() if record.data[key] != store.facts[key]
-        )
-        found = [f"the {what} differs" for what in changed]
+    if not found and dataset is not None:
+        found = [f"the {DATA_HASHES[key]} differs" for key in _differing_data(record, dataset)]
     if found:
         raise UserError(
             f"{folder} holds another run: {'; '.join(found)}. Nothing was changed. "

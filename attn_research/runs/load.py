@@ -12,11 +12,11 @@ from attn_research.core.specs.source import one_version
 from attn_research.layers.params import Params, abstract_params
 from attn_research.runs import edits
 from attn_research.runs.config import RunConfig
-from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.record import Record
 from attn_research.runs.source import tokenizer_of
 from attn_research.text.data.store import read_examples
 from attn_research.text.decoding.text_model import TextModel
+from attn_research.text.tasks.evaluate import Evaluator
 from attn_research.training import checkpoint
 from attn_research.training.mesh import Layout
 

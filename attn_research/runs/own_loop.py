@@ -13,10 +13,13 @@ from attn_research.core.errors import log, require, unknown
 from attn_research.layers.tokens import Batch
 from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
-from attn_research.training.compile import Batches, make_recipe, started_state
+from attn_research.runs.train import notices
+from attn_research.text.objective import NextToken
+from attn_research.training.compile import Batches, started_state
 from attn_research.training.mesh import Layout, products_in
 from attn_research.training.optimizer import Rates
-from attn_research.training.step import TrainState
+from attn_research.training.step import Recipe, TrainState
+from attn_research.training.workload import figures
 
 
 def _one_device() -> Layout:
@@ -51,11 +54,10 @@ class TokenBatches:
         self._config, self._store = config, identity.prepared(config)
         self.tokenizer = self._store.tokenizer
         self.vocab_size: int = self._store.facts["vocab_size"]
-        feed = config.task.feed(self._store, config.model, config.data, config.seed)
-        for notice in (*self._store.facts["notices"], *feed.notices):
+        for notice in notices(config, self._store):
             log.warning("%s", notice)
-        feed = start.continued(feed, config)
-        self._batches = Batches(feed, _one_device(), config.train.batch_tokens)
+        layout = _one_device()
+        self._batches = Batches(config.task.workload(config, self._store, layout).feed, layout)
 
     def __len__(self) -> int:
         return self._config.train.steps
@@ -78,7 +80,7 @@ class TokenBatches:
         if split not in splits:
             raise unknown("held-out split", split, splits)
         examples, size = self._store.held_out(split), self._batches.rows
-        scored = self._config.task.scored(examples, self.tokenizer, self._config.model)
+        scored = self._config.text_task.scored(examples, self.tokenizer, self._config.model)
         numbers = np.arange(-(-scored.row_count // size) * size).reshape(-1, size)
         return [scored.rows(x)[0] for x in np.where(numbers < scored.row_count, numbers, -1)]
 
@@ -103,9 +105,10 @@ class TrainingStep:
     def __init__(self, config: RunConfig, *, vocab_size: int) -> None:
         device = jax.local_devices()[0]
         self._config = config
-        self._recipe = make_recipe(config.model, vocab_size, config.train, config.optimizer, device)
+        objective = NextToken.of(config.model, vocab_size, config.train, device)
+        self._recipe = Recipe.of(objective, config.train, config.optimizer)
         self._compiled = jax.jit(self._update)
-        self.model = self._recipe.model
+        self.model = objective.model
 
     def initial_state(self) -> TrainState:
         """The run's state before its first update: a pytree with `step` and `params`.
@@ -142,6 +145,4 @@ class TrainingStep:
         rates = Rates.of(self._config.optimizer, self._config.model.d_model)
         with products_in(self.model.dtype):
             state, sums = self._recipe.update(state, jax.tree.map(in_microbatches, batch), rates)
-        tokens = jnp.maximum(sums.tokens, 1)
-        means = {"loss": sums.loss / tokens, "nll": sums.nll / tokens, "tokens": sums.tokens}
-        return state, means | sums.diagnostics
+        return state, figures(sums, "tokens")

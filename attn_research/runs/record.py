@@ -54,6 +54,17 @@ class Record:
         """What a metric is summed from, for each sentence or block of the held-out text."""
         return self.sentences.get(metric if split == "dev" else f"{split}_{metric}")
 
+    def with_test_scores(self, scores: Any, text_hash: str, examples: int) -> Self:
+        """`scores` is an `Evaluation`. The hash ties them to the data that they came from."""
+        sizes = self.data["examples"] | {"test": examples}
+        return dataclasses.replace(
+            self,
+            metrics=self.metrics | scores.metrics,
+            sentences=self.sentences | {f"test_{name}": x for name, x in scores.sentences.items()},
+            measured=self.measured | scores.measured,
+            data=self.data | {"test_hash": text_hash, "examples": sizes},
+        )
+
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / FILE

@@ -11,21 +11,17 @@ import jax.numpy as jnp
 
 from attn_research.core.errors import describe, log
 from attn_research.core.files import write_atomically, write_json
-from attn_research.layers.params import Params
-from attn_research.runs import identity, scoring, start
+from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
-from attn_research.runs.evaluate import Evaluator
-from attn_research.runs.sharing import rates_of, without_rates
-from attn_research.text.counts import flops_per_token
-from attn_research.text.data.store import Store, write_examples
-from attn_research.text.tasks.batches import HeldOutBatches
-from attn_research.text.tasks.task import Evaluation, Feed
 from attn_research.training import checkpoint, hosts
-from attn_research.training.compile import abstract_state, make_recipe
-from attn_research.training.lane import Diverged, Lane, Progress
+from attn_research.training.compile import abstract_state
+from attn_research.training.lane import Lane, Progress
 from attn_research.training.mesh import Layout
-from attn_research.training.metrics_log import Line, read_metrics, thinned
+from attn_research.training.metrics_log import read_metrics, thinned
+from attn_research.training.optimizer import Rates
 from attn_research.training.peaks import peak_flops
+from attn_research.training.step import Recipe
+from attn_research.training.workload import Dataset, Diverged, Feed, Params
 
 
 class Run:
@@ -34,28 +30,23 @@ class Run:
     def __init__(
         self,
         config: RunConfig,
-        store: Store,
+        dataset: Dataset,
         folder: Path,
         layout: Layout,
         on_progress: Callable[[Progress], None],
     ) -> None:
-        self.config, self.store, self.folder, self.layout = config, store, folder, layout
+        self.config, self.dataset, self.folder, self.layout = config, dataset, folder, layout
         self.on_progress = on_progress
-        shared, vocab_size = without_rates(config), store.facts["vocab_size"]
-        self.recipe = make_recipe(
-            shared.model, vocab_size, shared.train, shared.optimizer, layout.device
-        )
-        scored = dataclasses.replace(config, model=shared.model)
-        self.evaluator = Evaluator(scored, store.tokenizer, layout)
-        self.record = identity.existing_record(folder, config, store) or identity.new_record(
-            config, store
-        )
+        existing = identity.existing_record(folder, config, dataset)
+        self.record = existing or identity.new_record(config, dataset)
+        self.workload = config.task.workload(config, dataset, layout)
+        self.recipe = Recipe.of(self.workload.objective, config.train, config.optimizer)
+        self.rates = Rates.of(config.optimizer, config.model.d_model, self.workload.given)
         self._lane: Lane | None = None
-        self._last_perplexity: Evaluation | None = None
 
     def begin(self) -> None:
         self.update(status="running", error=None)
-        hosts.on_leader(self._copy_inputs)
+        hosts.on_leader(lambda: self.workload.keep(self.folder))
 
     def update(self, **changes: Any) -> None:
         if self._lane is not None:
@@ -95,18 +86,22 @@ class Run:
         others = (each for each in self.record.environments if each != environment)
         self.update(
             environments=[*others, environment],
-            notices=[*self.store.facts["notices"], *feed.notices],
+            notices=[
+                *self.dataset.facts["notices"],
+                *self.config.task.notices(self.config, self.dataset),
+            ],
         )
-        dev = self.evaluator.batches(self.store.held_out("dev"))
+        peak = peak_flops(self.layout.device.device_kind)
+        is_rated = self.recipe.objective.dtype == jnp.bfloat16  # as the makers' peaks are
         self._lane = Lane(
+            workload=self.workload,
             folder=self.folder,
             seed=self.config.seed,
-            rates=rates_of(self.config),
+            rates=self.rates,
             feed=feed,
-            first_params=None if self.config.start is None else lambda x: self._started(x, dev),
+            first_params=None if self.config.start is None else self._started,
             steps=self.config.train.steps,
-            dev_loss=lambda params: self._dev_loss(params, dev),
-            utilisation=self._utilisation(dev.row_length),
+            peak_flops=peak * self.layout.mesh.size if peak and is_rated else None,
             on_progress=self.on_progress,
         )
         return self._lane
@@ -125,11 +120,11 @@ class Run:
         self.update(status="done")
         hosts.on_leader(lambda: shutil.rmtree(self.folder / "checkpoints", ignore_errors=True))
 
-    def _started(self, drawn: Params, dev: HeldOutBatches) -> Params:
+    def _started(self, drawn: Params) -> Params:
         assert self.config.start is not None
         params, loss = start.first_params(self.config, drawn), None
         with contextlib.suppress(Diverged):
-            loss = self._dev_loss(params, dev)
+            loss = self.workload.dev_loss(params)
         source, transfer = self.config.start.source, start.transfer(self.config)
         log.info("%s starts from %s: %s", self.folder, source, transfer)
         log.info("its dev loss at step 0 is %s", "not finite" if loss is None else f"{loss:.4f}")
@@ -138,43 +133,12 @@ class Run:
             write_json(self.folder / start.FILE, facts | vars(transfer), version=start.FORMAT)
         return params
 
-    def _copy_inputs(self) -> None:
-        """So that the run translates and evaluates once the corpus is gone."""
-        write_atomically(self.folder / "tokenizer.model", self.evaluator.tokenizer.model)
-        for split in self.store.facts["examples"].keys() - {"train"}:
-            write_examples(self.folder / f"{split}.json", self.store.held_out(split))
-
-    def _dev_loss(self, params: Params, dev: HeldOutBatches) -> float:
-        self._last_perplexity = self.evaluator.perplexity(params, dev)
-        return self._last_perplexity.metrics["loss"]
-
-    def _utilisation(self, context: int) -> Callable[[float], Line]:
-        model = self.recipe.model
-        flops = flops_per_token(model.config, model.vocab_size, context)
-        peak = peak_flops(self.layout.device.device_kind) if model.dtype == jnp.bfloat16 else None
-
-        def measure(tokens_per_second: float) -> Line:
-            rate = flops * tokens_per_second
-            share = {} if peak is None else {"mfu": rate / (peak * self.layout.mesh.size)}
-            return {"model_flops_per_second": rate, **share}
-
-        return measure
-
     def _score(self, params: Params) -> None:
-        # The loop ends by evaluating its last weights, which are final unless they are averaged.
-        known = self._last_perplexity if self.config.train.average_last == 1 else None
-        result = self.evaluator.evaluate(params, self.store.held_out("dev"), "dev", known)
-        if result.outputs and hosts.is_leader():
-            write_atomically(self.folder / "dev.output.txt", "\n".join([*result.outputs, ""]))
-        record = dataclasses.replace(
-            self.record,
-            metrics=result.metrics,
-            signatures=result.signatures,
-            sentences=result.sentences,
-            measured=result.measured,
-        )
+        scores = dict(vars(self.workload.evaluate(params, "dev")))
+        if (outputs := scores.pop("outputs")) and hosts.is_leader():
+            write_atomically(self.folder / "dev.output.txt", "\n".join([*outputs, ""]))
+        record, facts = dataclasses.replace(self.record, **scores), self.dataset.facts
         if self.config.score_test:
-            record = scoring.with_test_scores(
-                record, self.evaluator, params, self.store.held_out("test")
-            )
+            test = self.workload.evaluate(params, "test")
+            record = record.with_test_scores(test, facts["test_hash"], facts["examples"]["test"])
         self.record = record

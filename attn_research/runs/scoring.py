@@ -7,40 +7,29 @@ from typing import Any
 
 from attn_research.core.errors import log, require
 from attn_research.core.files import digest
-from attn_research.layers.params import Params
 from attn_research.runs.config import RunConfig
-from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.load import open_run
 from attn_research.runs.record import FILE, Record
 from attn_research.text.data.store import Store, read_examples, write_examples
-from attn_research.text.data.text import Pair
-
-
-def with_test_scores(
-    record: Record, evaluator: Evaluator, params: Params, examples: list[Pair]
-) -> Record:
-    result = evaluator.evaluate(params, examples, "test")
-    sizes = record.data["examples"] | {"test": len(examples)}
-    return dataclasses.replace(
-        record,
-        metrics=record.metrics | result.metrics,
-        sentences=record.sentences | {f"test_{name}": x for name, x in result.sentences.items()},
-        measured=record.measured | result.measured,
-        data=record.data | {"test_hash": digest(examples), "examples": sizes},
-    )
+from attn_research.training.workload import Dataset
 
 
 def score_test_set(folder: Path, variants: Iterable[type]) -> None:
     """Adds test scores to a finished run's record, from its weights."""
     evaluator, params = open_run(folder, variants, None)
     examples = read_examples(folder / "test.json")
-    with_test_scores(Record.read(folder), evaluator, params, examples).write(folder)
+    scores = evaluator.evaluate(params, examples, "test")
+    Record.read(folder).with_test_scores(scores, digest(examples), len(examples)).write(folder)
 
 
-def renew_test_set(folder: Path, config: RunConfig, store: Store) -> None:
+def renew_test_set(folder: Path, config: RunConfig, store: Dataset) -> None:
     """Gives a finished run the data's present test set, so that no score outlives its text."""
     copy = folder / "test.json"
-    if "test" not in store.facts["examples"] or not (folder / FILE).exists():
+    if (
+        not isinstance(store, Store)
+        or "test_hash" not in store.facts
+        or not (folder / FILE).exists()
+    ):
         return
     record = Record.read(folder)
     had = digest(read_examples(copy)) if copy.exists() else record.data.get("test_hash")

@@ -1,6 +1,5 @@
 """Which of a run's parameters come from its source, and which are new."""
 
-import dataclasses
 import fnmatch
 import math
 import re
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 from attn_research.core.errors import UserError, require
 from attn_research.core.specs import differences, to_json
@@ -20,8 +18,6 @@ from attn_research.runs import source as sources
 from attn_research.runs.config import RunConfig
 from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.tasks import LanguageModelling, Parsing
-from attn_research.text.tasks.task import Feed
-from attn_research.training.compile import rows_per_update
 
 FILE, FORMAT = "start.json", 1
 _MOST_NAMED = 6
@@ -130,12 +126,3 @@ def first_params(config: RunConfig, drawn: Params) -> Params:
         return jax.device_put(weights[path].astype(own.dtype), own.sharding)
 
     return jax.tree.map_with_path(chosen, drawn)
-
-
-def continued(feed: Feed, config: RunConfig) -> Feed:
-    """From the row after the last that the extended run read."""
-    if config.start is None or not config.start.after_tokens:
-        return feed
-    tokens = config.train.batch_tokens
-    done = -(-config.start.after_tokens * rows_per_update(feed, tokens) // tokens)
-    return dataclasses.replace(feed, rows=lambda n: feed.rows(np.where(n < 0, n, n + done)))

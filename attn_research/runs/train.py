@@ -12,23 +12,20 @@ import filelock
 from attn_research.core.errors import UserError, log
 from attn_research.core.locks import locked
 from attn_research.core.specs.source import one_version
-from attn_research.layers.params import Params
-from attn_research.runs import identity, scoring, start
+from attn_research.runs import identity, scoring
 from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.record import Record
 from attn_research.runs.run import Run
-from attn_research.runs.sharing import rates_of
-from attn_research.runs.size import run_flops
 from attn_research.runs.trackers import check_tracker
 from attn_research.runs.tracking import Track, Tracked, tracking
-from attn_research.text.data.store import Store
 from attn_research.training import hosts
 from attn_research.training.dispatch import compile_dispatch
 from attn_research.training.lane import Progress
 from attn_research.training.loop import Loop
 from attn_research.training.mesh import Layout
 from attn_research.training.stopping import Interrupted, stop_requests
+from attn_research.training.workload import Dataset, Params
 
 
 class Request(NamedTuple):
@@ -72,18 +69,17 @@ def _train_in(folder: Path, config: RunConfig, mesh: str | None, track: Track) -
     identity.existing_record(folder, config, None)  # before any download
     identity.check_kernels(config, layout.device)
     identity.check_parts(folder, config, layout.device)
-    store = identity.prepared(config, [folder])
-    for notice in notices(config, store):
+    dataset = identity.prepared(config, [folder])
+    for notice in notices(config, dataset):
         log.warning("%s", notice)
     hosts.on_leader(lambda: identity.adopt(folder, config))
-    hosts.on_leader(lambda: scoring.renew_test_set(folder, config, store))
+    hosts.on_leader(lambda: scoring.renew_test_set(folder, config, dataset))
     with tracking(track, lambda: [Tracked(folder, folder.name)]), ProgressDisplay() as display:
-        return train_prepared(config, store, folder, layout, display.watcher(folder.name))
+        return train_prepared(config, dataset, folder, layout, display.watcher(folder.name))
 
 
-def notices(config: RunConfig, store: Store) -> list[str]:
-    feed = config.task.feed(store, config.model, config.data, config.seed)
-    return [*store.facts["notices"], *feed.notices]
+def notices(config: RunConfig, dataset: Dataset) -> list[str]:
+    return [*dataset.facts["notices"], *config.task.notices(config, dataset)]
 
 
 @contextlib.contextmanager
@@ -106,25 +102,25 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def train_prepared(
     config: RunConfig,
-    store: Store,
+    dataset: Dataset,
     folder: Path,
     layout: Layout,
     on_progress: Callable[[Progress], None],
 ) -> Record:
-    if train_together([Request(config, folder, on_progress)], store, layout, 1):
+    if train_together([Request(config, folder, on_progress)], dataset, layout, 1):
         raise Busy(f"another process is training {folder}")
     return Record.read(folder)
 
 
 @one_version()
 def train_together(
-    requests: Sequence[Request], store: Store, layout: Layout, lanes: int
+    requests: Sequence[Request], dataset: Dataset, layout: Layout, lanes: int
 ) -> list[Path]:
-    """Runs that are equal `without_rates`. Returns the folders that another process holds."""
+    """The runs have one `program_key`. Returns the folders that another process holds."""
 
     def is_finished(request: Request) -> bool:
         def look() -> bool:
-            record = identity.existing_record(request.folder, request.config, store)
+            record = identity.existing_record(request.folder, request.config, dataset)
             return record is not None and record.finished
 
         return hosts.on_leader(look)
@@ -139,7 +135,9 @@ def train_together(
                 busy.append(request.folder)
                 continue
             if not is_finished(request):  # again, now that no other process can finish it
-                runs.append(Run(request.config, store, request.folder, layout, request.on_progress))
+                runs.append(
+                    Run(request.config, dataset, request.folder, layout, request.on_progress)
+                )
         try:
             _carry_out(runs, lanes)
         except BaseException as error:
@@ -173,23 +171,23 @@ def _carry_out(runs: list[Run], lanes: int) -> None:
 
 
 def _train(runs: list[Run], step: int, lanes: int) -> dict[Run, Params]:
-    first, seeds = runs[0], {run.config.seed for run in runs}
-    config, store, recipe = first.config, first.store, first.recipe
-    feeds = {seed: config.task.feed(store, config.model, config.data, seed) for seed in seeds}
-    flops = run_flops(config, store.facts["vocab_size"]) / config.train.steps
-    given = rates_of(config)
-    dispatch = compile_dispatch(recipe, given, feeds[config.seed], first.layout, lanes, flops)
-    here = identity.environment(dispatch.batches, recipe.model.dtype) | {"lanes": dispatch.lanes}
+    first = runs[0]
+    recipe, workload = first.recipe, first.workload
+    flops = workload.cost.flops / recipe.train.steps
+    dispatch = compile_dispatch(recipe, first.rates, workload.feed, first.layout, lanes, flops)
+    here = identity.environment(dispatch.batches, recipe.objective.dtype) | {
+        "lanes": dispatch.lanes
+    }
     log.info(
         "%s parameters on %d × %s (%s), %s, %d microbatch%s an update",
         f"{first.record.params:,}",
         *(here[key] for key in ("devices", "device", "mesh", "precision", "microbatches")),
         "es" * (here["microbatches"] != 1),
     )
-    weights = {}
+    weights, feeds = {}, {(x.config.seed, x.config.start): x.workload.feed for x in runs}
     for index in range(0, len(runs), dispatch.lanes):
         some = runs[index : index + dispatch.lanes]
-        own = {x: x.lane(start.continued(feeds[x.config.seed], x.config), here) for x in some}
+        own = {x: x.lane(feeds[x.config.seed, x.config.start], here) for x in some}
         with stop_requests() as stop:
             loop = Loop(recipe=recipe, dispatch=dispatch, lanes=list(own.values()), stop=stop)
             try:

@@ -19,11 +19,12 @@ import numpy as np
 from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.layers.kernels.accelerated import assume_platform
 from attn_research.runs.config import RunConfig
-from attn_research.runs.size import run_flops
-from attn_research.training.compile import USABLE_MEMORY, DoesNotFit, compile_step, make_recipe
+from attn_research.text.objective import NextToken
+from attn_research.training.compile import USABLE_MEMORY, DoesNotFit, compile_step
 from attn_research.training.mesh import Layout
 from attn_research.training.peaks import peak_flops
 from attn_research.training.process import python_path
+from attn_research.training.step import Recipe
 
 _MEMORY_GIB = {"v4": 30.75, "v5e": 15.75, "v5p": 95.0, "v6e": 31.25}
 _ASSUMED_UTILISATION = 0.3
@@ -75,16 +76,15 @@ def _devices(topology: str) -> list[Any]:
 
 
 def _fit(config: RunConfig, layout: Layout, limit: float) -> dict[str, Any]:
-    recipe = make_recipe(
-        config.model, config.data.vocab_size, config.train, config.optimizer, layout.device
-    )
-    feed = config.task.typical_feed(config.model, config.data)
+    objective = NextToken.of(config.model, config.data.vocab_size, config.train, layout.device)
+    recipe = Recipe.of(objective, config.train, config.optimizer)
+    feed = config.text_task.typical_feed(config.model, config.data).feed(config.train.batch_tokens)
     try:
         with assume_platform("tpu"):
             step = compile_step(recipe, feed, layout, limit)
     except DoesNotFit as error:
         return {"fits": False, "reason": str(error)}
-    flops = run_flops(config)
+    flops = config.task.cost(config).flops
     peak = (peak_flops(layout.device.device_kind) or 0) * layout.mesh.size
     return {
         "fits": True,
@@ -93,7 +93,7 @@ def _fit(config: RunConfig, layout: Layout, limit: float) -> dict[str, Any]:
         "hours": flops / (_ASSUMED_UTILISATION * peak) / 3600 if peak else None,
         "assumes": (
             f"Compiled for {layout.mesh.size} × {layout.device.device_kind} as {layout}, in "
-            f"{np.dtype(recipe.model.dtype).name}. Hours assume {_ASSUMED_UTILISATION:.0%} of the "
+            f"{np.dtype(objective.dtype).name}. Hours assume {_ASSUMED_UTILISATION:.0%} of the "
             "bfloat16 peak, which is not measured."
         ),
     }

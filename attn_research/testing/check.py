@@ -19,10 +19,11 @@ from attn_research.layers.model_config import ModelConfig, for_any_device
 from attn_research.parts.slots import changes_for
 from attn_research.testing.contract import Probe
 from attn_research.testing.ignored import doubts, ignored_settings
+from attn_research.testing.probe import Slots, digests
+from attn_research.text.objective import TrainConfig
 from attn_research.training import program
-from attn_research.training.compile import compute_type
-from attn_research.training.config import OptimizerConfig, TrainConfig
-from attn_research.training.step import Recipe
+from attn_research.training.mesh import compute_type
+from attn_research.training.optimizer import OptimizerConfig
 
 TINY = ModelConfig(layers=2, d_model=16, d_ff=16, heads=4, d_k=8, d_v=6, dropout=0.0)
 _WIDEST_FEED_FORWARD = 256
@@ -46,15 +47,6 @@ class BrokenVariant(UserError, AssertionError):
 
 class CannotRun(BrokenVariant):
     """On this device; it may on another."""
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Slots:
-    """The sections of a run's config that hold parts."""
-
-    model: ModelConfig
-    train: TrainConfig = TrainConfig()
-    optimizer: OptimizerConfig = OptimizerConfig()
 
 
 def check_variant(variant: Any, *, model: ModelConfig = TINY) -> None:
@@ -86,21 +78,18 @@ def check_config(config: Any, device: Any = None, *, name: str | None = None) ->
     """The user's own parts in a run's config, or all its parts if they are given a `name`."""
     device, slots = device or jax.local_devices()[0], _small(config)
     to_json(slots)  # a record must be able to describe it
-    recipe = program.probe_recipe(slots.model, slots.train, slots.optimizer)
     own = " and ".join(sorted({kind.__name__ for kind in own_classes(slots)}))
     subject = name or own
-    if doubts(recipe):
-        with _once("settings", slots, recipe) as is_needed:
+    if doubts(slots):
+        with _once("settings", slots) as is_needed:
             if is_needed:
-                faults = _running(subject or "the model", ignored_settings(recipe))
+                faults = _running(subject or "the model", ignored_settings(slots))
                 require(not faults, "; ".join(faults))
     if subject:
         dtypes = dict.fromkeys([jnp.float32, compute_type(config.train.precision, device)])
-        with _once(
-            ("contract", bool(name), device.device_kind, len(dtypes)), slots, recipe
-        ) as is_needed:
+        with _once(("contract", bool(name), device.device_kind, len(dtypes)), slots) as is_needed:
             if is_needed:
-                _keeps_contract(recipe, device, list(dtypes), subject, everything=bool(name))
+                _keeps_contract(slots, device, list(dtypes), subject, everything=bool(name))
 
 
 def _small(config: Any) -> Slots:
@@ -124,7 +113,7 @@ def _small(config: Any) -> Slots:
 
 
 @contextlib.contextmanager
-def _once(what: Any, slots: Slots, recipe: Recipe) -> Iterator[bool]:
+def _once(what: Any, slots: Slots) -> Iterator[bool]:
     """Whether the block is needed: it is not if it has ended well before, for the same code."""
     memo = remembered()
     if (what, slots) in memo:
@@ -137,7 +126,7 @@ def _once(what: Any, slots: Slots, recipe: Recipe) -> Iterator[bool]:
     def traced() -> str:
         """For what a part reads from outside its source."""
         try:
-            return program.digests(recipe)[0] if code else ""
+            return digests(slots)[0] if code else ""
         except Exception:  # the check itself says why
             return uuid.uuid4().hex
 
@@ -149,18 +138,18 @@ def _once(what: Any, slots: Slots, recipe: Recipe) -> Iterator[bool]:
 
 
 def _keeps_contract(
-    recipe: Recipe, device: Any, dtypes: list[Any], name: str, *, everything: bool
+    slots: Slots, device: Any, dtypes: list[Any], name: str, *, everything: bool
 ) -> None:
     log.info("checking %s on %s; this is done once", name, device.device_kind)
-    loss, method = recipe.train.loss, recipe.optimizer.method
+    loss, method = slots.train.loss, slots.optimizer.method
 
     def is_checked(part: Any) -> bool:
         is_papers = part in (TrainConfig.loss, OptimizerConfig.method)
         return not is_papers and (everything or any(own_classes(part)))
 
     def faults(dtype: Any) -> Iterator[str]:
-        probe = Probe(dataclasses.replace(recipe, model=recipe.model.clone(dtype=dtype)), device)
-        model, found = recipe.model.config, list[str]()
+        probe = Probe(slots, dtype, device)
+        model, found = slots.model, list[str]()
         if is_checked(model):
             found += probe.model_faults(with_prompts=everything or model.decoder_only)
             for fault in probe.inspection_faults():

@@ -14,13 +14,14 @@ from attn_research.core.errors import describe
 from attn_research.layers import MultiHeadAttention
 from attn_research.layers.params import init_params
 from attn_research.layers.tokens import Batch, Tokens
+from attn_research.layers.transformer import Transformer
+from attn_research.testing.probe import PROBE_VOCABULARY, Slots
 from attn_research.text.data.store import Sequences
 from attn_research.text.decoding.method import take_rows
 from attn_research.text.decoding.programs import widened
 from attn_research.text.tasks.pairs import assemble
 from attn_research.training.optimizer import Rates, make_optimizer
-from attn_research.training.program import PROBE_VOCABULARY
-from attn_research.training.step import Recipe, TrainState
+from attn_research.training.step import TrainState
 
 _LENGTHS = (2, 6, 3), (3, 8, 2)  # of the sources and the targets, before EOS
 _PROMPT = 4
@@ -29,9 +30,10 @@ _PROMPT = 4
 class Probe:
     """The middle example is laid out in several ways, and its logits must never change."""
 
-    def __init__(self, recipe: Recipe, device: Any) -> None:
-        self.recipe, self.model = recipe, recipe.model
-        self.tolerance = 2e-4 if recipe.model.dtype == jnp.float32 else 5e-2
+    def __init__(self, slots: Slots, dtype: Any, device: Any) -> None:
+        self.slots, self.recipe = slots, slots.recipe(dtype)
+        self.model = Transformer(config=slots.model, vocab_size=PROBE_VOCABULARY, dtype=dtype)
+        self.tolerance = 2e-4 if dtype == jnp.float32 else 5e-2
         # The arrays are tiny, so nearly all of the time goes to compiling.
         options = {"xla_backend_optimization_level": 0} if device.platform == "cpu" else None
         self.jit = functools.partial(jax.jit, compiler_options=options)
@@ -210,7 +212,7 @@ class Probe:
             yield from self._loss_faults()
 
     def _loss_faults(self) -> Iterator[str]:
-        part, smoothing = self.recipe.train.loss, self.recipe.train.label_smoothing
+        part, smoothing = self.slots.train.loss, self.slots.train.label_smoothing
         total = self.jit(functools.partial(part.total, terms={}, smoothing=smoothing))
         logits, others = self.random.standard_normal((2, 2, 5, PROBE_VOCABULARY), np.float32)
         labels = self.random.integers(4, PROBE_VOCABULARY, (2, 5), np.int32)

@@ -13,9 +13,9 @@ from attn_research.layers.changes import AttentionChange
 from attn_research.layers.model_config import ModelConfig
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
+from attn_research.testing.probe import PROBE_VOCABULARY, Slots, probe_batch
 from attn_research.training.optimizer import Rates, make_optimizer
-from attn_research.training.program import PROBE_VOCABULARY, probe_batch, traced
-from attn_research.training.step import Recipe
+from attn_research.training.program import traced
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,14 @@ _OF_AN_OPTIMIZER = ("beta1", "beta2", "epsilon", "weight_decay")
 Doubt = tuple[str, str, Any, Any, Callable[[Any], str]]
 
 
-def doubts(recipe: Recipe) -> list[Doubt]:
+def doubts(slots: Slots) -> list[Doubt]:
     """Found without tracing. Most configs have none."""
-    found = list(_in_the_model(recipe.model.config))
-    optimizer, train = recipe.optimizer, recipe.train
+    found = list(_in_the_model(slots.model))
+    optimizer, train = slots.optimizer, slots.train
     for name in _OF_AN_OPTIMIZER if optimizer.method != type(optimizer).method else ():
         if (value := getattr(optimizer, name)) not in (0, getattr(type(optimizer), name)):
             other = dataclasses.replace(optimizer, **{name: value / 2})
-            versions = recipe, dataclasses.replace(recipe, optimizer=other)
+            versions = slots, dataclasses.replace(slots, optimizer=other)
             found.append((f"optimizer.{name}", _named(optimizer.method), *versions, _optimizer))
     if train.loss != type(train).loss and train.label_smoothing not in (
         0,
@@ -83,9 +83,9 @@ def doubts(recipe: Recipe) -> list[Doubt]:
     return found
 
 
-def ignored_settings(recipe: Recipe) -> Iterator[str]:
+def ignored_settings(slots: Slots) -> Iterator[str]:
     programs: dict[Any, str] = {}
-    for setting, parts, own, other, trace in doubts(recipe):
+    for setting, parts, own, other, trace in doubts(slots):
         programs |= {each: trace(each) for each in (own, other) if each not in programs}
         if programs[own] == programs[other]:
             yield f"{setting} has no effect beside {parts}; leave it at its default"
@@ -145,12 +145,12 @@ def _model(config: ModelConfig) -> str:
     return traced(logits, probe_batch(model))[0]
 
 
-def _optimizer(recipe: Recipe) -> str:
+def _optimizer(slots: Slots) -> str:
     def update(params: Any, gradient: Any, rate: Any) -> Any:
-        optimizer = make_optimizer(recipe.optimizer, Rates(rate, rate), steps=recipe.train.steps)
+        optimizer = make_optimizer(slots.optimizer, Rates(rate, rate), steps=slots.train.steps)
         return optimizer.update(gradient, optimizer.init(params), params)
 
-    params = abstract_params(recipe.model)
+    params = abstract_params(Transformer(config=slots.model, vocab_size=PROBE_VOCABULARY))
     return traced(update, params, params, jax.ShapeDtypeStruct((), jnp.float32))[0]
 
 

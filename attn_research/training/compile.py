@@ -12,19 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
-from jax.typing import DTypeLike
 
-from attn_research.core.errors import MEMORY_ADVICE, UserError, is_out_of_memory, require
-from attn_research.layers.model_config import ModelConfig
-from attn_research.layers.params import Params
-from attn_research.layers.tokens import Batch
-from attn_research.layers.transformer import Transformer
-from attn_research.text.tasks.task import Feed
-from attn_research.training.config import OptimizerConfig, TrainConfig
+from attn_research.core.errors import MEMORY_ADVICE, UserError, is_out_of_memory
 from attn_research.training.mesh import KEPT_PROGRAMS, Layout, products_in
 from attn_research.training.optimizer import Rates
 from attn_research.training.process import usable_cores
-from attn_research.training.step import Recipe, Sums, TrainState
+from attn_research.training.step import Recipe, TrainState
+from attn_research.training.workload import Batch, Feed, Params, Sums
 
 USABLE_MEMORY = 0.9  # of an accelerator's; evaluation and queued batches need the rest
 _ONLY_LEARNING_RATES = Rates(np.float32(0), np.float32(0))
@@ -32,30 +26,6 @@ _ONLY_LEARNING_RATES = Rates(np.float32(0), np.float32(0))
 
 class DoesNotFit(UserError):
     """The model is too large for the devices."""
-
-
-def compute_type(precision: str, device: Any) -> DTypeLike:
-    if precision == "auto":
-        precision = os.environ.get("ATTN_PRECISION") or "auto"
-        require(
-            precision in ("auto", "float32", "bfloat16"),
-            f"ATTN_PRECISION must be auto, float32 or bfloat16, not {precision!r}",
-        )
-    if precision == "auto":
-        capability = getattr(device, "compute_capability", "0") if device.platform == "gpu" else "0"
-        fast = device.platform == "tpu" or not capability[0].isdigit() or float(capability) >= 8
-        precision = "bfloat16" if fast else "float32"
-    return jnp.bfloat16 if precision == "bfloat16" else jnp.float32
-
-
-def make_recipe(
-    model: ModelConfig, vocab_size: int, train: TrainConfig, optimizer: OptimizerConfig, device: Any
-) -> Recipe:
-    """Runs that differ only in rate or seed have equal recipes, and so share their programs."""
-    optimizer = dataclasses.replace(optimizer, peak_rate=None, rate_scale=1.0, final_rate=0.0)
-    dtype = compute_type(train.precision, device)
-    transformer = Transformer(config=model, vocab_size=vocab_size, dtype=dtype, remat=train.remat)
-    return Recipe(transformer, train, optimizer, device.platform == "cpu" and dtype == jnp.float32)
 
 
 def memory_limit(layout: Layout) -> float:
@@ -66,22 +36,17 @@ def memory_limit(layout: Layout) -> float:
     return 0.5 * share * psutil.virtual_memory().total
 
 
-def rows_per_update(feed: Feed, tokens: int) -> int:
-    return max(1, round(tokens / feed.tokens_per_row))
-
-
 @dataclass(frozen=True)
 class Batches:
     """Update n takes the same rows of the feed on any mesh; empty rows fill out the shape."""
 
     feed: Feed
     layout: Layout
-    tokens: int
     microbatches: int = 1
 
     @property
     def rows(self) -> int:
-        return rows_per_update(self.feed, self.tokens)
+        return self.feed.rows_per_update
 
     @property
     def rows_per_device(self) -> int:
@@ -96,17 +61,17 @@ class Batches:
         steps, places = np.arange(room)[:, None], np.arange(math.prod(shape[1:]))
         wanted = (steps < count) & (places < self.rows)
         batch = self.feed.rows(np.where(wanted, (first + steps) * self.rows + places, -1).ravel())
-        return jax.tree.map(lambda x: x.reshape(*shape, -1), batch)
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
 
     def on_host(self, step: int, *, own_only: bool = True) -> Batch:
         shape = (self.microbatches, self.rows_per_device * self.layout.row_shards)
         places = np.arange(math.prod(shape)).reshape(shape)
         wanted = (places < self.rows) & (self.layout.own_rows(shape[1]) if own_only else True)
         batch = self.feed.rows(np.where(wanted, step * self.rows + places, -1).ravel())
-        batch = jax.tree.map(lambda x: x.reshape(*shape, -1), batch)
+        batch = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
         if self.layout.pmap:
-            split = (self.microbatches, self.layout.row_shards, self.rows_per_device, -1)
-            return jax.tree.map(lambda x: x.reshape(split).swapaxes(0, 1), batch)
+            split = (self.microbatches, self.layout.row_shards, self.rows_per_device)
+            return jax.tree.map(lambda x: x.reshape(*split, *x.shape[2:]).swapaxes(0, 1), batch)
         return batch
 
     def on_devices(self, step: int) -> Batch:
@@ -157,7 +122,7 @@ def spread(recipe: Recipe, layout: Layout, method: str = "update") -> Any:
     function = getattr(recipe, method)
     if layout.pmap:
         return jax.pmap(
-            products_in(recipe.model.dtype)(functools.partial(function, axis="devices")),
+            products_in(recipe.objective.dtype)(functools.partial(function, axis="devices")),
             "devices",
             in_axes=(None, 0, None) if method == "update" else (None, 0),
             out_axes=None,
@@ -165,7 +130,7 @@ def spread(recipe: Recipe, layout: Layout, method: str = "update") -> Any:
         )
 
     def step(state: TrainState, batches: Batch, *rates: Rates) -> Any:
-        with layout.tracing(recipe.model.dtype):
+        with layout.tracing(recipe.objective.dtype):
             result, sums = function(state, batches, *rates)
         shardings = (layout.shardings(result), layout.replicated)
         return jax.lax.with_sharding_constraint((result, sums), shardings)
@@ -195,7 +160,7 @@ def compile_step(
     chosen, memory = recipe.train.microbatches, at_rest
     microbatches, update = chosen or 1, spread(recipe, layout)
     while at_rest <= limit or chosen:
-        batches = Batches(feed, layout, recipe.train.batch_tokens, microbatches)
+        batches = Batches(feed, layout, microbatches)
         try:
             compiled = update.lower(*abstract_inputs(recipe, batches, rates)).compile()
             memory = memory_of(compiled)

@@ -18,8 +18,6 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from attn_research.core.errors import describe, is_out_of_memory, log
-from attn_research.layers.tokens import Batch
-from attn_research.text.tasks.task import Feed
 from attn_research.training.compile import (
     Batches,
     CompiledStep,
@@ -31,7 +29,8 @@ from attn_research.training.compile import (
 )
 from attn_research.training.mesh import KEPT_PROGRAMS, Layout
 from attn_research.training.optimizer import Rates
-from attn_research.training.step import Recipe, Sums, TrainState
+from attn_research.training.step import Recipe, TrainState
+from attn_research.training.workload import Batch, Feed, Sums
 
 MOST_STEPS = 50
 _LOADERS = 3  # threads; NumPy leaves the interpreter free for most of the packing
@@ -120,7 +119,7 @@ class Stacked:
         return self._put([jax.tree.map(lambda x, n=n: x[n], on_host) for n in lanes])
 
     def load(self, feeds: Sequence[Feed], first: int, count: int) -> Batch:
-        distinct = {id(feed): feed for feed in feeds}  # the runs of one seed have one feed
+        distinct = {id(feed): feed for feed in feeds}  # the lanes of one seed have one feed
         loaded = {
             n: self.batches.of(x).several(first, count, self.steps) for n, x in distinct.items()
         }
@@ -164,7 +163,7 @@ def compile_dispatch(
 ) -> Dispatch:
     """With as many of `lanes` as fit in memory. `rates` are like those it will be given."""
     limit = memory_limit(layout)
-    batches = Batches(feed, layout, recipe.train.batch_tokens, recipe.train.microbatches or 1)
+    batches = Batches(feed, layout, recipe.train.microbatches or 1)
     while lanes * (steps := steps_at_once(layout, lanes * flops_a_step)) > 1:
         try:
             program = _lowered(recipe, rates, batches, lanes, steps).compile()
@@ -213,9 +212,9 @@ def _program(recipe: Recipe, layout: Layout) -> Any:
             state, sums = update(carry[0], batch(n), rates)
             return state, carry[1].at[n].set(jnp.stack(jax.tree.leaves(sums)))
 
-        with layout.tracing(recipe.model.dtype):
+        with layout.tracing(recipe.objective.dtype):
             names: Any = jax.tree.structure(jax.eval_shape(update, state, batch(0), rates)[1])
-            table = jnp.zeros((len(batches.labels), names.num_leaves, len(state.step)))
+            table = jnp.zeros((len(jax.tree.leaves(batches)[0]), names.num_leaves, len(state.step)))
             state, table = lax.fori_loop(0, count, step, (state, table))
         return state, jax.tree.unflatten(names, list(table.swapaxes(0, 1)))
 

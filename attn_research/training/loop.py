@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import math
+import operator
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,14 +12,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from attn_research.layers.params import Params
 from attn_research.training import hosts
 from attn_research.training.compile import abstract_state, started_state
 from attn_research.training.dispatch import Dispatch, loaded
-from attn_research.training.lane import Diverged, Lane
+from attn_research.training.lane import Lane
 from attn_research.training.metrics_log import MetricsLog
-from attn_research.training.step import Recipe, Sums
+from attn_research.training.step import Recipe
 from attn_research.training.stopping import Interrupted, StopRequest
+from attn_research.training.workload import Diverged, Params, Sums
 
 _AHEAD = 2  # dispatches that the host's reading lags by, so the devices always have work queued
 _STOP_VOTE_EVERY = 10  # steps; a vote between hosts drains their queues
@@ -107,14 +108,13 @@ class Loop:
     def _collect(self, *, leave: int) -> None:
         while len(self._queued) > leave:
             sums, count, logs = self._queued.popleft()
-            named = {"loss": sums.loss, "nll": sums.nll, "tokens": sums.tokens, **sums.diagnostics}
             shape = (self.dispatch.steps, self.dispatch.lanes)
-            table = {name: np.asarray(x, float).reshape(shape) for name, x in named.items()}
+            table = jax.tree.map(lambda x, shape=shape: np.asarray(x, float).reshape(shape), sums)
             previous, self._clock = self._clock, time.perf_counter()
             for n, lane in enumerate(self.lanes):
                 if not lane.diverged:
                     with _watching(lane):
-                        own = {name: x[:count, n] for name, x in table.items()}
+                        own = jax.tree.map(operator.itemgetter((slice(count), n)), table)
                         lane.took(own, self._clock - previous, len(self.lanes))
                         if logs:
                             lane.log(None)

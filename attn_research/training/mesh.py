@@ -41,6 +41,20 @@ def products_in(dtype: DTypeLike) -> Iterator[None]:
         yield
 
 
+def compute_type(precision: str, device: Any) -> DTypeLike:
+    if precision == "auto":
+        precision = os.environ.get("ATTN_PRECISION") or "auto"
+        require(
+            precision in ("auto", "float32", "bfloat16"),
+            f"ATTN_PRECISION must be auto, float32 or bfloat16, not {precision!r}",
+        )
+    if precision == "auto":
+        capability = getattr(device, "compute_capability", "0") if device.platform == "gpu" else "0"
+        fast = device.platform == "tpu" or not capability[0].isdigit() or float(capability) >= 8
+        precision = "bfloat16" if fast else "float32"
+    return jnp.bfloat16 if precision == "bfloat16" else jnp.float32
+
+
 def wants_repeatable_bits() -> bool:
     setting = os.environ.get("ATTN_REPEATABLE") or "0"
     require(setting in ("0", "1"), f"ATTN_REPEATABLE must be 0 or 1, not {setting!r}")

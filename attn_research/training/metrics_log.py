@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from pathlib import Path
 from types import TracebackType
@@ -12,7 +13,7 @@ from attn_research.core.files import write_atomically
 Line = dict[str, Any]  # None stands for a value that is not finite
 LAST_STEPS = 10  # that a diverged run logs one by one
 _POINTS = 30
-_NOT_DIAGNOSTICS = "nll tokens tokens_per_second model_flops_per_second mfu learning_rate dev_loss"
+_NOT_DIAGNOSTICS = re.compile(r"nll|tokens|examples|\w+_per_second|mfu|learning_rate|dev_loss")
 
 
 def read_metrics(folder: Path) -> list[Line]:
@@ -30,7 +31,7 @@ def thinned(lines: list[Line], *, ends_badly: bool) -> dict[str, list[Any]]:
     end = len(lines) - (LAST_STEPS if ends_badly else 1)
     stride = math.ceil(len(lines) / _POINTS)
     kept = [line for n, line in enumerate(lines, 1) if n % stride == 0 or n > end]
-    names = (x for x in (lines[-1] if lines else ()) if x not in _NOT_DIAGNOSTICS.split())
+    names = (x for x in (lines[-1] if lines else ()) if not _NOT_DIAGNOSTICS.fullmatch(x))
     columns = {name: [line.get(name) for line in kept] for name in names}
     return {
         name: [float(f"{x:.4g}") if isinstance(x, float) else x for x in column]

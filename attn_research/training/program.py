@@ -1,4 +1,4 @@
-"""Hashes of what a config computes, from its traced programs. Nothing is compiled or run."""
+"""Hashes of what a function computes, from its traced program. Nothing is compiled or run."""
 
 import dataclasses
 import enum
@@ -6,7 +6,6 @@ import functools
 import hashlib
 import importlib.metadata
 import platform
-import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,19 +16,7 @@ import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
 from attn_research.core.files import digest, file_digest
-from attn_research.core.specs.fields import default_of
-from attn_research.core.specs.source import now_is, remembered
-from attn_research.layers.model_config import ModelConfig
-from attn_research.layers.tokens import Batch, Tokens
-from attn_research.layers.transformer import Transformer
-from attn_research.training.compile import make_recipe
-from attn_research.training.config import OptimizerConfig, TrainConfig
-from attn_research.training.optimizer import Rates
-from attn_research.training.step import Recipe
 
-PROBE_VOCABULARY = 50
-_ROWS, _SOURCE_LENGTH, _TARGET_LENGTH = 2, 17, 19
-_NO_DEVICE = types.SimpleNamespace(platform="none")
 _SETTINGS = ("jax_enable_x64", "jax_threefry_partitionable", "jax_default_prng_impl")
 
 
@@ -55,61 +42,6 @@ def traced(function: Callable[..., Any], *arguments: Any) -> tuple[str, Any]:
     with jax.default_matmul_precision("highest"):
         program, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)
     return _program(program), shapes
-
-
-def probe_recipe(model: ModelConfig, train: TrainConfig, optimizer: OptimizerConfig) -> Recipe:
-    """The same for any device, rate or way of carrying out a run."""
-    fields = (x for x in dataclasses.fields(train) if x.metadata.get("operational"))
-    train = dataclasses.replace(train, **{x.name: default_of(x) for x in fields})
-    return make_recipe(model, PROBE_VOCABULARY, train, optimizer, _NO_DEVICE)
-
-
-def probe_batch(model: Transformer, *leading: int) -> Batch:
-    def array(length: int, dtype: Any = jnp.int32) -> Any:
-        return jax.ShapeDtypeStruct((*leading, _ROWS, length), dtype)
-
-    target, source = (Tokens(*[array(n)] * 3) for n in (_TARGET_LENGTH, _SOURCE_LENGTH))
-    labels, weights = array(_TARGET_LENGTH), array(_TARGET_LENGTH, jnp.float32)
-    return Batch(target, labels, weights, None if model.config.decoder_only else source)
-
-
-def digests(recipe: Recipe) -> tuple[str, str]:
-    """Of all that a recipe computes, and of its parameters' names and shapes."""
-    memo = remembered()
-    if recipe not in memo:
-        training, params = training_digest(recipe)
-        inference = inference_digest(recipe.model, params)
-        now_is(recipe.model, inference)
-        now_is(recipe, training)
-        leaves = jax.tree.leaves_with_path(params)
-        shapes = [(jax.tree_util.keystr(path), x.shape) for path, x in leaves]
-        memo[recipe] = digest([training, inference]), digest(shapes)
-    return memo[recipe]
-
-
-def training_digest(recipe: Recipe) -> tuple[str, Any]:
-    """Of initialisation and a whole update, with its derivative rules; and the parameters."""
-    start, state = traced(recipe.initial_state, jax.ShapeDtypeStruct((), jnp.int32))
-    rate: Any = jax.ShapeDtypeStruct((), jnp.float32)
-    update, _ = traced(recipe.update, state, probe_batch(recipe.model, 1), Rates(rate, rate))
-    return digest([start, update]), state.params
-
-
-def inference_digest(model: Transformer, params: Any) -> str:
-    """Of scoring, and of cached decoding: a prompt and then one step."""
-
-    def infer(params: Any, batch: Batch) -> Any:
-        bound, target = model.bind({"params": params}), batch.target
-        found = [bound(target, batch.source)]
-        memory = None if batch.source is None else bound.project_source(batch.source)
-        cache = bound.empty_cache(batch=_ROWS, length=_TARGET_LENGTH)
-        for span in (slice(0, 3), slice(3, 4)):
-            tokens = jax.tree.map(lambda x, span=span: x[:, span], target)
-            logits, cache = bound.extend(tokens, cache, memory)
-            found.append(logits)
-        return found
-
-    return traced(infer, params, probe_batch(model))[0]
 
 
 def _hash(*parts: Any) -> str:

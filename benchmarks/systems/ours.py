@@ -6,15 +6,14 @@ import math
 import jax
 import numpy as np
 
-from attn_research import RunConfig
+from attn_research import RunConfig, override
 from attn_research.runs import identity
-from attn_research.runs.sharing import rates_of
-from attn_research.runs.size import run_flops
 from attn_research.text.decoding.beam import BeamSearch
 from attn_research.text.decoding.shapes import Request
-from attn_research.training.compile import make_recipe
 from attn_research.training.dispatch import compile_dispatch, loaded
 from attn_research.training.mesh import Layout
+from attn_research.training.optimizer import Rates
+from attn_research.training.step import Recipe
 from benchmarks.arena import Turn
 from benchmarks.work import SEARCH, Decoding, Training
 
@@ -22,10 +21,13 @@ from benchmarks.work import SEARCH, Decoding, Training
 def training(config: RunConfig, steps: int, lanes: int = 1, *, several: bool = True) -> Turn:
     """Without `several`, a dispatch is one step on any device."""
     store, layout = identity.prepared(config), Layout.of("data=1")
-    vocab_size, rates = store.facts["vocab_size"], rates_of(config)
-    recipe = make_recipe(config.model, vocab_size, config.train, config.optimizer, layout.device)
-    feeds = [config.task.feed(store, config.model, config.data, seed) for seed in range(lanes)]
-    flops = run_flops(config, vocab_size) / config.train.steps if several else math.inf
+    each = [
+        config.task.workload(override(config, {"seed": n}), store, layout) for n in range(lanes)
+    ]
+    recipe = Recipe.of(each[0].objective, config.train, config.optimizer)
+    rates = Rates.of(config.optimizer, config.model.d_model, each[0].given)
+    feeds = [workload.feed for workload in each]
+    flops = each[0].cost.flops / config.train.steps if several else math.inf
     dispatch = compile_dispatch(recipe, rates, feeds[0], layout, lanes, flops)
     state, given = dispatch.initial(range(lanes)), dispatch.join([rates] * lanes)
     count = min(steps, dispatch.steps)
@@ -36,7 +38,7 @@ def training(config: RunConfig, steps: int, lanes: int = 1, *, several: bool = T
         tokens = []
         for _, _, batch in itertools.islice(batches, steps // count):
             state, sums = dispatch.run(state, batch, given, count)
-            tokens.append(sums.tokens)
+            tokens.append(sums.size)
         jax.block_until_ready(state)
         return float(np.sum(jax.device_get(tokens)))
 

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from attn_research.training.compile import compute_type
+from attn_research.training.mesh import compute_type
 from benchmarks.arena import Turn
 
 

@@ -13,8 +13,8 @@ from attn_research import ModelConfig
 from attn_research.layers import sinusoids
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.runs import identity
-from attn_research.training.compile import Batches, compute_type
-from attn_research.training.mesh import Layout
+from attn_research.training.compile import Batches
+from attn_research.training.mesh import Layout, compute_type
 from benchmarks.arena import Turn
 from benchmarks.work import Training
 
@@ -59,7 +59,9 @@ class Model(nn.Module):
 def train(work: Training) -> Turn:
     config, layout = work.config, Layout.of("data=1")
     store, adam = identity.prepared(config), optax.adam(1e-4, b2=0.98, eps=1e-9)
-    feed = Batches(config.task.feed(store, config.model, config.data, 0), layout, work.tokens)
+    feed = Batches(
+        config.text_task.feed(store, config.model, config.data, 0).feed(work.tokens), layout
+    )
     batches = (jax.tree.map(lambda x: x[0], feed.on_host(n)) for n in itertools.count())
     model = Model(config.model, store.facts["vocab_size"], compute_type("auto", layout.device))
 

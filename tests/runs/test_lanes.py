@@ -56,7 +56,9 @@ def test_each_lane_is_the_run_alone_whatever_befalls_the_others(config, run, tmp
 
     # Alone, and with its dropout and smoothing as constants of its own program.
     monkeypatch.undo()
-    monkeypatch.setattr("attn_research.runs.sharing._is_given_regularisers", lambda config: False)
+    monkeypatch.setattr(
+        "attn_research.text.tasks.task._is_given_regularisers", lambda config: False
+    )
     alone = Request(override(config, LANES["other"]), tmp_path / "alone", lambda now: None)
     train_together([alone], identity.prepared(config), Layout.of("data=1"), 1)
     assert_close(logged(tmp_path / "other", *KEYS), logged(tmp_path / "alone", *KEYS), 1e-4)

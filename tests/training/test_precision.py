@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import pytest
 
 from attn_research.core.errors import UserError
-from attn_research.training.compile import compute_type
+from attn_research.training.mesh import compute_type
 
 H100 = SimpleNamespace(platform="gpu", compute_capability="9.0")
 

@@ -7,30 +7,31 @@ import pytest
 
 from attn_research import OptimizerConfig, TrainConfig
 from attn_research.text.data.tokenizer import BOS
-from attn_research.text.tasks.task import Feed
+from attn_research.text.objective import mix_in_samples
 from attn_research.training import compile as compiling
 from attn_research.training.mesh import Layout
 from attn_research.training.optimizer import Rates, learning_rate, make_optimizer
-from attn_research.training.step import Recipe, TrainState, mix_in_samples
-from tests.support import assert_close, batch_of, random_model, random_sides
+from attn_research.training.step import TrainState
+from attn_research.training.workload import Feed
+from tests.support import assert_close, batch_of, random_model, random_sides, recipe_of
 
 SIDES = random_sides([3, 9, 9, 8, 9, 4], [2, 15, 15, 15, 15, 3])
 ROWS = np.array([[0, -1], [1, 2], [3, 4], [5, -1], [-1, -1]])
 RATES = Rates.of(OptimizerConfig(), 12)
-FEED = Feed(lambda numbers: batch_of(SIDES, ROWS[numbers], (18, 30)), tokens_per_row=1)
+FEED = Feed(lambda numbers: batch_of(SIDES, ROWS[numbers], (18, 30)), rows_per_update=4)
 
 
 def recipe_and_state(train=None, **changes):
     sizes = {"layers": 1, "d_model": 16, "d_ff": 32, "heads": 2, "d_k": 8, "d_v": 4}
     model, params = random_model(24, **sizes | changes)
-    recipe = Recipe(model, train or TrainConfig(), OptimizerConfig(warmup_steps=5), True)
+    recipe = recipe_of(model, train, OptimizerConfig(warmup_steps=5), True)
     return recipe, TrainState(np.int32(0), params, None, None, np.zeros(2, np.uint32))
 
 
 def gradient_on(mesh, microbatches=1, **changes):
     recipe, state = recipe_and_state(**changes)
     layout = Layout.of(mesh)
-    batch = compiling.Batches(FEED, layout, 4, microbatches).on_devices(0)
+    batch = compiling.Batches(FEED, layout, microbatches).on_devices(0)
     state = jax.device_put(state, layout.shardings(state))
     return jax.device_get(compiling.spread(recipe, layout, "gradient")(state, batch))
 
@@ -46,7 +47,7 @@ def one_device():
 )
 def test_any_mesh_and_accumulation_give_the_same_gradient(mesh, microbatches, one_device):
     """Rows have 2, 30, 30 and 3 tokens; the other devices and the fifth microbatch have none."""
-    assert one_device[1].tokens == 65
+    assert one_device[1].size == 65
     assert_close(gradient_on(mesh, microbatches), one_device, 1e-5)
 
 
@@ -68,7 +69,7 @@ def test_fsdp_holds_an_eighth_of_the_state_before_and_after_a_step():
     layout = Layout.of("fsdp=8")
     state = compiling.initial_state(recipe, layout, 0)
     assert_close(state.params, compiling.initial_state(recipe, Layout.of("data=1"), 0).params, 1e-6)
-    batch = compiling.Batches(FEED, layout, 4).on_devices(0)
+    batch = compiling.Batches(FEED, layout).on_devices(0)
     for _ in range(2):
         leaves = jax.tree.leaves(state)
         for device in range(8):
@@ -79,18 +80,18 @@ def test_fsdp_holds_an_eighth_of_the_state_before_and_after_a_step():
 
 def test_the_step_lowers_for_cuda_and_tpu_in_bfloat16():
     recipe, _ = recipe_and_state(dropout=0.1)
-    recipe = Recipe(
-        recipe.model.clone(dtype="bfloat16", remat=True), recipe.train, recipe.optimizer
+    recipe = recipe_of(
+        recipe.objective.model.clone(dtype="bfloat16", remat=True), recipe.train, recipe.optimizer
     )
-    inputs = compiling.abstract_inputs(recipe, compiling.Batches(FEED, Layout.of("fsdp=8"), 4))
+    inputs = compiling.abstract_inputs(recipe, compiling.Batches(FEED, Layout.of("fsdp=8")))
     lowered = jax.jit(recipe.update).trace(*inputs).lower(lowering_platforms=("cuda", "tpu"))
     assert "bf16" in lowered.as_text()
 
 
 @pytest.mark.slow
 def test_accumulation_grows_until_the_step_fits():
-    recipe, _ = recipe_and_state(TrainConfig(batch_tokens=64))
-    feed, layout = Feed(lambda numbers: FEED.rows(numbers % 4), 1), Layout.of("data=1")
+    recipe, _ = recipe_and_state()
+    feed, layout = Feed(lambda numbers: FEED.rows(numbers % 4), 64), Layout.of("data=1")
     whole = compiling.compile_step(recipe, feed, layout, math.inf)
     split = compiling.compile_step(recipe, feed, layout, whole.memory / 3)
     assert whole.batches.microbatches == 1 < split.batches.microbatches
@@ -140,7 +141,9 @@ def test_averaging_is_the_mean_of_the_last_checkpoints():
 @pytest.mark.parametrize("joined", [False, True])
 def test_scheduled_sampling_swaps_in_the_models_own_predictions_of_the_target(joined):
     recipe, state = recipe_and_state(decoder_only=joined)
-    sharp = recipe.model.clone(config=dataclasses.replace(recipe.model.config, logit_scale=1e5))
+    sharp = (model := recipe.objective.model).clone(
+        config=dataclasses.replace(model.config, logit_scale=1e5)
+    )
     batch = batch_of(SIDES, ROWS, (18, 30), joined)
     mix = jax.jit(
         lambda share: mix_in_samples(sharp, state.params, batch, share, jax.random.key(0))

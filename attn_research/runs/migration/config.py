@@ -25,7 +25,7 @@ _PAPERS = {"optimizer": {"method": "Adam"}, "train": {"loss": "CrossEntropy"}}
 
 
 def migrated(stored: Settings) -> Settings:
-    config = {"metrics": [], "start": None} | stored
+    config: Settings = {"metrics": [], "start": None, **stored}
     for section, added in _ADDED.items():
         config[section] = added | config[section]
     for section, slots in _PAPERS.items():

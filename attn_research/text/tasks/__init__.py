@@ -5,8 +5,8 @@ from attn_research.text.tasks.language import LanguageModelling
 from attn_research.text.tasks.long_context import LongContext
 from attn_research.text.tasks.metric import Accuracy, HeldOut, Metric
 from attn_research.text.tasks.parsing import Parsing
-from attn_research.text.tasks.task import Task
 from attn_research.text.tasks.translation import Translation
+from attn_research.training.workload import Task
 
 __all__ = [
     "Accuracy",

@@ -17,8 +17,9 @@ from attn_research.layers.transformer import Transformer
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.loss import cross_entropy
 from attn_research.training.mesh import KEPT_PROGRAMS, Layout
+from attn_research.training.workload import Diverged, RowNumbers
 
-RowNumbers = Int[np.ndarray, " rows"]  # -1 is an empty row
+_LARGEST_LOSS = 700  # whose exponential a float can still hold
 KEPT_TEXTS = 8  # held-out sets that a process keeps tokenised and packed for its later runs
 # For each device, at a time: a CPU does best within its caches, an accelerator with few calls.
 _CPU_TOKENS = 2048
@@ -31,6 +32,13 @@ class Predictions(NamedTuple):
     loss: Float[np.ndarray, " items"]  # the negative log-likelihood
     tokens: Float[np.ndarray, " items"]
     correct: Float[np.ndarray, " items"]  # tokens that were ranked above every other
+
+    def mean_loss(self) -> float:
+        """Per token, unsmoothed, with EOS and without padding."""
+        loss = float(self.loss.sum() / self.tokens.sum())
+        if not loss < _LARGEST_LOSS:
+            raise Diverged("the held-out perplexity is not finite")
+        return loss
 
 
 class _Packed(NamedTuple):

@@ -20,13 +20,14 @@ from attn_research.text.data.store import Sequences, Store
 from attn_research.text.data.text import Pair
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.metrics.measures import BITS, loss_by_bytes
-from attn_research.text.tasks.batches import KEPT_TEXTS, HeldOutBatches, RowNumbers
+from attn_research.text.tasks.batches import KEPT_TEXTS, HeldOutBatches
 from attn_research.text.tasks.metric import HeldOut, Metric, StandardMetric
-from attn_research.text.tasks.task import Feed, Task
+from attn_research.text.tasks.task import PackedText, TextTask
+from attn_research.training.workload import RowNumbers
 
 
 @dataclass(frozen=True)
-class LanguageModelling(Task):
+class LanguageModelling(TextTask):
     """Predicting running text, judged by perplexity and bits per byte.
 
     Args:
@@ -66,7 +67,7 @@ class LanguageModelling(Task):
         tokens = counted(count, "token", "is", "are")
         require(count > 2 * self.context, f"{tokens} too few for task.context={self.context}")
 
-    def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
+    def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> PackedText:
         stream = store.side("target").tokens
         windows = len(stream) // self.context - 1
 
@@ -80,10 +81,12 @@ class LanguageModelling(Task):
             chosen = [starts(n // windows)[n % windows] if n >= 0 else -1 for n in numbers.tolist()]
             return _windows(stream, np.array(chosen), self.context)
 
-        return Feed(rows, self.context)
+        return PackedText(rows, self.context)
 
-    def typical_feed(self, model: ModelConfig, data: DataConfig) -> Feed:
-        return Feed(lambda numbers: _windows(np.zeros(2, int), numbers, self.context), self.context)
+    def typical_feed(self, model: ModelConfig, data: DataConfig) -> PackedText:
+        return PackedText(
+            lambda numbers: _windows(np.zeros(2, int), numbers, self.context), self.context
+        )
 
     def scored(
         self, examples: list[Pair], tokenizer: Tokenizer, model: ModelConfig
@@ -144,7 +147,6 @@ class _RunningText:
     bos = property(lambda self: self.tokenizer.eos)  # a text starts as a line does
     eos = -1
     suppressed = property(lambda self: self.tokenizer.suppressed)
-    unspoken = property(lambda self: self.suppressed)  # the older name
     blank = ()
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:

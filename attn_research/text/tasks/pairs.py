@@ -14,8 +14,9 @@ from attn_research.text.data.packing import Packing, Picks, lay_out
 from attn_research.text.data.store import SIDES, Sequences, Store
 from attn_research.text.data.text import Pair
 from attn_research.text.data.tokenizer import BOS, EOS, Tokenizer
-from attn_research.text.tasks.batches import KEPT_TEXTS, HeldOutBatches, RowNumbers
-from attn_research.text.tasks.task import Feed, Task
+from attn_research.text.tasks.batches import KEPT_TEXTS, HeldOutBatches
+from attn_research.text.tasks.task import PackedText, TextTask
+from attn_research.training.workload import RowNumbers
 
 _ALWAYS_KEPT, _NEVER_KEPT = 48, 256
 
@@ -82,11 +83,8 @@ def _held_out(
     return source, target, HeldOutBatches(rows, packing.rows, packing.lengths[1], len(examples))
 
 
-class PairTask(Task):
+class PairTask(TextTask):
     has_source = True
-
-    def check(self, model: ModelConfig, data: DataConfig) -> None:
-        """Any model serves."""
 
     def check_lengths(self, store: Store, model: ModelConfig, data: DataConfig) -> None:
         source, target, _, _ = _packed(store, data)
@@ -95,7 +93,7 @@ class PairTask(Task):
             _check_fit(source.lengths[kept], target.lengths[kept], model, "a training pair")
             self.scored(store.held_out("dev"), store.tokenizer, model)
 
-    def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
+    def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> PackedText:
         source, target, packing, notices = _packed(store, data)
         pick = packing.picker(seed)
 
@@ -104,16 +102,16 @@ class PairTask(Task):
             return assemble(source, target, picks, packing.lengths, model.decoder_only)
 
         left_out = len(source.lengths) - packing.pairs
-        return Feed(rows, packing.tokens[1] / packing.rows, left_out, notices)
+        return PackedText(rows, packing.tokens[1] / packing.rows, left_out, notices)
 
-    def typical_feed(self, model: ModelConfig, data: DataConfig) -> Feed:
+    def typical_feed(self, model: ModelConfig, data: DataConfig) -> PackedText:
         length, one = data.max_length or _ALWAYS_KEPT, Sequences.of([[]], eos=EOS)
 
         def rows(numbers: RowNumbers) -> Batch:
             picks = np.zeros((len(numbers), 1), int)
             return assemble(one, one, picks, (length, length), model.decoder_only)
 
-        return Feed(rows, 0.96 * length)
+        return PackedText(rows, 0.96 * length)
 
     def scored(
         self, examples: list[Pair], tokenizer: Tokenizer, model: ModelConfig

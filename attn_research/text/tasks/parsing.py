@@ -16,7 +16,7 @@ from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.metrics.brackets import bracket_counts, bracket_scores, right_branching
 from attn_research.text.tasks.pairs import PairTask
-from attn_research.text.tasks.task import Evaluation
+from attn_research.training.workload import Evaluation
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Parsing(PairTask):
         baseline = bracket_scores([bracket_counts(gold, right_branching(gold)) for gold in golds])
         metrics = bracket_scores(counts) | {"f1_right_branching": baseline["f1"]}
         signature = "EVALB|COLLINS.prm|gold tags|all lengths"
-        return Evaluation(metrics, {"f1": signature}, {"f1": counts}, outputs)
+        return Evaluation(metrics, {"f1": signature}, {"f1": counts}, outputs=outputs)
 
 
 def _tree(sentence: str, linearised: str) -> trees.Tree:

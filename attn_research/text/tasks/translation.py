@@ -13,7 +13,8 @@ from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.metrics import bleu, chrf
 from attn_research.text.metrics.conventions import notices, whole_words
 from attn_research.text.tasks.pairs import PairTask
-from attn_research.text.tasks.task import Evaluation, Feed
+from attn_research.text.tasks.task import PackedText
+from attn_research.training.workload import Evaluation
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Translation(PairTask):
         splits = folders.parallel_splits(sources.locate(data, parallel=True), data)
         return Corpus("translation", splits, translation=True)
 
-    def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> Feed:
+    def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> PackedText:
         """With what scoring will have to say, so that it is said before training and recorded."""
         feed = super().feed(store, model, data, seed)
         references = [target for _, target in store.held_out("dev")]
@@ -56,4 +57,4 @@ class Translation(PairTask):
         )
         signatures = {"bleu": scores["signature"], "chrf": scores["chrf_signature"]}
         sums = {"bleu": counts, "chrf": chrf.block_counts(*map(whole_words, (outputs, references)))}
-        return Evaluation(metrics, signatures, sums, outputs)
+        return Evaluation(metrics, signatures, sums, outputs=outputs)

@@ -20,15 +20,16 @@ from attn_research.layers.tokens import Batch, Tokens
 from attn_research.layers.transformer import Transformer
 from attn_research.runs import identity
 from attn_research.runs.config import SCALES
-from attn_research.runs.evaluate import Evaluator
 from attn_research.runs.load import load_run
 from attn_research.runs.train import train
 from attn_research.text.decoding.text_model import TextModel
+from attn_research.text.objective import NextToken
+from attn_research.text.tasks.evaluate import Evaluator
 from attn_research.tools.doctor.findings import Failed, Skipped, within
 from attn_research.tools.doctor.machine import every_axis, the_cpu
 from attn_research.training import checkpoint
-from attn_research.training.compile import compute_type, make_recipe
-from attn_research.training.mesh import Layout
+from attn_research.training.mesh import Layout, compute_type
+from attn_research.training.step import Recipe
 
 _SIZES = {"layers": 1, "d_model": 64, "d_ff": 64, "heads": 2, "d_k": 32, "d_v": 32}
 _RUN = override(
@@ -194,17 +195,18 @@ def _plain_gradient(rows: int) -> dict[str, Any]:
 
 def _gradient_on(layout: Layout, precision: str) -> Callable[[], dict[str, Any]]:
     config = override(_EXACT, {"train.precision": precision})
-    recipe = make_recipe(config.model, _VOCABULARY, config.train, config.optimizer, layout.device)
+    objective = NextToken.of(config.model, _VOCABULARY, config.train, layout.device)
+    recipe = Recipe.of(objective, config.train, config.optimizer)
     shapes = jax.eval_shape(recipe.initial_state, 0)
     state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-    state = state.replace(params=_random_params(recipe.model))
+    state = state.replace(params=_random_params(objective.model))
     state = jax.device_put(state, layout.shardings(state))
     batches = layout.put_rows(jax.tree.map(lambda x: x[None], _batch(4 * layout.row_shards)), 1)
 
     @layout.jit
     def step(state: Any, batches: Batch) -> tuple[jax.Array, Params]:
-        with layout.tracing(recipe.model.dtype):
+        with layout.tracing(objective.model.dtype):
             gradient, sums = recipe.gradient(state, batches)
-        return sums.loss / sums.tokens, gradient
+        return sums.loss / sums.size, gradient
 
     return lambda: _by_module(*step(state, batches))

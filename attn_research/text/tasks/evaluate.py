@@ -9,24 +9,21 @@ import numpy as np
 from attn_research.core.errors import UserError, log, require
 from attn_research.layers.params import Params
 from attn_research.layers.transformer import Transformer
-from attn_research.runs.config import RunConfig
 from attn_research.text.data.text import Pair
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.metrics.measures import PPL
-from attn_research.text.tasks.batches import HeldOutBatches
+from attn_research.text.tasks.batches import Predictions
 from attn_research.text.tasks.metric import HeldOut, Metric, StandardMetric, measure_of
-from attn_research.text.tasks.task import Evaluation
-from attn_research.training.compile import compute_type
-from attn_research.training.lane import Diverged
-from attn_research.training.mesh import Layout
+from attn_research.training.mesh import Layout, compute_type
+from attn_research.training.workload import Evaluation
 from attn_research.trial.measures import Sums, Values, in_blocks, jackknife
-
-_LARGEST_LOSS = 700  # whose exponential a float can still hold
 
 
 class Evaluator:
-    def __init__(self, config: RunConfig, tokenizer: Tokenizer, layout: Layout) -> None:
+    """`config` is the whole run's."""
+
+    def __init__(self, config: Any, tokenizer: Tokenizer, layout: Layout) -> None:
         self.config, self.tokenizer, self.layout = config, tokenizer, layout
         self.model = Transformer(
             config=config.model,
@@ -43,35 +40,30 @@ class Evaluator:
             **self.config.task.text_settings(self.tokenizer),
         )
 
-    def batches(self, examples: list[Pair]) -> HeldOutBatches:
-        return self.config.task.scored(examples, self.tokenizer, self.config.model)
+    def predictions(self, params: Params, examples: list[Pair]) -> Predictions:
+        batches = self.config.task.scored(examples, self.tokenizer, self.config.model)
+        return batches.predictions(self.text_model(params))
 
-    def perplexity(self, params: Params, batches: HeldOutBatches) -> Evaluation:
-        """Per token, unsmoothed, with EOS and without padding."""
-        found = batches.predictions(self.text_model(params))
-        loss = float(found.loss.sum() / found.tokens.sum())
-        if not loss < _LARGEST_LOSS:
-            raise Diverged("the held-out perplexity is not finite")
-        sums = np.stack([found.loss, found.tokens], axis=1)
+    def _perplexity(self, found: Predictions) -> Evaluation:
+        loss, sums = found.mean_loss(), np.stack([found.loss, found.tokens], axis=1)
         if not self.config.task.has_source:  # its windows are many, and of no interest one by one
             sums = in_blocks(sums)
         counts = [[round(nll, 4), int(tokens)] for nll, tokens in sums.tolist()]
-        metrics = {PPL.key: math.exp(loss), "loss": loss}
-        return Evaluation(metrics, sentences={PPL.key: counts}, predictions=found)
+        return Evaluation({PPL.key: math.exp(loss), "loss": loss}, sentences={PPL.key: counts})
 
     def evaluate(
-        self, params: Params, examples: list[Pair], split: str, known: Evaluation | None = None
+        self, params: Params, examples: list[Pair], split: str, known: Predictions | None = None
     ) -> Evaluation:
-        """Every metric, named as in `dev_ppl`. `known` is the perplexity, if it is."""
+        """Every metric, named as in `dev_ppl`. `known` saves predicting the examples again."""
         config, model = self.config, self.text_model(params)
-        first = known or self.perplexity(params, self.batches(examples))
-        assert first.predictions is not None
+        predictions = known or self.predictions(params, examples)
+        first = self._perplexity(predictions)
         held_out = HeldOut(
             model=model,
             examples=examples,
             task=config.task,
             tokenizer=self.tokenizer,
-            **first.predictions._asdict(),
+            **predictions._asdict(),
         )
         decoded = config.task.evaluate(model, examples, config.data)
         parts = [

@@ -1,0 +1,156 @@
+"""Training a Transformer to predict the next token."""
+
+import collections
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Int, PRNGKeyArray
+
+from attn_research.core.specs import operational
+from attn_research.layers.attention import LARGEST_LOGIT
+from attn_research.layers.dropout import DropRate, residual_dropout_at
+from attn_research.layers.logs import LOGS, LOSSES
+from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.params import init_params
+from attn_research.layers.products import cpu_rules
+from attn_research.layers.tokens import Batch, Tokens
+from attn_research.layers.transformer import Transformer
+from attn_research.text.loss import CrossEntropy, Loss, cross_entropy, cross_entropy_of_features
+from attn_research.training.config import LoopConfig, at_least, fractions
+from attn_research.training.mesh import compute_type
+from attn_research.training.workload import Params, Sums
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(LoopConfig):
+    """Steps, batches and the loss. The fields from `microbatches` on may change on resuming.
+
+    Args:
+        steps: Updates.
+        batch_tokens: Real target tokens an update, on average, on any hardware.
+        label_smoothing: The share of each label that is spread over the other tokens.
+        scheduled_sampling: The share of inputs that is drawn from the model by the last step.
+        average_last: The final weights are the mean of so many checkpoints.
+        average_every: The steps between those; None is 1.5% of all, the paper's ten minutes.
+        precision: "float32", "bfloat16", or "auto" for bfloat16 where it is fast.
+        loss: What is minimised.
+        microbatches: The parts of a batch; None is the fewest that fit in memory.
+        remat: Recompute each block in the backward pass.
+        checkpoint_every: In steps.
+        evaluate_every: In steps, for the learning curve; None is a tenth of all.
+        log_every: In steps.
+        profile: Trace a few steps for TensorBoard.
+
+    Examples:
+        >>> TrainConfig(steps=2000, average_last=5).averaging_stride
+        30
+    """
+
+    batch_tokens: int = 25_000
+    label_smoothing: float = 0.1
+    scheduled_sampling: float = 0.0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    loss: Loss = CrossEntropy()
+    remat: bool = operational(False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(self, 1, "batch_tokens")
+        fractions(self, "label_smoothing", below_one=True)
+        fractions(self, "scheduled_sampling", below_one=False)
+
+
+class Regularisers(NamedTuple):
+    """These are arguments of the compiled step, so runs that differ in them can be its lanes."""
+
+    dropout: DropRate | None = None  # None is the config's own
+    smoothing: ArrayLike | None = None
+
+
+@dataclass(frozen=True)
+class NextToken:
+    """The `Objective` of every workload on text."""
+
+    model: Transformer
+    train: TrainConfig = TrainConfig()
+    tuned_for_cpu: bool = False  # which changes derivative rules, and never what is computed
+
+    @classmethod
+    def of(cls, model: ModelConfig, vocab_size: int, train: TrainConfig, device: Any) -> Self:
+        dtype = compute_type(train.precision, device)
+        module = Transformer(config=model, vocab_size=vocab_size, dtype=dtype, remat=train.remat)
+        return cls(module, train, device.platform == "cpu" and dtype == jnp.float32)
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return self.model.dtype
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        return init_params(self.model, key)
+
+    def loss(
+        self, params: Params, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""], given: Any
+    ) -> Sums:
+        dropout, smoothing = given or Regularisers()
+        with cpu_rules(self.tuned_for_cpu), residual_dropout_at(dropout):
+            if self.train.scheduled_sampling:
+                share = self.train.scheduled_sampling * (step + 1) / self.train.steps
+                mixed = mix_in_samples(self.model, params, batch, share, jax.random.fold_in(key, 1))
+                batch = batch.replace(target=mixed)
+            smoothing = self.train.label_smoothing if smoothing is None else smoothing
+            return self._sums(params, batch, key, smoothing)
+
+    def _sums(self, params: Params, batch: Batch, key: PRNGKeyArray, smoothing: Any) -> Sums:
+        model = self.model.bind({"params": params}, rngs={"dropout": key}, mutable=[LOGS, LOSSES])
+        config, labels, weights = model.config, batch.labels, batch.weights
+        features = model.features(batch.target, batch.source, train=True)
+        is_papers = (self.train.loss, config.output) == (TrainConfig.loss, ModelConfig.output)
+        logits = None if is_papers else model.logits(features)
+        terms = {
+            name: (jnp.stack(rows) * weights.sum(-1)).sum()
+            for name, rows in _sown(model, LOSSES).items()
+        }
+        if logits is None:  # the paper's loss on the paper's output has a shortcut
+            scaled = (features * config.logit_scale).astype(model.dtype)
+            output = model.output.astype(model.dtype)
+            smoothed, nll = cross_entropy_of_features(scaled, output, labels, smoothing)
+            loss = (smoothed * weights).sum() + sum(terms.values())
+        else:
+            loss = self.train.loss.total(logits, labels, weights, terms, smoothing=smoothing)
+            nll = cross_entropy(logits, labels)[1]
+        tokens = weights.sum()
+        shares = weights.sum(-1) / jnp.maximum(tokens, 1)  # of the rows
+        means = {f"part/{name}": x / jnp.maximum(tokens, 1) for name, x in terms.items()}
+        peaks = {}
+        for name, values in _sown(model, LOGS).items():
+            each = jnp.stack([(x * shares).sum() if x.ndim else x for x in values])
+            if name == LARGEST_LOGIT:
+                peaks[name] = each.max()
+            else:
+                means[name] = each.mean()
+        return Sums(loss, tokens, {"nll": (nll * weights).sum()}, means, peaks)
+
+
+def _sown(model: Transformer, collection: str) -> dict[str, list[Array]]:
+    """Gathers by name what all the model's modules have sown."""
+    found: dict[str, list[Array]] = collections.defaultdict(list)
+    for path, values in traverse_util.flatten_dict(model.variables.get(collection, {})).items():
+        found[path[-1]] += values
+    return found
+
+
+def mix_in_samples(
+    model: Transformer, params: Params, batch: Batch, share: Array | float, key: PRNGKeyArray
+) -> Tokens:
+    """Scheduled sampling's first pass: some inputs become what the model would have written."""
+    draw_key, choice_key = jax.random.split(key)
+    logits = model.bind({"params": lax.stop_gradient(params)})(batch.target, batch.source)
+    drawn = jnp.roll(jax.random.categorical(draw_key, logits), 1, axis=1)
+    was_predicted = (jnp.roll(batch.weights, 1, axis=1) > 0) & (batch.target.positions > 0)
+    replaced = was_predicted & jax.random.bernoulli(choice_key, share, drawn.shape)
+    return batch.target.replace(ids=jnp.where(replaced, drawn, batch.target.ids))
