@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from attn_research import LanguageModelling, UserError
-from attn_research.text.data import compressed, readers, running_text, text, tokenizer, vocabulary
+from attn_research.text.data import compressed, running_text, text, tokenizer, vocabulary
 from attn_research.text.data.tokenizer import Tokenizer
 from tests.data.support import (
     as_csv,
@@ -110,10 +110,9 @@ def test_the_files_are_read_once_and_a_large_text_is_sampled(limit, most, tmp_pa
     opened, samples, train = collections.Counter(), [], Tokenizer.train
     monkeypatch.setattr(vocabulary, limit, most)
     monkeypatch.setattr(running_text, "_BLOCK", 500)
-    for module in (text, readers):
-        monkeypatch.setattr(
-            module, "file_chunks", lambda x: opened.update([x.name]) or compressed.file_chunks(x)
-        )
+    monkeypatch.setattr(
+        text, "file_chunks", lambda x: opened.update([x.name]) or compressed.file_chunks(x)
+    )
     monkeypatch.setattr(
         Tokenizer, "train", lambda x, **more: train(samples.extend(x) or samples, **more)
     )

@@ -82,6 +82,16 @@ def test_a_file_that_expands_too_far_is_refused_before_its_first_line(suffix, tm
         next(read_lines(*write(tmp_path, **{f"text.{suffix}": content})))
 
 
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n"])
+@pytest.mark.parametrize("length", [99, 100, 101, 202])
+def test_a_long_line_ends_once_wherever_its_last_part_is_cut(length, ending, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "MAX_LINE_LENGTH", 100)
+    [path] = write(tmp_path, long=f"a\n{'x' * length}{ending}".encode())
+    parts = text.read_long_lines(path)
+    joined = "".join(x if isinstance(x, text.Unfinished) else f"{x}\n" for x in parts)
+    assert joined == f"a\n{'x' * length}\n"
+
+
 def test_a_long_file_with_cr_endings_is_streamed():
     assert lines_of(b"0123456789\r" * 120_000) == ["0123456789"] * 120_000
 
@@ -95,8 +105,12 @@ def test_a_long_file_with_cr_endings_is_streamed():
         (gzip.compress(b"a\nb\n")[:-6], r"line \d: cut-off"),
         (b"", "line 1: the file is empty"),
         (b"a\n" + b"x" * 1_000_001, "line 2: longer than the limit"),
+        (b"a\n" * 70_000 + b"\xff", "line 70001: byte 0xFF is not valid UTF-8"),
+        ("a\nb\n".encode("utf-16") + b"\x3d\xd8c\0", "line 3: byte 0x3D is not valid UTF-16"),
+        (b"a\n\xe2\x82", "line 2: byte 0xE2"),
+        (b"0123456789\r" * 120_000 + b"a\n", "line 120001: lines end in CR up to here"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_broken_file_is_named_with_its_line(content, message, tmp_path):
     with pytest.raises(UserError, match=f"bad, {message}"):

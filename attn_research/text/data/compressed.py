@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import sys
 import zlib
@@ -35,6 +36,19 @@ _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 class Unreadable(Exception):
     """The reason, before the place in the file is known."""
+
+
+class Chunks(io.BufferedIOBase):
+    """Chunks of bytes as the file that `io.TextIOWrapper` reads."""
+
+    def __init__(self, first: bytes, others: Iterator[bytes]) -> None:
+        self._chunks = itertools.chain([first], others)
+
+    def readable(self) -> bool:
+        return True
+
+    def read1(self, size: int = -1) -> bytes:
+        return next(self._chunks, b"")
 
 
 def plain_name(path: Path) -> str:

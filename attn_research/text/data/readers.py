@@ -8,20 +8,12 @@ from pathlib import Path
 from attn_research.core.errors import UserError, require
 from attn_research.text.data import segments
 from attn_research.text.data.columns import Reading
-from attn_research.text.data.compressed import file_chunks
 from attn_research.text.data.languages import closest
 from attn_research.text.data.marks import without_talk_tags
 from attn_research.text.data.names import kind_of
 from attn_research.text.data.records import read_records
 from attn_research.text.data.tables import read_table
-from attn_research.text.data.text import (
-    Pair,
-    Unfinished,
-    aligned,
-    cleaned,
-    raw_lines,
-    read_long_lines,
-)
+from attn_research.text.data.text import Pair, Unfinished, aligned, cleaned, read_long_lines
 from attn_research.text.data.tmx import read_tmx
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:')
@@ -87,11 +79,7 @@ def _aligned_rows(paths: tuple[Path, ...], reading: Reading) -> Iterator[tuple[s
     sides: list[Iterable[str]] = []
     versions = []
     for path, role, language in zip(paths, ("src", "ref"), reading.languages, strict=True):
-        named_so = kind_of(path) == "markup"
-        lines = raw_lines(file_chunks(path), str(path), in_parts=named_so)
-        is_markup, lines = segments.peek_markup(lines)
-        if is_markup or named_so:
-            found = segments.read_versions(lines, path)
+        if isinstance(found := segments.versions_or_lines(path), list):
             if paths[0] == paths[1]:
                 require(
                     bool(closest(language, [[version.language] for version in found])),
@@ -100,7 +88,7 @@ def _aligned_rows(paths: tuple[Path, ...], reading: Reading) -> Iterator[tuple[s
             versions.append(_one_version(found, role, language, path, reading))
             sides.append(versions[-1].segments.values())
         else:
-            sides.append(map(cleaned, lines))
+            sides.append(map(cleaned, found))
     if len(versions) == 2:
         same = paths[0] == paths[1] and versions[0] == versions[1]
         require(not same, f"{paths[0]} holds only one side of the pairs")

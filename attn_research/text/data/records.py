@@ -14,12 +14,10 @@ from attn_research.text.data.compressed import (
     EXPANDS_TOO_FAR,
     EXPANSION_WINDOW,
     MAX_EXPANSION,
-    file_chunks,
     plain_name,
 )
-from attn_research.text.data.text import BOM, MAX_LINE_LENGTH, Unfinished, raw_lines
+from attn_research.text.data.text import BOM, MAX_DOCUMENT_LENGTH, MAX_LINE_LENGTH, raw_lines
 
-MAX_JSON_LENGTH = 100_000_000  # characters in one line, or in a file that is one array
 _PARQUET_ROWS = 64  # at a time, as a row may be a whole book
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 Records = Iterator[tuple[str, Any]]  # each with its place, such as "line 3"
@@ -28,7 +26,7 @@ Records = Iterator[tuple[str, Any]]  # each with its place, such as "line 3"
 def read_records(path: Path, kind: str, reading: Reading) -> Iterator[tuple[str, ...]]:
     """A text for each language, blank where the field is null."""
     records = _parquet_records(path) if kind == "parquet" else _json_records(path)
-    limit = MAX_LINE_LENGTH if len(reading.languages) == 2 else MAX_JSON_LENGTH
+    limit = MAX_LINE_LENGTH if len(reading.languages) == 2 else MAX_DOCUMENT_LENGTH
     for place, record in records:
         try:
             yield tuple(_text(value, limit) for value in _fields(record, reading))
@@ -71,7 +69,9 @@ def _text(value: Any, limit: int) -> str:
 
 
 def _json_records(path: Path) -> Records:
-    lines = ((n, line) for n, line in enumerate(_json_lines(path), 1) if line.strip())
+    # The lines are not yet in NFC, which would join an accent to the letter of an escape before it.
+    texts = (line.lstrip(BOM) for line in raw_lines(path, MAX_DOCUMENT_LENGTH))
+    lines = ((n, line) for n, line in enumerate(texts, 1) if line.strip())
     for number, line in lines:
         if line.lstrip().startswith("["):
             yield from _array_records(path, number, itertools.chain([line], (x for _, x in lines)))
@@ -84,9 +84,9 @@ def _array_records(path: Path, start: int, lines: Iterator[str]) -> Records:
     kept, size = [], 0
     for line in lines:
         kept.append(line)
-        if (size := size + len(line)) > MAX_JSON_LENGTH:
+        if (size := size + len(line)) > MAX_DOCUMENT_LENGTH:
             raise UserError(
-                f"{path}: a JSON array has at most {MAX_JSON_LENGTH:,} characters; use JSON Lines"
+                f"{path}: an array has at most {MAX_DOCUMENT_LENGTH:,} characters; use JSON Lines"
             )
     records = _parsed("\n".join(kept), f"{path}, line {start}: not a JSON object or one array")
     return ((f"record {number}", record) for number, record in enumerate(records, 1))
@@ -97,18 +97,6 @@ def _parsed(text: str, problem: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{problem} ({error})") from None
-
-
-def _json_lines(path: Path) -> Iterator[str]:
-    """Not yet in NFC, which would join an accent to the letter of an escape before it."""
-    parts: list[str] = []
-    for part in raw_lines(file_chunks(path), str(path), in_parts=True):
-        parts.append(part)
-        if not isinstance(part, Unfinished):
-            yield "".join(parts).lstrip(BOM)
-            parts = []
-        elif sum(map(len, parts)) > MAX_JSON_LENGTH:
-            raise UserError(f"{path}: a line is over the limit of {MAX_JSON_LENGTH:,} characters")
 
 
 def _parquet_records(path: Path) -> Records:

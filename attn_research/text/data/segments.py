@@ -12,9 +12,9 @@ from pathlib import Path
 
 from attn_research.core.errors import UserError, require
 from attn_research.text.data.languages import closest
-from attn_research.text.data.text import BOM, Unfinished
+from attn_research.text.data.names import kind_of
+from attn_research.text.data.text import BOM, MAX_DOCUMENT_LENGTH, Unfinished, raw_lines
 
-MAX_MARKUP_LENGTH = 100_000_000  # characters; a file is held whole
 DECLARES_ENTITIES = "declares XML entities, which can expand without limit and are not read"
 _SETS = ("srcset", "refset", "tstset")
 _ROLES = {"src": "src", "srcset": "src", "ref": "ref", "refset": "ref", "tstset": "hyp"}
@@ -46,13 +46,21 @@ def peek_markup(lines: Iterator[str]) -> tuple[bool, Iterator[str]]:
     return start.startswith("<") and bool(_OPENING.search(start)), itertools.chain(head, lines)
 
 
+def versions_or_lines(path: Path) -> list[Version] | Iterator[str]:
+    """The versions, if the file is markup by its name or by its start; or else its raw lines."""
+    if kind_of(path) == "markup":
+        return read_versions(raw_lines(path, MAX_DOCUMENT_LENGTH), path)
+    is_markup, lines = peek_markup(raw_lines(path))
+    return read_versions(lines, path) if is_markup else lines
+
+
 def read_versions(lines: Iterable[str], path: Path) -> list[Version]:
     parts, size = [], 0
     for line in lines:
         parts.append(line if isinstance(line, Unfinished) else line + "\n")
-        if (size := size + len(line) + 1) > MAX_MARKUP_LENGTH:
-            raise UserError(f"{path} is over the limit of {MAX_MARKUP_LENGTH:,} characters")
-    text, parser = "".join(parts), _Parser(path)
+        if (size := size + len(line) + 1) > MAX_DOCUMENT_LENGTH:
+            raise UserError(f"{path} is over the limit of {MAX_DOCUMENT_LENGTH:,} characters")
+    text, parser = "".join(parts), _SegmentParser(path)
     require(not re.search(r"<!ENTITY\s", text), f"{path} {DECLARES_ENTITIES}")
     try:
         parser.feed(text)
@@ -93,7 +101,7 @@ def _unescaped(match: re.Match[str]) -> str:
     )
 
 
-class _Parser(html.parser.HTMLParser):
+class _SegmentParser(html.parser.HTMLParser):
     # A segment is text up to its end tag, even if it holds `<unk>` or a bare ampersand.
     CDATA_CONTENT_ELEMENTS = ("seg",)  # type: ignore[misc]
     RCDATA_CONTENT_ELEMENTS = ()  # type: ignore[misc]

@@ -1,17 +1,20 @@
 """The one reader of text. Lines end at LF, whatever else Unicode counts as a line break."""
 
 import codecs
+import io
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from attn_research.core.errors import UserError
-from attn_research.text.data.compressed import Unreadable, file_chunks, stream_chunks
+from attn_research.text.data.compressed import Chunks, Unreadable, file_chunks, stream_chunks
 
 Pair = tuple[str, str]  # a source and its target; running text has empty sources
 MAX_LINE_LENGTH = 1_000_000  # characters
+MAX_DOCUMENT_LENGTH = 100_000_000  # in a line of JSON, or in a file that is held whole
 BOM = "\ufeff"
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -19,6 +22,8 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+# A byte that cannot be decoded becomes a NUL and a lone surrogate, so that its line can be named.
+codecs.register_error("attn", lambda e: (f"\0{0xDC00 + e.object[e.start]:c}", e.end))  # type: ignore[attr-defined]
 
 
 class Unfinished(str):
@@ -26,18 +31,18 @@ class Unfinished(str):
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    return map(cleaned, raw_lines(file_chunks(path), str(path)))
+    return map(cleaned, raw_lines(path))
 
 
 def stream_lines(stream: IO[bytes], name: str) -> Iterator[str]:
     """Lines in NFC and without their endings, each as soon as it is complete."""
-    return map(cleaned, raw_lines(stream_chunks(stream), name))
+    return map(cleaned, _lines(stream_chunks(stream), name, MAX_LINE_LENGTH))
 
 
 def read_long_lines(path: Path) -> Iterator[str]:
     """Lines of any length, the longest in `Unfinished` parts."""
     tail = ""
-    for part in raw_lines(file_chunks(path), str(path), in_parts=True):
+    for part in _lines(file_chunks(path), str(path), MAX_LINE_LENGTH, in_parts=True):
         text = unicodedata.normalize("NFC", tail + part if tail else part.lstrip(BOM))
         if isinstance(part, Unfinished):
             # Its last letter may yet combine with an accent at the start of the next part.
@@ -52,14 +57,28 @@ def cleaned(line: str) -> str:
     return unicodedata.normalize("NFC", line.lstrip(BOM).rstrip("\r"))
 
 
-def raw_lines(chunks: Iterator[bytes], name: str, *, in_parts: bool = False) -> Iterator[str]:
+def raw_lines(path: Path, limit: int = MAX_LINE_LENGTH) -> Iterator[str]:
     """Decoded, and otherwise as they stand."""
-    number = 1
+    return _lines(file_chunks(path), str(path), limit)
+
+
+def _lines(chunks: Iterator[bytes], name: str, limit: int, in_parts: bool = False) -> Iterator[str]:
+    number, line = 1, ""
     try:
-        for line in _split(_decoded(chunks), in_parts):
-            if len(line) > MAX_LINE_LENGTH and not in_parts:
-                raise Unreadable(f"longer than the limit of {MAX_LINE_LENGTH:,} characters")
+        text, ending = _opened(chunks)
+        while (part := text.readline(limit + 1)) not in ("", BOM) or isinstance(line, Unfinished):
+            if len(line := part.removesuffix(ending)) > limit:
+                if not in_parts:
+                    raise Unreadable(f"longer than the limit of {limit:,} characters")
+                line = Unfinished(line)
+            if "\n" in line:
+                raise Unreadable("lines end in CR up to here, and in LF further on")
             if "\0" in line:
+                if bad := re.match("[^\0]*\0([\udc00-\udcff])", line):
+                    raise Unreadable(
+                        f"byte 0x{ord(bad[1]) - 0xDC00:02X} is not valid {text.encoding.upper()}; "
+                        "save the file as UTF-8"
+                    )
                 raise Unreadable("a NUL byte; is the file binary, or UTF-16 without a BOM?")
             yield line
             number += type(line) is str
@@ -67,39 +86,15 @@ def raw_lines(chunks: Iterator[bytes], name: str, *, in_parts: bool = False) -> 
         raise UserError(f"{name}, line {number}: {error}") from None
 
 
-def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
-    head = next(chunks, b"")
-    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8")
-    decoder = codecs.getincrementaldecoder(encoding)()
-    for chunk in itertools.chain([head], chunks, [b""]):
-        try:
-            yield decoder.decode(chunk, final=not chunk)
-        except UnicodeDecodeError as error:
-            yield error.object[: error.start].decode(error.encoding)  # so the line number is right
-            raise Unreadable(
-                f"byte 0x{error.object[error.start]:02X} is not valid {encoding.upper()}; "
-                "save the file as UTF-8"
-            ) from None
-
-
-def _split(chunks: Iterator[str], in_parts: bool) -> Iterator[str]:
-    pending, ending, seen_lf = "", "\n", False
-    for chunk in chunks:
-        pending += chunk
-        seen_lf = seen_lf or "\n" in chunk
-        if ending == "\r" and seen_lf:
-            raise Unreadable("lines end in CR up to here, and in LF further on")
-        if not seen_lf and len(pending) > MAX_LINE_LENGTH and "\r" in pending[:-1]:
-            ending = "\r"
-        if ending == "\r" or "\n" in chunk:
-            *lines, pending = pending.split(ending)
-            yield from lines
-        if len(pending) > MAX_LINE_LENGTH:
-            kept = int(in_parts)  # so that the line has a last part, even if the file ends here
-            yield Unfinished(pending[: len(pending) - kept])
-            pending = pending[len(pending) - kept :]
-    if pending.lstrip(BOM):
-        yield from [pending] if seen_lf else pending.removesuffix("\r").split("\r")
+def _opened(chunks: Iterator[bytes]) -> tuple[io.TextIOWrapper, str]:
+    """The text, in the encoding that a BOM names, and what ends its lines."""
+    head, start, encoding = b"", "", "utf-8"
+    while "\n" not in start and len(start) <= MAX_LINE_LENGTH and (chunk := next(chunks, b"")):
+        head += chunk
+        encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8")
+        start = head.decode(encoding, "replace")
+    ending = "\r" if "\n" not in start and "\r" in start[:-1] else "\n"
+    return io.TextIOWrapper(Chunks(head, chunks), encoding, "attn", ending), ending  # type: ignore[type-var]
 
 
 def read_aligned(paths: Sequence[Path]) -> Iterator[tuple[str, ...]]:

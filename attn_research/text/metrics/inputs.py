@@ -5,10 +5,9 @@ from pathlib import Path
 
 from attn_research.core.errors import UserError, log, require
 from attn_research.text.data import segments
-from attn_research.text.data.compressed import file_chunks
 from attn_research.text.data.names import kind_of
 from attn_research.text.data.segments import Version
-from attn_research.text.data.text import aligned, cleaned, raw_lines, read_lines
+from attn_research.text.data.text import aligned, cleaned, read_lines
 
 
 def read_inputs(paths: Sequence[Path], language: str) -> list[Sequence[str]]:
@@ -33,14 +32,11 @@ def read_sources(path: Path) -> Iterator[str]:
 
 
 def _texts(path: Path, role: str, language: str) -> Sequence[Version | list[str]]:
-    kind = kind_of(path)
-    lines = raw_lines(file_chunks(path), str(path), in_parts=kind == "markup")
-    is_markup, lines = segments.peek_markup(lines)
-    if is_markup or kind == "markup":
-        return _versions(segments.read_versions(lines, path), path, role, language)
-    if kind != "plain":
+    if isinstance(found := segments.versions_or_lines(path), list):
+        return _versions(found, path, role, language)
+    if kind_of(path) != "plain":
         log.warning("%s is scored as plain text, a sentence a line, in spite of its name", path)
-    raw = [line.rstrip("\r") for line in lines]
+    raw = [line.rstrip("\r") for line in found]
     clean = list(map(cleaned, raw))
     if changed := sum(before != after for before, after in zip(raw, clean, strict=True)):
         log.warning(
