@@ -127,7 +127,7 @@ class Sharper(Plain):
 @pytest.mark.parametrize(
     ("tool", "changes", "named"),
     [
-        (to_transformers, {"pre_norm": True, "gated": True}, "gated=True .*pre_norm=True"),
+        (to_transformers, {"pre_norm": True, "gated": True}, r"gated=True\) .*wiring=PreNorm"),
         (to_transformers, {"norm_epsilon": 1e-3}, "norm_epsilon"),
         (to_transformers, {"positions": Learned()}, "positions=Learned"),
         (to_transformers, {"temperature": 1.0}, "temperature"),

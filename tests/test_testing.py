@@ -175,11 +175,25 @@ def test_a_pass_is_announced_and_remembered_until_the_code_changes(monkeypatch, 
         checked_before_training(row)
 
 
+@dataclass(frozen=True)
+class Skipped(parts.FFN):
+    def build(self, layer):
+        return lambda x: 0 * x
+
+
+DELTA_NET = parts.LayerOverride(mixer=parts.GatedDeltaNet())
+EXPERTS = parts.LayerOverride(feed_forward=parts.Experts())
+
+
 @pytest.mark.parametrize(
     ("part", "setting", "value"),
     [
         ({"model.feed_forward": parts.SquaredReLU()}, "model.activation", "gelu"),
-        ({"model.mixer": Smoothing()}, "model.kv_heads", 1),
+        ({"model.feed_forward": Skipped()}, "model.gated", True),
+        ({"model.wiring": parts.ReZero()}, "model.norm", "rms"),
+        ({"model.mixer": parts.LatentAttention()}, "model.kv_heads", 1),
+        ({"model.pattern": (DELTA_NET,)}, "model.attention", parts.QKNorm()),
+        ({"model.pattern": (EXPERTS,)}, "model.feed_forward", parts.SquaredReLU()),
         ({"model.mixer": Smoothing()}, "model.attention", parts.QKNorm()),
         ({"model.mixer": parts.GatedDeltaNet()}, "model.positions", Rotary()),
         ({"model.mixer": Smoothing()}, "model.decoder_mask", Window(4)),

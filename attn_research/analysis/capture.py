@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as nn
 
 from attn_research.layers import MultiHeadAttention
-from attn_research.layers.kernels.plain import Weights
+from attn_research.layers.attention import Weights
 
 
 @contextlib.contextmanager

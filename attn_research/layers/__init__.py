@@ -1,13 +1,12 @@
 """Transformer layers that stand alone: they import only JAX, Flax and jaxtyping."""
 
-from attn_research.layers.attention import MultiHeadAttention
-from attn_research.layers.block import Block
+from attn_research.layers.attention import Context, scaled_dot_product_attention
 from attn_research.layers.config import BlockConfig
 from attn_research.layers.kernels.accelerated import Automatic, CuDNN, Splash
 from attn_research.layers.kernels.blockwise import Blockwise
-from attn_research.layers.kernels.plain import Context, Kernel, Plain, scaled_dot_product_attention
+from attn_research.layers.kernels.plain import Kernel, Plain
+from attn_research.layers.learnable import Sizes
 from attn_research.layers.masks import Bidirectional, Causal, Mask, MinDistance, Prefix, Window
-from attn_research.layers.paper import FeedForward
 from attn_research.layers.places import Places
 from attn_research.layers.positions import (
     ALiBi,
@@ -20,8 +19,8 @@ from attn_research.layers.positions import (
     Sinusoidal,
     sinusoids,
 )
-from attn_research.layers.stack import Decoder, Encoder
-from attn_research.layers.variant import Sizes
+from attn_research.layers.sublayers import FeedForward, MultiHeadAttention
+from attn_research.layers.transformer import Block, Decoder, Encoder
 
 __all__ = [
     "ALiBi",

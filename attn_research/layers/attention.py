@@ -1,245 +1,117 @@
-"""Multi-head attention, section 3.2.2."""
+"""Section 3.2.1: scaled dot-product attention, Equation 1."""
 
-import functools
-import math
-from typing import Any, Self
+from collections.abc import Callable
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
-from jax.typing import DTypeLike
-from jaxtyping import Float
+from jaxtyping import Bool, Float, PRNGKeyArray
 
-from attn_research.layers.cache import Cache, KeyValues
-from attn_research.layers.changes import AttentionChange, Heads, Shared
-from attn_research.layers.config import Features, Layer
-from attn_research.layers.hooks import Hooks
-from attn_research.layers.kernels.accelerated import Automatic
-from attn_research.layers.kernels.plain import Context, Kernel, Keys, Values, Weights, weights_of
-from attn_research.layers.logs import is_logging, log_diagnostic, sampled
+from attn_research.layers.dropout import dropout
 from attn_research.layers.masks import Bidirectional, Mask
-from attn_research.layers.places import Places, places_for
-from attn_research.layers.positions import NoPositions, Positions
-from attn_research.layers.products import product
-from attn_research.layers.variant import Params, Sizes, declare_params
+from attn_research.layers.places import Places
+from attn_research.layers.products import HIDDEN
 
-Memory = Float[Array, "batch memory_length memory_features"]
-Projected = Float[Array, "batch length d_model"]
-LARGEST_LOGIT = "attention_logit"
+Queries = Float[Array, "batch heads queries d_k"]
+Keys = Float[Array, "batch heads keys d_k"]
+Values = Float[Array, "batch heads keys d_v"]
+Attended = Float[Array, "batch heads queries d_v"]
+Weights = Float[Array, "batch heads queries keys"]
+LARGEST_LOGIT = "attention_logit"  # its name in the logs
 
 
-class MultiHeadAttention(nn.Module, kw_only=True):
-    """Concat(head_1 … head_h) W^O, where head_i = Attention(Q W_i^Q, K W_i^K, V W_i^V).
+class Context(struct.PyTreeNode):
+    """Everything that a kernel must honour besides q, k and v.
 
     Args:
-        d_model: The width of the output.
-        heads: How many there are.
-        d_k: The width of a head's queries and keys, independent of `d_model / heads`.
-        d_v: The width of a head's values.
-        kv_heads: Neighbouring heads share one of so many keys and values. None shares nothing.
-        temperature: What the logits are divided by. None is sqrt(d_k).
-        dropout: The rate on the attention weights.
-        biases: Whether the four projections have them.
+        queries: Where they sit.
+        keys: Where they sit.
+        scale: What QKᵀ is multiplied by.
         mask: Which keys a query may see.
-        positions: A scheme that rotates or biases. One that is added to the input goes to a stack.
-        kernel: What computes each head.
-        changes: Applied in their order.
-        position_params: Set by a stack, whose layers share them.
-        index: Of its layer in the stack.
-        dtype: For matrix products.
+        bias: From query and key positions to what is added to the logits.
+        dropout: The rate on the weights.
+        dropout_key: None outside training.
+        cached: True while decoding.
+        adjust: What the layer's attention changes do to the logits.
+        sinks: Gives the logit that they add to each head's softmax.
+        layer: Its index in the stack.
 
     Examples:
-        >>> attention = MultiHeadAttention(d_model=16, heads=2, d_k=4, d_v=12, mask=Causal())
-        >>> params = jax.eval_shape(attention.init, jax.random.key(0), jnp.ones((1, 5, 16)))
-        >>> params["params"]["value"]["kernel"].shape
-        (16, 24)
+        >>> places = Places.of(jnp.ones((1, 2, 4)))
+        >>> Context(places, places, scale=0.5, mask=Causal()).visible()[0, 0].tolist()
+        [[True, False], [True, True]]
     """
 
-    d_model: int
-    heads: int
-    d_k: int
-    d_v: int
-    kv_heads: int | None = None
-    temperature: float | None = None
-    dropout: float = 0.0
-    biases: bool = True
-    mask: Mask = Bidirectional()
-    positions: Positions = NoPositions()
-    kernel: Kernel = Automatic()
-    changes: tuple[AttentionChange, ...] = ()
-    position_params: Params | None = None
-    index: int = 0
-    dtype: DTypeLike = jnp.float32
+    queries: Places
+    keys: Places
+    scale: float = struct.field(pytree_node=False)
+    mask: Mask = struct.field(pytree_node=False, default=Bidirectional())
+    # A `jax.tree_util.Partial` of query and key positions, so its parameters are leaves here.
+    bias: Callable[[Array, Array], Array] | None = None
+    dropout: float = struct.field(pytree_node=False, default=0.0)
+    dropout_key: PRNGKeyArray | None = None
+    cached: bool = struct.field(pytree_node=False, default=False)
+    # From the layer's attention changes, as `Partial`s too.
+    adjust: Callable[[Array], Array] | None = None
+    sinks: Callable[[], Array] | None = None
+    layer: int = struct.field(pytree_node=False, default=0)
 
-    @classmethod
-    def of(cls, layer: Layer, /, **others: Any) -> Self:
-        """A layer's self-attention, but for `others`."""
-        config = layer.config
-        shape = ("d_model", "heads", "d_k", "d_v", "kv_heads", "temperature", "biases")
-        place = ("mask", "positions", "kernel", "position_params", "index", "dtype")
-        settings = {name: getattr(config, name) for name in shape}
-        settings |= {name: getattr(layer, name) for name in place}
-        settings |= {"dropout": config.attention_dropout, "changes": config.attention}
-        return cls(**(settings | others))
+    @property
+    def is_plain(self) -> bool:
+        """Whether this is Equation 1 with a mask and nothing else."""
+        return all(x is None for x in (self.bias, self.dropout_key, self.adjust, self.sinks))
 
-    def setup(self) -> None:
-        kv_heads = self.heads if self.kv_heads is None else self.kv_heads
-        if kv_heads < 1 or self.heads % kv_heads:
-            raise ValueError(f"kv_heads must divide the {self.heads} heads, not be {kv_heads}")
-        if self.temperature is not None and self.temperature <= 0:
-            raise ValueError(f"temperature must be above 0, not {self.temperature}")
-        if self.position_params is None and type(self.positions).embed is not Positions.embed:
-            raise ValueError(f"{self.positions} is added to a stack's input; give it to the stack")
-        # The authors' code draws W^Q, W^K and W^V as one Xavier-uniform matrix.
-        fan_out = self.heads * self.d_k + kv_heads * (self.d_k + self.d_v)
+    def visible(self) -> Bool[Array, "batch 1 queries keys"]:
+        """Where the mask allows it, within one segment, and never padding."""
+        query, key = self.queries.segments[:, :, None], self.keys.segments[:, None, :]
+        allowed = self.mask.allows(self.queries.positions[..., None], self.keys.positions[:, None])
+        return (allowed & (query == key) & (key != 0))[:, None]
 
-        def fused_xavier(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-            bound = math.sqrt(6 / (shape[0] + fan_out))
-            return jax.random.uniform(key, shape, dtype, -bound, bound)
+    def logits(self, q: Queries, k: Keys) -> Weights:
+        """QKᵀ, scaled and biased but not yet masked, in float32."""
+        logits = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
+        logits *= self.scale
+        if self.adjust is not None:
+            logits = self.adjust(logits)
+        if self.bias is None:
+            return logits
+        query, key = self.queries.positions, self.keys.positions
+        return logits + self.bias(query[:, None, :, None], key[:, None, None, :])
 
-        dense = functools.partial(
-            nn.Dense, use_bias=self.biases, dtype=self.dtype, dot_general=product
-        )
-        self.query = dense(self.heads * self.d_k, kernel_init=fused_xavier)
-        self.key = dense(kv_heads * self.d_k, kernel_init=fused_xavier)
-        self.value = dense(kv_heads * self.d_v, kernel_init=fused_xavier)
-        self.out = dense(self.d_model, kernel_init=nn.initializers.xavier_uniform())
-        sizes = Sizes(self.d_model, self.heads, self.d_k, self.d_v, self.mask.reach()[0] >= 0)
-        self._kernel_params = declare_params(self, "kernel_params", self.kernel, sizes)
-        self._position_params = (
-            declare_params(self, "position_table", self.positions, sizes)
-            if self.position_params is None
-            else self.position_params
-        )
-        own = [declare_params(self, f"change_{n}", x, sizes) for n, x in enumerate(self.changes)]
-        self._hooks = Hooks(self.changes, own)
+    def softmax(self, logits: Weights) -> Weights:
+        """Over the visible keys. A query that sees none gets all zeros."""
+        visible = self.visible()
+        logits = jnp.where(visible, logits, HIDDEN)
+        if self.sinks is not None:
+            log_total = jax.nn.logsumexp(logits, axis=-1, keepdims=True)
+            return jnp.exp(logits - jnp.logaddexp(log_total, self.sinks()[:, None, None]))
+        weights = jax.nn.softmax(logits)
+        return weights * visible.any(-1, keepdims=True)
 
-    def __call__(
-        self,
-        x: Features,
-        places: Places | None = None,
-        *,
-        memory: Memory | None = None,
-        memory_places: Places | None = None,
-        shared: Shared | None = None,
-        train: bool = False,
-    ) -> Projected:
-        """Self-attention, or attention from `x` to `memory`."""
-        places, source = self._sides(x, places, memory, memory_places, shared)
-        return self.attend(x, places, source, train=train)
-
-    def extend(
-        self, x: Features, places: Places, cache: Cache, *, shared: Shared | None = None
-    ) -> tuple[Projected, Cache]:
-        """Self-attention for new positions, which join the cache."""
-        cache = cache.append(self.project(x, places, shared))
-        return self.attend(x, places, cache, cached=True), cache
-
-    def weights(
-        self,
-        x: Features,
-        places: Places | None = None,
-        *,
-        memory: Memory | None = None,
-        memory_places: Places | None = None,
-        shared: Shared | None = None,
-    ) -> Weights:
-        """The attention weights behind the same call, whichever kernel computes it."""
-        places, source = self._sides(x, places, memory, memory_places, dict(shared or {}))
-        return self._weights(x, places, source)
-
-    @nn.nowrap
-    def _weights(self, x: Features, places: Places, source: KeyValues) -> Weights:
-        context = self._context(places, source.places, train=False, cached=False)
-        q, (k, v) = self.queries(x, places), self.keys_and_values(source)
-        return weights_of(self.kernel, dict(self._kernel_params), q, k, v, context)
-
-    @nn.nowrap
-    def queries(self, x: Features, places: Places) -> Heads:
-        return self.rotate(self._hooks.chain("queries", split(self.query(x), self.d_k)), places)
-
-    def project(self, x: Features, places: Places, shared: Shared | None = None) -> KeyValues:
-        """What a cache keeps of `x`."""
-        keys = self._hooks.chain("keys", split(self.key(x), self.d_k))
-        values = split(self.value(x), self.d_v)
-        values = self._hooks.chain("values", values, {} if shared is None else shared)
-        return KeyValues(self.rotate(keys, places), values, places)
-
-    @nn.nowrap
-    def keys_and_values(self, source: KeyValues) -> tuple[Keys, Values]:
-        """Each head's, from what `project` gave."""
-        if (group := self.heads // source.keys.shape[1]) == 1:
-            return source.keys, source.values
-        return source.keys.repeat(group, axis=1), source.values.repeat(group, axis=1)
-
-    @nn.nowrap
-    def rotate(self, x: Heads, places: Places) -> Heads:
-        return self.positions.rotate(dict(self._position_params), x, places.positions)
-
-    def attend(
-        self,
-        x: Features,
-        places: Places,
-        source: KeyValues,
-        *,
-        train: bool = False,
-        cached: bool = False,
-    ) -> Projected:
-        rows, length = x.shape[:2]
-        if cached and rows != (sources := source.keys.shape[0]):
-            # Neighbouring rows are beams of one source, and share its keys and values.
-            x = x.reshape(sources, -1, x.shape[-1])
-            places = Places(
-                places.positions.reshape(sources, -1), places.segments.reshape(sources, -1)
-            )
-        context = self._context(places, source.places, train=train, cached=cached)
-        q, (k, v) = self.queries(x, places), self.keys_and_values(source)
-        with self._hooks.honoured_by(self.kernel):
-            heads = self.kernel.attend(dict(self._kernel_params), q, k, v, context)
-        if is_logging(self):
-            few = context.replace(queries=jax.tree.map(lambda x: sampled(x, 1), places))
-            logits = jnp.where(few.visible(), few.logits(sampled(q, 2), k), -jnp.inf)
-            log_diagnostic(self, LARGEST_LOGIT, jax.lax.stop_gradient(logits).max())
-        heads = self._hooks.chain("output", heads, x)
-        return self.out(heads.swapaxes(1, 2).reshape(rows, length, self.heads * self.d_v))
-
-    @nn.nowrap
-    def _sides(
-        self,
-        x: Features,
-        places: Places | None,
-        memory: Memory | None,
-        given: Places | None,
-        shared: Shared | None,
-    ) -> tuple[Places, KeyValues]:
-        places = places_for(x, places)
-        if memory is None:
-            if given is not None:
-                raise ValueError("memory_places was given without a memory")
-            return places, self.project(x, places, shared)
-        return places, self.project(memory, places_for(memory, given), shared)
-
-    @nn.nowrap
-    def _context(self, queries: Places, keys: Places, *, train: bool, cached: bool) -> Context:
-        bias = None
-        if type(self.positions).bias is not Positions.bias:
-            hook = functools.partial(self.positions.bias, heads=self.heads)
-            bias = jax.tree_util.Partial(hook, dict(self._position_params))
-        return Context(
-            queries=queries,
-            keys=keys,
-            scale=1 / (self.temperature or math.sqrt(self.d_k)),
-            mask=self.mask,
-            bias=bias,
-            dropout=self.dropout,
-            dropout_key=self.make_rng("dropout") if train and self.dropout else None,
-            cached=cached,
-            adjust=self._hooks.adjust(),
-            sinks=self._hooks.sinks(),
-            layer=self.index,
-        )
+    def average(self, weights: Weights, v: Values) -> Attended:
+        """The weighted sum of the values, after attention dropout."""
+        if self.dropout_key is not None:
+            weights = dropout(weights, self.dropout, self.dropout_key)
+        return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(v.dtype), v)
 
 
-def split(x: Features, width: int) -> Float[Array, "batch heads length width"]:
-    return x.reshape(*x.shape[:2], -1, width).swapaxes(1, 2)
+def scaled_dot_product_attention(
+    q: Queries, k: Keys, v: Values, context: Context | None = None
+) -> Attended:
+    """Equation 1: softmax(QKᵀ / sqrt(d_k)) V.
+
+    Args:
+        q: `[batch, heads, queries, d_k]`.
+        k: `[batch, heads, keys, d_k]`.
+        v: `[batch, heads, keys, d_v]`.
+        context: The mask, scale and the rest. Without one, every key is visible.
+
+    Examples:
+        >>> q, v = jnp.zeros((1, 1, 2, 4)), jnp.array([[[[1.0], [3.0]]]])
+        >>> jax.jit(scaled_dot_product_attention)(q, q, v)[0, 0].tolist()
+        [[2.0], [2.0]]
+    """
+    if context is None:
+        context = Context(Places.of(q[:, 0]), Places.of(k[:, 0]), scale=q.shape[-1] ** -0.5)
+    return context.average(context.softmax(context.logits(q, k)), v)

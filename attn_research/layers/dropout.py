@@ -56,13 +56,16 @@ class Dropout(nn.Module):
         return dropout(x, self.rate, self.make_rng("dropout")) if train and self.rate else x
 
 
+class ResidualDropout(Dropout):
+    """Section 5.4: on each sublayer's output, and on a stack's input."""
+
+
 def residual_dropout_at(rate: DropRate | None) -> contextlib.AbstractContextManager[None]:
     """Within it, this rate stands for the config's `dropout`."""
 
     def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         module = context.module
-        is_residual = isinstance(module, Dropout) and module.name == "dropout"
-        if is_residual and rate is not None and kwargs.get("train"):
+        if isinstance(module, ResidualDropout) and rate is not None and kwargs.get("train"):
             return dropout(args[0], rate, module.make_rng("dropout"))
         return call(*args, **kwargs)
 

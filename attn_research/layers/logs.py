@@ -9,12 +9,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Shaped
 
+from attn_research.layers.attention import LARGEST_LOGIT, Context, Keys, Queries
+from attn_research.layers.places import Places
+
 LOGS, LOSSES = "logs", "losses"  # Flax collections
 FLOP_SHARE = "flop_share_"
 _SAMPLED = 8
 
 
-def is_logging(module: nn.Module) -> bool:
+def _is_logging(module: nn.Module) -> bool:
     return module.is_mutable_collection(LOGS) and not module.is_initializing()
 
 
@@ -34,13 +37,30 @@ def log_value(module: nn.Module, name: str, value: ArrayLike) -> None:
         >>> print(Watched().apply({}, jnp.array([-1.0, 3.0]), mutable="logs")[1]["logs"])
         {'part/size': (Array(2., dtype=float32),)}
     """
-    log_diagnostic(module, f"part/{name}", jnp.mean(jnp.asarray(value, jnp.float32)))
+    _log(module, f"part/{name}", jnp.mean(jnp.asarray(value, jnp.float32)))
 
 
-def log_diagnostic(module: nn.Module, name: str, value: Float[Array, "*batch"]) -> None:
+def _log(module: nn.Module, name: str, value: Float[Array, "*batch"]) -> None:
     """One number, or one for each row."""
-    if is_logging(module):
+    if _is_logging(module):
         module.sow(LOGS, name, lax.stop_gradient(value))
+
+
+def log_size(
+    module: nn.Module, name: str, x: Float[Array, "batch length d"], places: Places
+) -> None:
+    """Logs the RMS of each row, without its padding."""
+    if _is_logging(module):
+        real = places.segments != 0
+        square = (jnp.square(x).mean(-1) * real).sum(-1) / real.sum(-1).clip(1)
+        _log(module, name, jnp.sqrt(square))
+
+
+def log_largest_logit(module: nn.Module, q: Queries, k: Keys, context: Context) -> None:
+    if _is_logging(module):
+        few = context.replace(queries=jax.tree.map(lambda x: _sampled(x, 1), context.queries))
+        logits = jnp.where(few.visible(), few.logits(_sampled(q, 2), k), -jnp.inf)
+        _log(module, LARGEST_LOGIT, lax.stop_gradient(logits).max())
 
 
 def add_loss(module: nn.Module, name: str, value: Float[Array, " batch"]) -> None:
@@ -76,7 +96,7 @@ def flop_share(share: float) -> contextlib.AbstractContextManager[None]:
     return jax.named_scope(f"{FLOP_SHARE}{share:.12f}")
 
 
-def sampled(x: Shaped[Array, "..."], axis: int) -> Shaped[Array, "..."]:
+def _sampled(x: Shaped[Array, "..."], axis: int) -> Shaped[Array, "..."]:
     """A few evenly spaced positions, so that a diagnostic costs next to nothing."""
     stride = -(-x.shape[axis] // _SAMPLED)
     return lax.stop_gradient(lax.slice_in_dim(x, stride - 1, None, stride, axis))

@@ -9,21 +9,13 @@ from typing import Any
 from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
-from attn_research.layers import (
-    Automatic,
-    Bidirectional,
-    BlockConfig,
-    Causal,
-    CuDNN,
-    Kernel,
-    Mask,
-    Plain,
-    Positions,
-    Rotary,
-    Sinusoidal,
-    Splash,
-)
-from attn_research.layers.config import Features, Part
+from attn_research.layers.config import BlockConfig
+from attn_research.layers.kernels.accelerated import Automatic, CuDNN, Splash
+from attn_research.layers.kernels.plain import Kernel, Plain
+from attn_research.layers.masks import Bidirectional, Causal, Mask
+from attn_research.layers.positions import Positions, Rotary, Sinusoidal
+from attn_research.layers.shorthand import with_shorthand
+from attn_research.layers.slots import Activated, Features, Part
 
 Logits = Float[Array, "batch length vocab"]
 Project = Callable[[Features], Logits]
@@ -32,7 +24,6 @@ Weight = Float[Array, "*shape"]
 MAX_LAYERS = 1000
 KERNEL_SLOTS = ("encoder_kernel", "decoder_kernel", "cross_kernel")
 _NEED_AN_ENCODER = ("encoder_mask", "encoder_kernel", "cross_kernel", "encoder_layers")
-_PART_SLOTS = "mixer feed_forward normaliser wiring attention pattern output"
 
 
 class Output(Part, abc.ABC):
@@ -70,6 +61,31 @@ class Initialisation(Part, abc.ABC):
         """
 
 
+@dataclass(frozen=True)
+class Linear(Output):
+    """Section 3.4: the features times the output matrix.
+
+    Examples:
+        >>> config = ModelConfig(output=Linear())
+    """
+
+    def build(self, config: "ModelConfig") -> Callable[[Features, Project], Logits]:
+        return lambda features, project: project(features)
+
+
+@dataclass(frozen=True)
+class Xavier(Initialisation):
+    """Each module keeps what it drew. As in the authors' code, matrices are Xavier-uniform.
+
+    Examples:
+        >>> config = ModelConfig(initialisation=Xavier())
+    """
+
+    def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: "ModelConfig") -> Weight:
+        return usual
+
+
+@with_shorthand
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig(BlockConfig):
     """A `BlockConfig`, and the rest of a model. The defaults are the paper's base model.
@@ -107,11 +123,11 @@ class ModelConfig(BlockConfig):
     tie_output: bool = True
     logit_scale: float = 1.0
     encoder_layers: int | None = None
-    output: Output | None = None
-    initialisation: Initialisation | None = None
+    output: Output = Linear()
+    initialisation: Initialisation = Xavier()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def __post_init__(self, _original: Any) -> None:
+        super().__post_init__(_original)
         for name in ("layers", "encoder_layers"):
             if (depth := getattr(self, name)) is not None and not 1 <= depth <= MAX_LAYERS:
                 raise ValueError(f"{name} must be from 1 to {MAX_LAYERS}, not {depth}")
@@ -136,18 +152,15 @@ class ModelConfig(BlockConfig):
         encoder = {} if self.decoder_only else {"encoder": self.encoder_layers or self.layers}
         return encoder | {"decoder": self.layers}
 
-    @property
-    def has_parts(self) -> bool:
-        """Whether its size and cost must be found by tracing, and not from the paper's formulas."""
-        built_in = all(
-            type(getattr(self, slot)).__module__.startswith("attn_research.layers.")
-            for slot in (*KERNEL_SLOTS, "positions")
-        )
-        shaping = (*_PART_SLOTS.split(), "kv_heads", "encoder_layers")
-        return not built_in or any(getattr(self, name) for name in shaping)
-
     def kernel_slots(self) -> list[str]:
         return [x for x in KERNEL_SLOTS if not (self.decoder_only and x in _NEED_AN_ENCODER)]
+
+
+def is_standard(part: object) -> bool:
+    """Whether it is one of this package's own, which read their settings and need no tracing."""
+    return type(part).__module__.startswith("attn_research.layers.") and not isinstance(
+        part, Activated
+    )
 
 
 def for_any_device(config: ModelConfig) -> ModelConfig:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from jaxtyping import PRNGKeyArray
 
+from attn_research.layers.model_config import Xavier
 from attn_research.layers.tokens import Tokens
 from attn_research.layers.transformer import Transformer
 
@@ -17,7 +18,7 @@ def init_params(model: Transformer, key: PRNGKeyArray) -> Params:
     tokens = Tokens(*[jax.ShapeDtypeStruct((1, 1), "int32")] * 3)
     config = model.config
     params = model.lazy_init(key, tokens, None if config.decoder_only else tokens)["params"]
-    if (part := config.initialisation) is None:
+    if (part := config.initialisation) == Xavier():  # which needs no key for each parameter
         return params
 
     def initial(where: Any, usual: jax.Array) -> jax.Array:

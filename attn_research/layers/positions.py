@@ -1,4 +1,4 @@
-"""Position schemes: three hooks, each of which does nothing by default."""
+"""Section 3.5's sinusoids, and the other position schemes."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from attn_research.layers.variant import Params, Sizes, Variant
+from attn_research.layers.learnable import Learnable, Params, Sizes
 
 Embedded = Float[Array, "batch length d_model"]
 Heads = Float[Array, "batch heads length d_k"]
@@ -18,7 +18,7 @@ Key = Int[Array, "batch 1 1 keys"]
 Bias = Float[Array, "#batch #heads #queries #keys"]
 
 
-class Positions(Variant):
+class Positions(Learnable):
     """A position scheme. Subclass as a frozen dataclass, and write any of the hooks.
 
     A stack's layers share one set of the parameters that `init(key, sizes)` returns.

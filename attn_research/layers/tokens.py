@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Float, Int
 
-from attn_research.layers import Places
+from attn_research.layers.places import Places
 
 AnyArray: TypeAlias = Any  # NumPy's while a batch is built, and JAX's once it is on a device
 

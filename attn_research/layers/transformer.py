@@ -1,23 +1,304 @@
-"""The paper's Figure 1, and the same model without its encoder."""
+"""Figure 1: one layer, the two stacks of them, and the embeddings and output around those.
 
+The layer's boxes are in sublayers.py, Equation 1 is in attention.py, and 3.5 is in positions.py.
+"""
+
+import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import DTypeLike
-from jaxtyping import Float
 
-from attn_research.layers import Causal, Decoder, Encoder
 from attn_research.layers.cache import KeyValues
+from attn_research.layers.calling import PastStackInputs, call, empty_states, mix
+from attn_research.layers.changes import Shared
+from attn_research.layers.config import BlockConfig
+from attn_research.layers.dropout import ResidualDropout
+from attn_research.layers.kernels.accelerated import Automatic
+from attn_research.layers.kernels.plain import Kernel
+from attn_research.layers.learnable import Params, Sizes, declare_params
+from attn_research.layers.logs import log_size
+from attn_research.layers.masks import Bidirectional, Causal, Mask
 from attn_research.layers.model_config import Logits, ModelConfig
+from attn_research.layers.places import Places, places_for
+from attn_research.layers.positions import NoPositions, Positions, Sinusoidal
+from attn_research.layers.slots import Features, Layer, LayerOverride, Sublayer, Transform
+from attn_research.layers.sublayers import Memory, MultiHeadAttention
 from attn_research.layers.tokens import Tokens
 
-Features = Float[Array, "batch length d_model"]
+_SUBLAYERS = ("self_attention", "cross_attention", "feed_forward")
+
+
+class Block(nn.Module, kw_only=True):
+    """One layer: self-attention, cross-attention if there is a memory, then feed-forward.
+
+    Args:
+        config: Its sizes and parts.
+        mask: Of self-attention.
+        positions: Of self-attention.
+        kernel: Of self-attention.
+        cross_kernel: Of cross-attention.
+        position_params: Set by a stack, whose layers share them.
+        index: Its place in the stack, from 0.
+        layers: The stack's depth.
+        dtype: For matrix products.
+
+    Examples:
+        >>> block = Block(config=BlockConfig(d_model=16))
+        >>> list(jax.eval_shape(block.init, jax.random.key(0), jnp.ones((1, 5, 16)))["params"])
+        ['feed_forward', 'feed_forward_norm', 'self_attention', 'self_attention_norm']
+    """
+
+    config: BlockConfig
+    mask: Mask = Bidirectional()
+    positions: Positions = NoPositions()
+    kernel: Kernel = Automatic()
+    cross_kernel: Kernel = Automatic()
+    position_params: Params | None = None
+    index: int = 0
+    layers: int = 1
+    dtype: DTypeLike = jnp.float32
+
+    @property
+    def layer(self) -> Layer:
+        names = "config index layers mask positions kernel position_params dtype"
+        return Layer(**{name: getattr(self, name) for name in names.split()})
+
+    def setup(self) -> None:
+        config, layer = self.config, self.layer
+        if config.pattern:
+            raise ValueError("pattern has no effect on one block; give the config to a stack")
+        self.self_attention: Any = config.mixer.build(layer)
+        cross = Layer(config=config, index=self.index, kernel=self.cross_kernel, dtype=self.dtype)
+        self.cross_attention = MultiHeadAttention.of(cross, kv_heads=None, changes=())
+        self.feed_forward = config.feed_forward.build(layer)
+        for name in _SUBLAYERS:
+            setattr(self, f"{name}_norm", config.normaliser.build(layer))
+            setattr(self, f"{name}_second_norm", config.normaliser.build(layer))
+        self.wiring = config.wiring.build(layer)
+        self.dropout = ResidualDropout(config.dropout)
+
+    def __call__(
+        self,
+        x: Features,
+        places: Places | None = None,
+        *,
+        memory: Memory | None = None,
+        memory_places: Places | None = None,
+        shared: Shared | None = None,
+        train: bool = False,
+    ) -> Features:
+        """`places` marks padding and packed examples; `shared` goes from layer to layer."""
+        attend = functools.partial(
+            self.cross_attention, memory=memory, memory_places=memory_places, train=train
+        )
+        cross = None if memory is None else attend
+        return self._run(x, places_for(x, places), None, cross, shared, train)[0]
+
+    def extend(
+        self,
+        x: Features,
+        places: Places,
+        cache: Any,
+        memory: KeyValues | None = None,
+        *,
+        shared: Shared | None = None,
+    ) -> tuple[Features, Any]:
+        """The same block for new positions only, given the past and the projected memory."""
+        attend = self.cross_attention.attend
+        cross = None if memory is None else functools.partial(attend, source=memory, cached=True)
+        return self._run(x, places, cache, cross, shared, False)
+
+    @nn.nowrap
+    def _run(
+        self,
+        x: Features,
+        places: Places,
+        state: Any,
+        cross: Callable[..., Any] | None,
+        shared: Shared | None,
+        train: bool,
+    ) -> tuple[Features, Any]:
+        handed, states = {} if shared is None else shared, []
+
+        def self_attention(x: Features) -> Features:
+            y, new = mix(self.self_attention, self.layer, x, places, state, handed, train)
+            states.append(new)
+            return y
+
+        def feed_forward(x: Features) -> Features:
+            return call(self.feed_forward, x, places=places, shared=handed, train=train)
+
+        def sublayer(name: str, function: Transform) -> Sublayer:
+            norms = getattr(self, f"{name}_norm"), getattr(self, f"{name}_second_norm")
+            return Sublayer(name, function, *norms, functools.partial(self.dropout, train=train))
+
+        sublayers = [sublayer("self_attention", self_attention)]
+        if cross is not None:
+            sublayers.append(sublayer("cross_attention", functools.partial(cross, places=places)))
+        x = self.wiring(x, [*sublayers, sublayer("feed_forward", feed_forward)])
+        if state is not None and len(states) > 1:
+            raise ValueError("a wiring that calls self-attention twice cannot decode from a cache")
+        return x, states[0] if states else state
+
+
+class Stack(nn.Module, kw_only=True):
+    """Section 3.1: positions, dropout, N layers, and a further norm if the wiring asks for one."""
+
+    config: BlockConfig
+    layers: int
+    mask: Mask
+    positions: Positions = Sinusoidal()
+    kernel: Kernel = Automatic()
+    cross_kernel: Kernel = Automatic()
+    dtype: DTypeLike = jnp.float32
+    remat: bool = False
+
+    def setup(self) -> None:
+        config, causal = self.config, self.mask.reach()[0] >= 0
+        if len(config.pattern) > self.layers:
+            raise ValueError(f"pattern has {len(config.pattern)} entries for {self.layers} layers")
+        sizes = Sizes(config.d_model, config.heads, config.d_k, config.d_v, causal)
+        self.position_params = declare_params(self, "position_table", self.positions, sizes)
+        layers = [self._layer(index, dict(self.position_params)) for index in range(self.layers)]
+        self.blocks = [Block(cross_kernel=self.cross_kernel, **vars(layer)) for layer in layers]
+        self.dropout = ResidualDropout(config.dropout)
+        last = self._layer(max(0, self.layers - 1), None)
+        self.final_norm = config.normaliser.build(last) if config.wiring.final_norm else lambda x: x
+
+    def __call__(
+        self,
+        x: Features,
+        places: Places | None = None,
+        *,
+        memory: Memory | None = None,
+        memory_places: Places | None = None,
+        train: bool = False,
+    ) -> Features:
+        """`places` marks padding and packed examples; `train` needs a "dropout" key in `rngs`."""
+        places = places_for(x, places)
+
+        def apply(block: Block, x: Any, memory: Any, shared: Shared) -> tuple[Features, Shared]:
+            seen = {"memory": memory, "memory_places": memory_places, "shared": dict(shared)}
+            return block(x, places, **seen, train=train), seen["shared"]
+
+        shared: Shared = {}
+        x = self.dropout(self._place(x, places), train=train)
+        for index, block in enumerate(self.blocks):
+            x, shared = (nn.remat(apply) if self.remat else apply)(block, x, memory, shared)
+            log_size(self, f"activation/{self.name}.{index}", x, places)
+        return self.final_norm(x)
+
+    @nn.nowrap
+    def _layer(self, index: int, position_params: Params | None) -> Layer:
+        """After the pattern's entry for it."""
+        config = self.config
+        own = config.pattern[index % len(config.pattern)] if config.pattern else LayerOverride()
+        return Layer(
+            config=config.of_layer(own) if config.pattern else config,
+            index=index,
+            layers=self.layers,
+            mask=self.mask if own.mask is None else self.mask & own.mask,
+            positions=own.positions or self.positions,
+            position_params=position_params if own.positions is None else None,
+            kernel=own.kernel or self.kernel,
+            dtype=self.dtype,
+        )
+
+    def _place(self, x: Features, places: Places) -> Features:
+        if x.shape[-1] != self.config.d_model:
+            raise ValueError(f"the input has {x.shape[-1]} features, not {self.config.d_model}")
+        # The residual stream stays in float32; `dtype` is for the matrix products.
+        x = x.astype(jnp.float32)
+        return self.positions.embed(dict(self.position_params), x, places.positions)
+
+
+class Encoder(Stack, kw_only=True):
+    """A stack that sees its whole input.
+
+    Args:
+        config: Each block's sizes and parts.
+        layers: How many blocks there are.
+        mask: Of self-attention.
+        positions: The scheme, whose parameters the blocks share.
+        kernel: Of self-attention.
+        cross_kernel: Of cross-attention, if it is called with a `memory`.
+        dtype: For matrix products. The residual stream stays in float32.
+        remat: Whether the backward pass recomputes each block.
+
+    Examples:
+        >>> encoder = Encoder(config=BlockConfig(d_model=16), layers=1, positions=Rotary())
+        >>> x = jnp.ones((1, 5, 16))
+        >>> jax.eval_shape(encoder.init_with_output, jax.random.key(0), x)[0].shape
+        (1, 5, 16)
+    """
+
+    mask: Mask = Bidirectional()
+
+
+class Decoder(Stack, kw_only=True):
+    """A causal stack, which can also run a few positions at a time from a cache.
+
+    Args:
+        config: Each block's sizes and parts.
+        layers: How many blocks there are.
+        mask: Of self-attention. It replaces `Causal()`, so write `Causal() & Window(8)`.
+        positions: The scheme, whose parameters the blocks share.
+        kernel: Of self-attention.
+        cross_kernel: Of cross-attention, if it is called with a `memory`.
+        dtype: For matrix products. The residual stream stays in float32.
+        remat: Whether the backward pass recomputes each block.
+
+    Examples:
+        >>> decoder = Decoder(config=BlockConfig(heads=2, d_k=4, d_v=4), layers=3)
+        >>> [cache.keys.shape for cache in decoder.empty_cache(batch=1, length=8)]
+        [(1, 2, 8, 4), (1, 2, 8, 4), (1, 2, 8, 4)]
+    """
+
+    mask: Mask = Causal()
+
+    @nn.nowrap
+    def empty_cache(self, *, batch: int, length: int) -> tuple[Any, ...]:
+        """Each layer's state: for attention, a `Cache`."""
+        layers = [self._layer(index, None) for index in range(self.layers)]
+        return empty_states(layers, batch=batch, length=length)
+
+    def project_memory(self, memory: Memory, places: Places | None = None) -> tuple[KeyValues, ...]:
+        """Each layer's keys and values for cross-attention, computed once for all steps."""
+        places = places_for(memory, places)
+        return tuple(block.cross_attention.project(memory, places) for block in self.blocks)
+
+    def extend(
+        self,
+        x: Features,
+        places: Places,
+        cache: tuple[Any, ...],
+        memory: tuple[KeyValues, ...] | None = None,
+    ) -> tuple[Features, tuple[Any, ...]]:
+        """The output for new positions only, and the cache with them in it."""
+
+        def run(x: Features, places: Places, states: Sequence[Any]) -> tuple[Features, Any]:
+            shared: Shared = {}
+            extended = []
+            for index, block in enumerate(self.blocks):
+                source = memory[index] if memory else None
+                x, past = block.extend(x, places, states[index], source, shared=shared)
+                extended.append(past)
+            return self.final_norm(x), tuple(extended)
+
+        x = self._place(x, places_for(x, places))
+        if cache and isinstance(cache[0], PastStackInputs):
+            x, past = cache[0].rerun(lambda *read: run(*read, [None] * self.layers)[0], x, places)
+            return x, (past,)
+        return run(x, places, cache)
 
 
 class Transformer(nn.Module, kw_only=True):
+    """Figure 1, or the same model without its encoder."""
+
     config: ModelConfig
     vocab_size: int
     dtype: DTypeLike = jnp.float32
@@ -30,7 +311,7 @@ class Transformer(nn.Module, kw_only=True):
         # Section 3.4: one matrix embeds both languages and projects the output.
         self.embedding = self.param("embedding", init, shape)
         self.output = self.embedding if config.tie_output else self.param("output", init, shape)
-        self.output_part = None if config.output is None else config.output.build(config)
+        self.output_part = config.output.build(config)
         self.encoder = Encoder(
             config=config,
             layers=config.encoder_layers or config.layers,
@@ -76,11 +357,10 @@ class Transformer(nn.Module, kw_only=True):
         return self.encoder(self._embed(source), source.places, train=train)
 
     def logits(self, features: Features) -> Logits:
-        if self.output_part is None:
-            return self._project(features)
         return self.output_part(features, self._project)
 
-    def _project(self, features: Float[Array, "batch length d_model"]) -> Logits:
+    def _project(self, features: Features) -> Logits:
+        """Section 3.4: the linear transformation before the softmax."""
         features = (features * self.config.logit_scale).astype(self.dtype)
         output = self.output.astype(self.dtype)
         # As a matrix: on a CPU with bfloat16 instructions, JAX 0.7 cannot run the 3-D product.
@@ -102,5 +382,6 @@ class Transformer(nn.Module, kw_only=True):
         return self.logits(features), cache
 
     def _embed(self, tokens: Tokens) -> Features:
+        """Section 3.4: each token's row of the matrix, multiplied by sqrt(d_model)."""
         rows = jnp.take(self.embedding, tokens.ids, axis=0, mode="fill")
         return rows * math.sqrt(self.config.d_model) if self.config.scale_embeddings else rows

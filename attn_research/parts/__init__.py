@@ -2,8 +2,13 @@
 
 from attn_research.layers.cache import Cache, KeyValues
 from attn_research.layers.changes import AttentionChange
-from attn_research.layers.config import (
+from attn_research.layers.logs import add_loss, flop_share, log_value
+from attn_research.layers.model_config import Initialisation, Linear, Output, Xavier
+from attn_research.layers.recurrence import recur, shift
+from attn_research.layers.shorthand import PreNorm, RMSNorm
+from attn_research.layers.slots import (
     FFN,
+    Activated,
     Layer,
     LayerOverride,
     Mixer,
@@ -11,17 +16,7 @@ from attn_research.layers.config import (
     Sublayer,
     Wiring,
 )
-from attn_research.layers.logs import add_loss, flop_share, log_value
-from attn_research.layers.model_config import Initialisation, Output
-from attn_research.layers.paper import (
-    Attention,
-    LayerNorm,
-    PositionWise,
-    PostNorm,
-    PreNorm,
-    RMSNorm,
-)
-from attn_research.layers.recurrence import recur, shift
+from attn_research.layers.sublayers import Attention, LayerNorm, PositionWise, PostNorm
 from attn_research.parts.attention import (
     Differential,
     OutputGate,
@@ -43,6 +38,7 @@ from attn_research.training.optimizer import Adam, Optimizer
 
 __all__ = [
     "FFN",
+    "Activated",
     "Adam",
     "Attention",
     "AttentionChange",
@@ -61,6 +57,7 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "LayerOverride",
+    "Linear",
     "LogitCap",
     "Loss",
     "Mixer",
@@ -85,6 +82,7 @@ __all__ = [
     "SublayerNorm",
     "ValueResidual",
     "Wiring",
+    "Xavier",
     "ZLoss",
     "add_loss",
     "flop_share",

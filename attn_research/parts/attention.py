@@ -10,11 +10,11 @@ from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
 from attn_research.layers import Context, Kernel, Sizes
+from attn_research.layers.attention import Attended, Keys, Queries, Values, Weights
 from attn_research.layers.changes import AttentionChange, Heads, Logits, Shared
-from attn_research.layers.config import Features
 from attn_research.layers.kernels.accelerated import Automatic
-from attn_research.layers.kernels.plain import Attended, Keys, Queries, Values, Weights
-from attn_research.layers.variant import Params
+from attn_research.layers.learnable import Params
+from attn_research.layers.slots import Features
 
 
 def _unit_rms(x: Float[Array, "*shape"], epsilon: float) -> Float[Array, "*shape"]:

@@ -10,8 +10,8 @@ from jax import Array
 from jaxtyping import Float
 
 from attn_research.layers import Places
-from attn_research.layers.config import BlockConfig, Features, Layer, Mixer
 from attn_research.layers.recurrence import recur, shift
+from attn_research.layers.slots import BlockSettings, Features, Layer, Mixer
 
 Matrix = Float[Array, "batch heads d_k d_v"]
 
@@ -32,12 +32,9 @@ class GatedDeltaNet(Mixer):
 
     taps: int = 4
 
-    def check(self, config: BlockConfig) -> None:
+    def check(self, config: BlockSettings) -> None:
         if self.taps < 1:
             raise ValueError(f"taps must be at least 1, not {self.taps}")
-
-    def ignores(self) -> tuple[str, ...]:
-        return "attention", "kv_heads"
 
     def build(self, layer: Layer) -> nn.Module:
         return _GatedDeltaNet(layer, self.taps)

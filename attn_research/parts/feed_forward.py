@@ -1,4 +1,4 @@
-"""Feed-forward networks. Gated units need no part: see `activation` and `gated`."""
+"""Feed-forward networks. Gated units are `PositionWise` with `gated=True`."""
 
 from dataclasses import dataclass
 
@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from attn_research.layers import Places
 from attn_research.layers.calling import call
 from attn_research.layers.changes import Shared
-from attn_research.layers.config import FFN, BlockConfig, Features, Layer
 from attn_research.layers.dropout import Dropout
 from attn_research.layers.logs import add_loss, flop_share, log_value
-from attn_research.layers.paper import PositionWise
+from attn_research.layers.shorthand import BASES_NETWORK
+from attn_research.layers.slots import FFN, BlockSettings, Features, Layer
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,6 @@ class SquaredReLU(FFN):
     Examples:
         >>> config = ModelConfig(feed_forward=SquaredReLU())
     """
-
-    def ignores(self) -> tuple[str, ...]:
-        return "activation", "gated"
 
     def build(self, layer: Layer) -> nn.Module:
         return _SquaredReLU(layer)
@@ -53,7 +50,8 @@ class Experts(FFN):
         chosen: How many a token takes; at least 2.
         balance: Weighs the loss of Fedus et al. 2021, which is taken over each row of a batch so
             that it is the same on any mesh.
-        expert: What each of them is.
+        expert: What each of them is. By default `PositionWise`, with the activation of the config
+            that is being changed.
 
     Examples:
         >>> config = ModelConfig(feed_forward=Experts(count=8, expert=SquaredReLU()))
@@ -62,7 +60,7 @@ class Experts(FFN):
     count: int = 4
     chosen: int = 2
     balance: float = 0.01
-    expert: FFN = PositionWise()
+    expert: FFN = BASES_NETWORK
 
     def __post_init__(self) -> None:
         # One expert's weight would be renormalised to 1, and the router would learn nothing.
@@ -71,11 +69,8 @@ class Experts(FFN):
         if self.balance < 0:
             raise ValueError(f"balance must not be negative, not {self.balance}")
 
-    def check(self, config: BlockConfig) -> None:
+    def check(self, config: BlockSettings) -> None:
         self.expert.check(config)
-
-    def ignores(self) -> tuple[str, ...]:
-        return self.expert.ignores()
 
     def build(self, layer: Layer) -> nn.Module:
         return _Experts(layer, self)

@@ -6,11 +6,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from attn_research.layers import MultiHeadAttention, Places
-from attn_research.layers.attention import split
+from attn_research.layers.attention import Keys, Values
 from attn_research.layers.cache import Cache, KeyValues
 from attn_research.layers.changes import Heads, Shared
-from attn_research.layers.config import BlockConfig, Features, Layer, Mixer
-from attn_research.layers.kernels.plain import Keys, Values
+from attn_research.layers.slots import BlockSettings, Features, Layer, Mixer
+from attn_research.layers.sublayers import split
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,19 @@ class LatentAttention(Mixer):
 
     share: float = 0.5
 
-    def check(self, config: BlockConfig) -> None:
+    def check(self, config: BlockSettings) -> None:
         if self.rank(config) < 1:
             raise ValueError(f"a share of {self.share} leaves the latent no features")
         if config.d_k % 4:
             raise ValueError(f"d_k must be a multiple of 4 for latent attention, not {config.d_k}")
 
-    def ignores(self) -> tuple[str, ...]:
-        return "attention", "kv_heads"
-
-    def rank(self, config: BlockConfig) -> int:
+    def rank(self, config: BlockSettings) -> int:
         return round(self.share * config.d_model)
 
     def build(self, layer: Layer) -> nn.Module:
-        return _Latent.of(layer, layer=layer, rank=self.rank(layer.config))
+        return _Latent.of(
+            layer, layer=layer, rank=self.rank(layer.config), kv_heads=None, changes=()
+        )
 
     def empty_state(self, layer: Layer, *, batch: int, length: int) -> Cache:
         widths = {"d_k": layer.config.d_k // 2, "d_v": self.rank(layer.config)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import flax.linen as nn
 import jax.numpy as jnp
 
-from attn_research.layers.config import Features, Layer, Normaliser, Transform
+from attn_research.layers.slots import Features, Layer, Normaliser, Transform
 
 
 @dataclass(frozen=True)

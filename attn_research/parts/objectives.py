@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from attn_research.layers.config import Features
 from attn_research.layers.model_config import Logits, ModelConfig, Output, Project
+from attn_research.layers.slots import Features
 from attn_research.text.loss import CrossEntropy, Labels, Loss, PerToken
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import flax.linen as nn
 
-from attn_research.layers.config import Features, Layer, Sublayer, Wire, Wiring
 from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.slots import Features, Layer, Sublayer, Wire, Wiring
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,6 @@ class ReZero(Wiring):
     Examples:
         >>> config = ModelConfig(wiring=ReZero())
     """
-
-    def ignores(self) -> tuple[str, ...]:
-        return "norm", "normaliser"
 
     def build(self, layer: Layer) -> nn.Module:
         return _ReZero()

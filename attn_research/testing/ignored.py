@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from attn_research.layers import Kernel, NoPositions, Rotary, Window
 from attn_research.layers.changes import AttentionChange
-from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.model_config import ModelConfig, is_standard
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
 from attn_research.testing.probe import PROBE_VOCABULARY, Slots, probe_batch
@@ -59,6 +59,7 @@ _IN_A_PATTERN: _Others = {
     "kernel": _BESIDE["mixer"]["decoder_kernel"],
     "attention": lambda _: (),
 }
+_PAPERS = ModelConfig()
 _OF_AN_OPTIMIZER = ("beta1", "beta2", "epsilon", "weight_decay")
 
 # The setting, the part that is suspected, and the two functions that would differ if it were read.
@@ -107,14 +108,15 @@ def _in_the_model(model: ModelConfig) -> Iterator[Doubt]:
 
     for slot, others in _BESIDE.items():
         layers = [getattr(each, slot, None) or getattr(model, slot) for each in model.pattern]
-        if not all(parts := layers or [getattr(model, slot)]):
-            continue  # some layer has the paper's part
+        if any(map(is_standard, parts := layers or [getattr(model, slot)])):
+            continue
         for name, other in others.items():
-            is_set = getattr(model, name) != getattr(ModelConfig, name)
-            if is_set and getattr(model, name) != NoPositions():
+            if getattr(model, name) not in (getattr(_PAPERS, name), NoPositions()):
                 yield from doubt(name, parts, lambda n=name, o=other: changed(model, n, o))
     for index, entry in enumerate(model.pattern):
-        for name, other in _IN_A_PATTERN.items() if entry.mixer or model.mixer else ():
+        for name, other in (
+            _IN_A_PATTERN.items() if not is_standard(entry.mixer or model.mixer) else ()
+        ):
             if getattr(entry, name) not in (None, (), NoPositions()):
                 pattern = list(model.pattern)
                 pattern[index] = changed(entry, name, other)
@@ -123,10 +125,13 @@ def _in_the_model(model: ModelConfig) -> Iterator[Doubt]:
                     [entry.mixer or model.mixer],
                     lambda p=tuple(pattern): dataclasses.replace(model, pattern=p),
                 )
-    # A setting that every entry of the pattern replaces.
+    # A setting that every entry of the pattern replaces. Shorthand reaches the entries too.
+    read = {(x.activation, x.gated) for x in map(model.of_layer, model.pattern)}
+    is_read = is_standard(model.feed_forward) and (model.activation, model.gated) in read
+    plain = dataclasses.replace(model, feed_forward=_PAPERS.feed_forward) if is_read else model
     for name in ("mixer", "feed_forward", "attention"):
         entries = [getattr(each, name) for each in model.pattern]
-        if getattr(model, name) and entries and None not in entries:
+        if getattr(plain, name) != getattr(_PAPERS, name) and entries and None not in entries:
             yield f"model.{name}", "a pattern that replaces it in every layer", 0, 0, str
 
 

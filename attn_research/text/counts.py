@@ -13,14 +13,14 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 from attn_research.core.errors import log
 from attn_research.layers import Automatic, Blockwise, Plain
 from attn_research.layers.logs import FLOP_SHARE
-from attn_research.layers.model_config import ModelConfig, for_any_device
+from attn_research.layers.model_config import KERNEL_SLOTS, ModelConfig, for_any_device, is_standard
 from attn_research.layers.params import abstract_params, count_params
 from attn_research.layers.tokens import Tokens
 from attn_research.layers.transformer import Transformer
 from attn_research.text import flops
 
 _ADD_NO_PARAMETERS = (
-    "dropout attention_dropout activation_dropout temperature activation norm_epsilon "
+    "dropout attention_dropout activation_dropout temperature norm_epsilon "
     "scale_embeddings logit_scale"
 )
 
@@ -29,13 +29,22 @@ class _Uncountable(Exception):
     """A loop's length is not known until it runs."""
 
 
+def _has_a_formula(model: ModelConfig) -> bool:
+    """Whether it is the paper's model, but for changes that the formulas here allow for."""
+    slots = (*KERNEL_SLOTS, "positions", "mixer", "feed_forward", "normaliser", "wiring", "output")
+    reshaped = model.attention or model.pattern or model.kv_heads or model.encoder_layers
+    return not reshaped and all(is_standard(getattr(model, slot)) for slot in slots)
+
+
 def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
     """Tracing is slow, so models that differ only in depth, d_ff or rates share one trace."""
-    if model.has_parts:
+    if not _has_a_formula(model):
         count, _, positions = _traced_counts(for_any_device(model), vocab_size)
         return count, positions
     plain = {name: getattr(ModelConfig, name) for name in _ADD_NO_PARAMETERS.split()}
-    narrow = dataclasses.replace(for_any_device(model), layers=1, d_ff=1, **plain)
+    narrow = dataclasses.replace(
+        for_any_device(model), layers=1, d_ff=1, activation="relu", **plain
+    )
     count, in_a_layer, positions = _traced_counts(narrow, vocab_size)
     inputs = 2 if model.gated else 1
     for_each_unit = (inputs + 1) * model.d_model + inputs * model.biases
@@ -53,7 +62,7 @@ def _traced_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int, int]:
 
 def flops_per_token(model: ModelConfig, vocab_size: int, context: int) -> float:
     """Matrix-product FLOPs, forward and backward, for one target token and one source token."""
-    if model.has_parts:
+    if not _has_a_formula(model):
         try:
             return traced_flops(model, vocab_size, context)
         except _Uncountable:

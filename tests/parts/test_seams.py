@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from attn_research.layers import (
     Plain,
     RelativeBuckets,
 )
+from attn_research.layers.dropout import Dropout, DropRate, ResidualDropout, residual_dropout_at
 from tests.layers.test_contract import X as ROWS
 from tests.layers.test_contract import values_and_gradients
 from tests.parts.examples import SIZES, Squashed
@@ -98,7 +100,6 @@ class Forgetful(parts.Mixer):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"mixer": Uncached(), "attention": (parts.ValueResidual(),)}, "needs an empty_state"),
         ({"mixer": Misspelt()}, "takes 'training'"),
         ({"mixer": Forgetful()}, r"must return \(y, state\)"),
     ],
@@ -114,6 +115,57 @@ def test_a_mixer_that_would_go_wrong_without_a_word_is_refused(changes, message)
         jax.eval_shape(decode)
 
 
+@dataclass(frozen=True)
+class Handing(parts.Mixer):
+    """It has no state, and adds up what the earlier layers have read so far."""
+
+    def build(self, layer):
+        def mix(x, places, shared):
+            shared["sum"] = shared.get("sum", 0) + x * (places.segments != 0)[..., None]
+            return shared["sum"].cumsum(1)
+
+        return mix
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mixer": Handing()},
+        {
+            "pattern": (parts.LayerOverride(), parts.LayerOverride(mixer=Uncached())),
+            "attention": (parts.ValueResidual(),),
+        },
+    ],
+)
+def test_a_mixer_with_no_state_shares_every_position_while_decoding(changes):
+    decoder = Decoder(config=dataclasses.replace(SIZES, d_model=8, **changes), layers=2)
+    x = ROWS[:1, :4]
+    params = randomised(jax.eval_shape(decoder.init, jax.random.key(0), x))
+
+    @jax.jit
+    def both(params):
+        bound, steps = decoder.bind(params), []
+        cache = bound.empty_cache(batch=1, length=6)
+        for span in (slice(0, 3), slice(3, 4)):
+            places = jax.tree.map(lambda each, span=span: each[:, span], Places.of(x))
+            y, cache = bound.extend(x[:, span], places, cache)
+            steps.append(y)
+        return jax.numpy.concatenate(steps, axis=1), bound(x)
+
+    assert_close(*both(params))
+
+
+def test_a_lane_sets_the_rate_of_residual_dropout_alone():
+    class Own(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return Dropout(0.0, name="dropout")(x, train=True), ResidualDropout(0.0)(x, train=True)
+
+    with residual_dropout_at(DropRate.of(0.5)):
+        own, residual = Own().apply({}, np.ones((1, 64)), rngs={"dropout": jax.random.key(0)})
+    assert (set(np.unique(own)), set(np.unique(residual))) == ({1}, {0, 2})
+
+
 DELTA_NET = parts.LayerOverride(mixer=parts.GatedDeltaNet())
 
 
@@ -125,13 +177,12 @@ DELTA_NET = parts.LayerOverride(mixer=parts.GatedDeltaNet())
             {"feed_forward": parts.Experts(expert=parts.SquaredReLU()), "activation": "gelu"},
             "activ",
         ),
-        ({"mixer": parts.LatentAttention(), "kv_heads": 1}, "kv_heads has no effect"),
-        ({"pattern": (DELTA_NET,), "attention": (parts.QKNorm(),)}, "attention has no effect"),
-        ({"pattern": (dataclasses.replace(DELTA_NET, attention=(parts.Sinks(),)),)}, "attention"),
         ({"pattern": (parts.LayerOverride(mixer=parts.GatedDeltaNet(0)),)}, "taps must be"),
         ({"pattern": (DELTA_NET,) * 4}, "4 entries for 3 layers"),
-        ({"wiring": parts.ReZero(), "norm": "rms"}, "norm has no effect"),
-        ({"wiring": parts.Sandwich(), "pre_norm": True}, "pre_norm has no effect"),
+        (
+            {"wiring": parts.Sandwich(), "pre_norm": True},
+            "pre_norm is True, but wiring is Sandwich",
+        ),
     ],
 )
 def test_a_setting_that_no_layer_would_read_is_refused(changes, message):

@@ -95,6 +95,16 @@ def _field_types(kind: Any) -> dict[str, Any]:
     return hints if is_built_in(kind) else {name: _lenient(hint) for name, hint in hints.items()}
 
 
+def setting_types(kind: Any) -> dict[str, Any]:
+    """Its fields, and the shorthand that its constructor expands into them."""
+    return field_types(kind) | (getattr(kind, "shorthand", {}) if is_built_in(kind) else {})
+
+
+def is_slot(hint: Any) -> bool:
+    """Whether a field of this type always holds a part. None there stands for its default."""
+    return inspect.isabstract(hint) and is_built_in(hint)
+
+
 def _lenient(hint: Any) -> Any:
     """The numbers in a user's tuple stay as written, as the fingerprints of stored runs expect."""
     return Any if is_tuple(hint) and not kinds_for(item_type(hint)) else hint
@@ -181,14 +191,17 @@ _TYPE_NAMES = {
 }
 
 
-def construct(kind: type[T], values: dict[str, Any], path: str) -> T:
-    """`kind(**values)`, with any complaint turned into a message that names the config path."""
-    hints = field_types(kind)
+def construct(kind: type[T], values: dict[str, Any], path: str, *, original: Any = None) -> T:
+    """`kind(**values)` or a copy of `original`, with any complaint prefixed by the config path."""
+    hints = setting_types(kind)
     for name in values.keys() - hints.keys():
         raise unknown("setting", join(path, name), [join(path, known) for known in hints])
+    for field in dataclasses.fields(typing.cast(Any, kind)):
+        if values.get(field.name) is None and is_slot(hints[field.name]) and is_spec(field.default):
+            values = values | {field.name: field.default}
     values = {name: checked(value, hints[name], join(path, name)) for name, value in values.items()}
     try:
-        return kind(**values)
+        return kind(**values) if original is None else dataclasses.replace(original, **values)
     except (ValueError, TypeError) as error:
         names_a_field = str(error).split(" ")[0] in hints
         prefix = "" if not path else f"{path}." if names_a_field else f"{path}: "

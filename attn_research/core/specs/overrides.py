@@ -12,11 +12,13 @@ from attn_research.core.specs.fields import (
     alternatives,
     construct,
     field_types,
+    is_slot,
     is_spec,
     is_tuple,
     item_type,
     join,
     kinds_for,
+    setting_types,
     words_for,
 )
 
@@ -73,8 +75,8 @@ def override(spec: T, changes: Mapping[str, Any]) -> T:
 
 
 def _override(spec: Any, changes: Mapping[str, Any], path: str, root: Any) -> Any:
-    hints = field_types(type(spec))
-    values = {name: getattr(spec, name) for name in hints}
+    hints = setting_types(type(spec))
+    values = {name: getattr(spec, name) for name in field_types(type(spec))}
     nested: dict[str, dict[str, Any]] = {}
     for key, value in changes.items():
         name, dot, rest = key.partition(".")
@@ -83,16 +85,16 @@ def _override(spec: Any, changes: Mapping[str, Any], path: str, root: Any) -> An
         if dot:
             nested.setdefault(name, {})[rest] = value
         elif isinstance(value, Times):
-            values[name] = _scaled(values[name], value.factor, join(path, name))
+            values[name] = _scaled(getattr(spec, name), value.factor, join(path, name))
         elif isinstance(value, Text):
             values[name] = _parse(str(value), hints[name], join(path, name))
         else:
             values[name] = _as_tuple(value) if is_tuple(hints[name]) else value
     for name, inner in nested.items():
-        if not is_spec(values[name]):
+        if not is_spec(values.get(name)):
             raise _unknown_setting(join(path, f"{name}.{next(iter(inner))}"), root)
         values[name] = _override(values[name], inner, join(path, name), root)
-    return construct(type(spec), values, path)
+    return construct(type(spec), values, path, original=spec)
 
 
 def _as_tuple(value: Any) -> Any:
@@ -111,7 +113,7 @@ def _unknown_setting(key: str, root: Any) -> UserError:
 
 
 def _paths(spec: Any, path: str) -> Iterator[str]:
-    for name in field_types(type(spec)):
+    for name in setting_types(type(spec)):
         yield join(path, name)
         if is_spec(getattr(spec, name)):
             yield from _paths(getattr(spec, name), join(path, name))
@@ -130,10 +132,9 @@ def _scaled(value: Any, factor: float, path: str) -> float:
 
 
 def _parse(text: str, hint: Any, path: str) -> Any:
-    options = alternatives(hint)
-    if text.lower() == "none" and type(None) in options:
+    if text.lower() == "none" and _takes_none(hint):
         return None
-    if str in options or words_for(hint):
+    if str in alternatives(hint) or words_for(hint):
         return text
     try:
         with warnings.catch_warnings(action="ignore"):  # Python's advice on its own syntax
@@ -144,13 +145,17 @@ def _parse(text: str, hint: Any, path: str) -> Any:
         raise UserError(f"cannot read {text!r} as a value of {path}") from None
 
 
+def _takes_none(hint: Any) -> bool:
+    return type(None) in alternatives(hint) or is_slot(hint)
+
+
 def _evaluate(node: ast.expr, hint: Any, path: str) -> Any:
     """Literals, built-in parts such as `Window(8)`, tuples, and `&` or `|` between masks."""
     kinds = kinds_for(hint)
     match node:
         case ast.Constant(value=None):
             return None
-        case ast.Name(id=name) if name.lower() == "none" and type(None) in alternatives(hint):
+        case ast.Name(id=name) if name.lower() == "none" and _takes_none(hint):
             return None
         case ast.Name(id=name) if name.lower() == "none" and words_for(hint):
             return name
@@ -161,11 +166,11 @@ def _evaluate(node: ast.expr, hint: Any, path: str) -> Any:
         case _ if is_tuple(hint):
             return (_evaluate(node, item_type(hint), path),)
         case ast.Name(id=name) if kinds:
-            return _variant(name, [], [], kinds, path)
+            return _part(name, [], [], kinds, path)
         case ast.Name(id=name):
             return _WORDS.get(name.lower(), name)
         case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords) if kinds:
-            return _variant(name, args, keywords, kinds, path)
+            return _part(name, args, keywords, kinds, path)
         case ast.BinOp(left=left, op=ast.BitAnd(), right=right) if kinds:
             return _evaluate(left, hint, path) & _evaluate(right, hint, path)
         case ast.BinOp(left=left, op=ast.BitOr(), right=right) if kinds:
@@ -173,13 +178,13 @@ def _evaluate(node: ast.expr, hint: Any, path: str) -> Any:
     return ast.literal_eval(node)
 
 
-def _variant(
+def _part(
     name: str, args: list[ast.expr], keywords: list[ast.keyword], kinds: dict[str, type], path: str
 ) -> Any:
     kind = {known.lower(): kind for known, kind in kinds.items()}.get(name.lower())
     if kind is None:
         raise unknown(f"value of {path}", name, kinds)
-    hints = field_types(kind)
+    hints = setting_types(kind)
     require(len(args) <= len(hints), f"{path}: {kind.__name__} takes at most {len(hints)} values")
     nodes = dict(zip(hints, args, strict=False))
     for keyword in keywords:

@@ -14,20 +14,12 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from attn_research.layers.attention import Attended, Context, Keys, Queries, Values
 from attn_research.layers.kernels.blockwise import Blockwise
-from attn_research.layers.kernels.plain import (
-    Attended,
-    Context,
-    ExactKernel,
-    KernelUnavailable,
-    Keys,
-    Plain,
-    Queries,
-    Values,
-)
+from attn_research.layers.kernels.plain import ExactKernel, KernelUnavailable, Plain
+from attn_research.layers.learnable import Params
 from attn_research.layers.masks import Causal
 from attn_research.layers.places import Places
-from attn_research.layers.variant import Params
 
 # Below this many queries the weights are small beside the rest of a layer's activations.
 LONG = 1024

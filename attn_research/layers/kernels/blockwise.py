@@ -10,17 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from attn_research.layers.kernels.plain import (
-    Attended,
-    Context,
-    ExactKernel,
-    Keys,
-    Queries,
-    Values,
-)
+from attn_research.layers.attention import Attended, Context, Keys, Queries, Values
+from attn_research.layers.kernels.plain import ExactKernel
+from attn_research.layers.learnable import Params
 from attn_research.layers.places import Places
 from attn_research.layers.products import HIDDEN
-from attn_research.layers.variant import Params
 
 Carry = TypeVar("Carry")
 Index = Int[Array, ""]

@@ -7,7 +7,7 @@ import numpy as np
 from attn_research.core.errors import require
 from attn_research.layers import Rotary, Window
 from attn_research.layers.model_config import ModelConfig
-from attn_research.parts import LayerOverride, LogitCap, QKNorm, Sandwich
+from attn_research.parts import LayerOverride, Linear, LogitCap, QKNorm, Sandwich
 from attn_research.text.pretrained.weights import Read, Settings, Weights, activation_named
 
 _LOCAL, _GLOBAL = "sliding_attention", "full_attention"
@@ -98,12 +98,12 @@ def gemma3_config(settings: Settings) -> ModelConfig:
         temperature=settings.get("query_pre_attn_scalar", 256) ** 0.5,
         attention=(QKNorm(common["norm_epsilon"]),),
         wiring=Sandwich(),
-        output=None if cap is None else LogitCap(cap),
+        output=Linear() if cap is None else LogitCap(cap),
     )
 
 
 def llama_weights(read: Read, config: ModelConfig) -> Weights:
-    is_gemma = config.wiring is not None
+    is_gemma = config.wiring == Sandwich()
     norms = {"self_attention_norm": "input", "feed_forward_norm": "post_attention"}
     if is_gemma:
         norms["self_attention_second_norm"] = "post_attention"

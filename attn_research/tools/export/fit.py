@@ -10,6 +10,7 @@ from attn_research.core.specs.fields import default_of
 from attn_research.core.specs.serialise import display
 from attn_research.layers import Automatic, Blockwise, CuDNN, Plain, Splash
 from attn_research.layers.model_config import KERNEL_SLOTS, ModelConfig
+from attn_research.parts import PositionWise
 
 OTHERWISE = "The safetensors format takes any run"
 
@@ -27,6 +28,12 @@ def free(names: str) -> dict[str, Rule]:
     return dict.fromkeys(names.split(), Rule("anything", lambda _: True))
 
 
+def network(*gated: bool) -> Rule:
+    """The paper's feed-forward network, with any activation."""
+    wanted = "PositionWise" + f" with gated={gated[0]}" * (len(gated) == 1)
+    return Rule(wanted, lambda part: type(part) is PositionWise and part.gated in gated)
+
+
 def even_heads(config: ModelConfig) -> dict[str, Rule]:
     """For an architecture whose heads divide the model's width among them."""
     width = config.d_model / config.heads
@@ -36,7 +43,7 @@ def even_heads(config: ModelConfig) -> dict[str, Rule]:
 
 _EXACT = (Automatic, Plain, Blockwise, Splash, CuDNN)  # not subclasses, which may compute anything
 _EVERYWHERE = {
-    **free("layers d_model d_ff heads activation scale_embeddings tie_output logit_scale"),
+    **free("layers d_model d_ff heads scale_embeddings tie_output logit_scale"),
     **free("dropout attention_dropout activation_dropout initialisation"),  # read only in training
     **dict.fromkeys(KERNEL_SLOTS, Rule("softmax attention", lambda x: type(x) in _EXACT)),
 }

@@ -8,8 +8,8 @@ import numpy as np
 
 from attn_research.layers import Rotary
 from attn_research.layers.model_config import ModelConfig
-from attn_research.parts import QKNorm
-from attn_research.tools.export.fit import Rule, check_fit, free, one_of
+from attn_research.parts import PreNorm, QKNorm, RMSNorm
+from attn_research.tools.export.fit import Rule, check_fit, free, network, one_of
 from attn_research.tools.export.source import Tree, Weight
 
 _NORMS = {"self_attention_norm": "input", "feed_forward_norm": "post_attention"}
@@ -20,10 +20,10 @@ def settings(config: ModelConfig, activation: str) -> dict[str, Any]:
     qk_norm = QKNorm(config.norm_epsilon)
     rules = free("decoder_only d_k kv_heads norm_epsilon") | {
         "d_v": Rule(f"d_k = {config.d_k}", lambda value: value == config.d_k),
-        "gated": one_of(True),
+        "feed_forward": network(True),
         "biases": one_of(False),
-        "norm": one_of("rms"),
-        "pre_norm": one_of(True),
+        "normaliser": one_of(RMSNorm()),
+        "wiring": one_of(PreNorm()),
         "positions": Rule("Rotary", lambda x: type(x) is Rotary and x == Rotary(x.base)),
         "attention": Rule(f"[] or [{qk_norm}]", lambda value: value in ((), (qk_norm,))),
     }

@@ -8,7 +8,7 @@ import numpy as np
 
 from attn_research.layers.model_config import ModelConfig
 from attn_research.text.data.tokenizer import BOS
-from attn_research.tools.export.fit import Rule, check_fit, even_heads, free
+from attn_research.tools.export.fit import Rule, check_fit, even_heads, free, network
 from attn_research.tools.export.source import Tree, Weight
 
 _EPSILON = 1e-5  # of Marian's norms, which no setting changes
@@ -22,7 +22,8 @@ _SUBLAYERS = {  # the prefix of its matrices, their names, its norm, and those t
 
 def settings(config: ModelConfig, activation: str) -> dict[str, Any]:
     epsilon = Rule(f"at most {_EPSILON}", lambda value: value <= _EPSILON)
-    rules = free("encoder_layers biases") | even_heads(config) | {"norm_epsilon": epsilon}
+    rules = free("encoder_layers biases") | even_heads(config)
+    rules |= {"norm_epsilon": epsilon, "feed_forward": network(False)}
     check_fit(config, "transformers' Marian", rules)
     return {
         "model_type": "marian",

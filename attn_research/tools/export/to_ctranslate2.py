@@ -10,8 +10,9 @@ import numpy as np
 
 from attn_research.layers import Learned, Sinusoidal, sinusoids
 from attn_research.layers.model_config import ModelConfig
+from attn_research.parts import LayerNorm, PostNorm, PreNorm, RMSNorm
 from attn_research.text.tasks import Translation
-from attn_research.tools.export.fit import Rule, check_fit, even_heads, free
+from attn_research.tools.export.fit import Rule, check_fit, even_heads, free, network, one_of
 from attn_research.tools.export.source import Source, Tree, Weight, Write
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "silu": "SWISH"}
@@ -32,10 +33,14 @@ def convert(source: Source) -> Write:
 
 def specification(config: ModelConfig, params: Tree, pieces: Sequence[str], longest: int) -> Any:
     """CTranslate2's `TransformerSpec`, in float32 and ready to save."""
-    rules = free("encoder_layers biases gated norm norm_epsilon pre_norm") | even_heads(config)
-    check_fit(
-        config, "CTranslate2", rules | {"positions": Rule("Sinusoidal or Learned", _is_table)}
-    )
+    rules = free("encoder_layers biases norm_epsilon") | even_heads(config)
+    rules |= {
+        "feed_forward": network(False, True),
+        "normaliser": one_of(LayerNorm(), RMSNorm()),
+        "wiring": one_of(PostNorm(), PreNorm()),
+        "positions": Rule("Sinusoidal or Learned", _is_table),
+    }
+    check_fit(config, "CTranslate2", rules)
     from ctranslate2 import specs
 
     spec = specs.TransformerSpec.from_config(

@@ -1,4 +1,4 @@
-"""What kernels and position schemes share: they are values, and a layer owns their parameters."""
+"""Kernels, position schemes and changes to attention are values: a layer owns their parameters."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,7 @@ class Sizes:
     causal: bool
 
 
-class Variant:
+class Learnable:
     """A frozen dataclass of settings with pure methods. It holds no arrays, so none get tied."""
 
     def init(self, key: PRNGKeyArray, sizes: Sizes) -> Params:
@@ -41,6 +41,6 @@ class Variant:
         return {}
 
 
-def declare_params(module: nn.Module, name: str, variant: Variant, sizes: Sizes) -> Params:
-    """The variant's parameters, stored in `module` under `name` if it has any."""
-    return module.param(name, variant.init, sizes) if type(variant).init is not Variant.init else {}
+def declare_params(module: nn.Module, name: str, part: Learnable, sizes: Sizes) -> Params:
+    """The part's parameters, stored in `module` under `name` if it has any."""
+    return {} if type(part).init is Learnable.init else module.param(name, part.init, sizes)
