@@ -1,5 +1,6 @@
 """What a run is known by, and refusing a folder that belongs to another."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import platform
@@ -7,10 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import numpy as np
 
 from attn_research.core.errors import UserError, require
+from attn_research.core.locks import locked
 from attn_research.core.specs import differences, to_json
 from attn_research.core.specs.fields import own_classes
 from attn_research.core.specs.serialise import CODE, display, operational_paths
@@ -120,7 +123,7 @@ def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) ->
         )
         return None
     record, found = Record.read(folder), []
-    stored = edits.as_now_named(folder, record, own_classes(config))
+    stored = edits.as_now_named(record, own_classes(config))
     if stored != record.config or (record.fingerprint, stored["seed"]) != (own, config.seed):
         free = operational_paths(config)
         for path, old, new in differences(stored, to_json(config), kind=RunConfig):
@@ -132,7 +135,7 @@ def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) ->
                 found.append(f"{path} was {display(old)} and is now {display(new)}")
         if not found and stored == record.config:
             found = ["its config differs"]
-    if not found and (edit := edits.hidden_edit(folder, record, config)):
+    if not found and (edit := edits.hidden_edit(record, config)):
         found = [edit]
     if not found and dataset is not None:
         found = [f"the {DATA_HASHES[key]} differs" for key in _differing_data(record, dataset)]
@@ -146,14 +149,19 @@ def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) ->
 
 @one_version()
 def adopt(folder: Path, config: RunConfig, *, just_trained: bool = False) -> None:
-    """A run that goes on under a renamed part takes its name, so that all the seeds agree."""
-    if any(own_classes(config)) and (record := existing_record(folder, config, None)):
-        if not just_trained:
-            edits.say_what_is_unknown(folder, record, config)
-        edits.remember(folder, record, config)
-        if (stored := edits.as_now_named(folder, record, own_classes(config))) != record.config:
-            changes: dict[str, Any] = {"config": stored, "fingerprint": row_fingerprint(config)}
-            dataclasses.replace(record, **changes).write(folder)
+    """A run takes its parts' present names, so that all seeds agree, and their present trace."""
+    if not any(own_classes(config)) or not (record := existing_record(folder, config, None)):
+        return
+    if not just_trained:
+        edits.say_what_is_unknown(record, config)
+    code, named = edits.code_of(config), edits.as_now_named(record, own_classes(config))
+    code["programs"] = record.code.get("programs", {}) | code["programs"]
+    now = dataclasses.replace(record, config=named, fingerprint=row_fingerprint(config), code=code)
+    if now != record:
+        # Whoever is training the run writes its record. A read-only one gets the notice each time.
+        with contextlib.suppress(filelock.Timeout, OSError), locked(folder / ".lock", wait=False):
+            if Record.read(folder) == record:
+                now.write(folder)
 
 
 def environment(batches: Batches, dtype: Any) -> dict[str, Any]:

@@ -75,10 +75,10 @@ def evaluate_run(
 @one_version()
 def stored_config(folder: Path, variants: Iterable[type]) -> RunConfig:
     record, kinds = Record.read(folder), list(variants)
-    config = from_json(RunConfig, edits.as_now_named(folder, record, kinds), variants=kinds)
-    if edit := edits.hidden_edit(folder, record, config):
+    config = from_json(RunConfig, edits.as_now_named(record, kinds), variants=kinds)
+    if edit := edits.hidden_edit(record, config):
         raise UserError(f"since {folder} was trained, {edit}")
-    edits.say_what_is_unknown(folder, record, config)
+    edits.say_what_is_unknown(record, config)
     return config
 
 

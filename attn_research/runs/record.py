@@ -25,7 +25,7 @@ class Record:
     signatures: dict[str, str] = field(default_factory=dict)
     fingerprint: str  # of the config with seed 0, so the seeds of a row share it
     config: dict[str, Any]
-    code: dict[str, Any] = field(default_factory=dict)  # hashes of the user's parts; see edits.py
+    code: dict[str, Any] = field(default_factory=dict)  # traces of the user's parts
     data: dict[str, Any]
     params: int
     position_params: int
@@ -74,14 +74,14 @@ class Record:
             raise UserError(f"{folder} is not a run folder: it has no {FILE}{hint}")
         fields = read_json(path, version=FORMAT)
         try:
-            return cls.of(fields, json.loads(path.read_bytes())["format"])
+            return cls.of(fields, json.loads(path.read_bytes())["format"], folder)
         except (UserError, LookupError, TypeError) as error:
             raise UserError(f"{path} is damaged: {error}") from None
 
     @classmethod
-    def of(cls, fields: dict[str, Any], version: int) -> Self:
+    def of(cls, fields: dict[str, Any], version: int, folder: Path | None = None) -> Self:
         """From the stored fields of any format up to today's."""
-        fields, known = migration.record(fields, version), dataclasses.fields(cls)
+        fields, known = migration.record(fields, version, folder), dataclasses.fields(cls)
         return construct(cls, {x.name: fields[x.name] for x in known if x.name in fields}, "")
 
     def write(self, folder: Path) -> None:

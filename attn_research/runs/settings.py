@@ -1,10 +1,12 @@
 """A run's config as its record holds it: nested dicts, which can be compared without JAX."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 from attn_research.core.files import digest
-from attn_research.core.specs.serialise import differences
+from attn_research.core.specs.fields import join
+from attn_research.core.specs.serialise import CODE, differences
 
 Settings = dict[str, Any]
 RATE_PATHS = ("optimizer.peak_rate", "optimizer.rate_scale", "optimizer.final_rate")
@@ -52,3 +54,13 @@ def changed_fields(base: Settings, row: Settings, *, tuned: bool) -> Settings:
     """The row's settings that decide a result and differ from the base's, but for tuned rates."""
     ignored = HOW_IT_RAN + RATE_PATHS * tuned
     return {path: new for path, _, new in differences(base, row) if path not in ignored}
+
+
+def map_parts(change: Callable[[Settings, str], Settings], value: Any, path: str = "") -> Any:
+    """Returns a copy in which `change(part, path)` stands for each of the user's own parts."""
+    if isinstance(value, list):
+        return [map_parts(change, item, f"{path}[{n}]") for n, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    value = {name: map_parts(change, item, join(path, name)) for name, item in value.items()}
+    return change(value, path) if CODE in value else value

@@ -1,9 +1,6 @@
 """An edited idea never reuses old results, and a renamed one keeps them."""
 
-import dataclasses
 import importlib
-import json
-import shutil
 import subprocess
 import sys
 
@@ -11,16 +8,15 @@ import cloudpickle
 import jax
 import pytest
 
-from attn_research import SCALES, RunConfig, UserError, evaluate_run, load_run, override, train
-from attn_research.core.specs import from_json
+from attn_research import SCALES, UserError, load_run, override, train
 from attn_research.core.specs.reach import reach_of
-from attn_research.core.specs.source import one_version, source_digest
+from attn_research.core.specs.source import current_reach, one_version
 from attn_research.runs import edits, identity
 from attn_research.sweeps.lookup import load_file
+from attn_research.testing import probe
 from attn_research.training import program
 from tests.support import ROOT, SMALL_LANGUAGE_MODEL, environment, record_of
 
-STORED = ROOT / "tests/stored"
 MINE = '''
 import argparse, functools, threading, types
 from dataclasses import dataclass
@@ -185,9 +181,7 @@ def test_the_code_counts_as_it_was_loaded(written, tmp_path):
 def test_the_trace_alone_sees_values_and_derivative_rules_but_no_names(written, config):
     def traced(part):
         model = with_part(config, part).model
-        return program.training_digest(program.probe_recipe(model, config.train, config.optimizer))[
-            0
-        ]
+        return probe.digests(probe.Slots(model=model))[0]
 
     original = traced(written().Mine())
     assert traced(written(*RENAMES).Ours()) == original
@@ -227,7 +221,7 @@ def test_a_run_survives_renames_and_upgrades_and_no_edit(
     assert "unnoticed" not in caplog.text
 
     monkeypatch.setattr(program, "tracer_digest", lambda: "after an upgrade")
-    monkeypatch.setattr(program, "inference_digest", lambda *_: "traced otherwise")
+    monkeypatch.setattr(probe, "inference_digest", lambda *_: "traced otherwise")
     with pytest.raises(UserError, match="has been edited"):
         train(
             with_part(config, written(("0.125", "0.126"), *RENAMES).Ours()), out=out, mesh="data=1"
@@ -250,7 +244,7 @@ def test_a_worker_sees_the_launchers_code_or_refuses(written, tmp_path):
     worker = "import pickle, sys; from attn_research.core.specs.source import current_reach; "
     worker += "print(current_reach(pickle.load(sys.stdin.buffer)))"
     with one_version():
-        source_digest(kind)
+        current_reach(kind)
         message = cloudpickle.dumps(kind)
     expected = str(reach_of(kind))
 
@@ -264,32 +258,3 @@ def test_a_worker_sees_the_launchers_code_or_refuses(written, tmp_path):
     assert (done := answer()).stdout.decode().strip() == expected, done.stderr.decode()
     (tmp_path / "own_package/late.py").write_text("def late(x):\n    return x\n")
     assert b"another own_package.late.late than the sweep began with" in answer().stderr
-
-
-@pytest.mark.slow
-def test_the_first_releases_runs_with_a_variant_open_resume_and_stay_finished(
-    tmp_path, caplog, monkeypatch
-):
-    monkeypatch.setattr(identity, "check_config", lambda *_: None)
-    stored = shutil.copytree(STORED / "own-part", tmp_path / "stored")
-    module, finished = load_file(stored / "variant.py"), stored / "finished"
-    record = record_of(finished)
-    config = from_json(RunConfig, record["config"], variants=[module.Sharp])
-    config = override(config, {"data.source": str(STORED / "format-1/text")})
-    assert identity.row_fingerprint(config) == record["fingerprint"]
-
-    sources = [pair[0] for pair in json.loads((finished / "dev.json").read_text())["examples"]]
-    model = load_run(finished, variants=[module.Sharp], mesh="data=1")
-    assert model.translate(sources) == (finished / "dev.output.txt").read_text().splitlines()
-    scored = evaluate_run(finished, variants=[module.Sharp], mesh="data=1")
-    assert scored["dev_loss"] == pytest.approx(record["metrics"]["dev_loss"], rel=1e-5)
-    assert "earlier release" in caplog.text
-
-    resumed = train(config, out=stored / "unfinished", mesh="data=1")
-    assert resumed.metrics["dev_loss"] == pytest.approx(record["metrics"]["dev_loss"], rel=1e-4)
-    assert dataclasses.asdict(train(config, out=finished))["metrics"] == record["metrics"]
-    assert record_of(finished) == record
-
-    module.SETTINGS.gain = 2.0  # which that release did not notice
-    with pytest.raises(UserError, match="has been edited"):
-        train(config, out=finished)

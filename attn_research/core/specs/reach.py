@@ -1,4 +1,8 @@
-"""Hashes of a user's class, and of all the code and values that it can reach."""
+"""Hashes of a user's class, and of all the code and values that it can reach.
+
+Stored records hold `Reach.source`, and nothing else can tell whether their code has been edited
+since. So what it gives must not change.
+"""
 
 import argparse
 import collections
@@ -15,6 +19,7 @@ import numbers
 import os
 import re
 import sys
+import sysconfig
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
@@ -24,9 +29,10 @@ import numpy as np
 
 from attn_research.core.files import digest
 from attn_research.core.specs.fields import default_of, is_spec
-from attn_research.core.specs.first_hash import PINNED, is_users, is_users_path
 from attn_research.core.specs.syntax import Token, syntax_of
 
+PINNED = "_attn_source_digest"
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _SHOWN_WHOLE = (numbers.Number, bytes, bytearray, range, slice, re.Pattern, datetime.date)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _OF_THE_PROCESS = (logging.Logger, type(os.environ))
@@ -76,7 +82,7 @@ def imported_by(kind: type) -> dict[tuple[str, str], str]:
         for module, name in defined | walk.looked_up
         if module not in (kind.__module__, "__main__")
         and hasattr(sys.modules.get(module), name)
-        and _is_users(module, kind.__module__)
+        and is_users(module, kind.__module__)
     }
 
 
@@ -150,8 +156,8 @@ class _Walk:
 
     def _is_own(self, value: Any) -> bool:
         if isinstance(value, types.FunctionType):  # functools.wraps gives it another's __module__
-            return _is_users(value.__globals__.get("__name__"), self.home)
-        return _is_users(value.__module__ if isinstance(value, type) else value.__name__, self.home)
+            return is_users(value.__globals__.get("__name__"), self.home)
+        return is_users(value.__module__ if isinstance(value, type) else value.__name__, self.home)
 
     def _definition(self, value: Any) -> None:
         for number, earlier in enumerate(self.visited):
@@ -303,7 +309,7 @@ class _Walk:
         name = _attribute(value, "__name__")
         module = _attribute(value, "__module__") or type(value).__module__
         was_made = code is not None and "<locals>" in code.co_qualname
-        if isinstance(name, str) and not was_made and not _is_users(module, self.home):
+        if isinstance(name, str) and not was_made and not is_users(module, self.home):
             self._library_name(value)
             if getattr(sys.modules.get(module), name, None) is value:
                 return None
@@ -319,9 +325,19 @@ class _Walk:
                 self.values("state", _public_state(value))
 
 
-def _is_users(module: str | None, home: str) -> bool:
-    """A library's compiled submodule may have no file of its own."""
-    return is_users(module, home) and is_users((module or "").partition(".")[0], home)
+def is_users(module: str | None, home: str) -> bool:
+    """`home` is the module of the user's class. A library's compiled submodule may have no file."""
+    package = (module or "").partition(".")[0]
+    if package == home.partition(".")[0]:
+        return True
+    if package in {"attn_research", *sys.stdlib_module_names}:
+        return False
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in (module or "", package))
+    return all(_is_users_path(file or "") for file in files)
+
+
+def _is_users_path(path: str) -> bool:
+    return not path.startswith(_LIBRARY_FOLDERS) and "-packages" not in path
 
 
 def _attribute(value: Any, name: str) -> Any:
@@ -369,12 +385,12 @@ def _closure(function: types.FunctionType) -> dict[str, Any]:
 def _import_if_users(name: str, home: str) -> types.ModuleType | None:
     """A library that a method imports late may be slow to load, and counts by its name."""
     if name in sys.modules:
-        return sys.modules[name] if _is_users(name, home) else None
+        return sys.modules[name] if is_users(name, home) else None
     try:
         spec = importlib.util.find_spec(name)
-        if spec is None or not _is_users(name, home):
+        if spec is None or not is_users(name, home):
             return None
         place = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
-        return importlib.import_module(name) if is_users_path(place) else None
+        return importlib.import_module(name) if _is_users_path(place) else None
     except ImportError:  # the method will say so when it runs
         return None

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from attn_research.core.errors import require
-from attn_research.core.specs.first_hash import PINNED, first_hash
-from attn_research.core.specs.reach import Reach, imported_by, imported_digest, reach_of
+from attn_research.core.specs.reach import PINNED, Reach, imported_by, imported_digest, reach_of
 
 _calls: list[dict[Any, Any]] = []  # what each call in progress has worked out
 _read_here: weakref.WeakSet[type] = weakref.WeakSet()
@@ -28,13 +27,12 @@ class _Pin:
 
     kind: type
     reach: Reach
-    first_hash: str
     imported: dict[tuple[str, str], str]
     is_sent: bool = False  # from another process, which vouches for it
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.is_sent or self.kind in remembered() or _reach(self.kind) == self.reach:
-            return _Pin, (self.kind, self.reach, self.first_hash, self.imported, True)
+            return _Pin, (self.kind, self.reach, self.imported, True)
         return type(None), ()
 
 
@@ -57,8 +55,8 @@ def remembered() -> dict[Any, Any]:
 
 
 def source_digest(kind: type) -> str:
-    """The `@code` of a record."""
-    return ((None if _calls else vars(kind).get(PINNED)) or _pin(kind)).first_hash
+    """The `@code` of a record. Outside a call of ours, a class keeps the one that it last had."""
+    return ((None if _calls else vars(kind).get(PINNED)) or _pin(kind)).reach.source
 
 
 def current_reach(kind: type) -> Reach:
@@ -79,7 +77,7 @@ def _pin(kind: type) -> _Pin:
     else:
         reach = _reach(kind)
         if pin is None or pin.reach != reach:
-            setattr(kind, PINNED, pin := _Pin(kind, reach, first_hash(kind), imported_by(kind)))
+            setattr(kind, PINNED, pin := _Pin(kind, reach, imported_by(kind)))
         pin.is_sent = False
         _read_here.add(kind)
     # JAX may have traced a helper before we first saw it.

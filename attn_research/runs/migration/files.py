@@ -3,13 +3,18 @@
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from attn_research.core.files import read_json
+from attn_research.core.specs.serialise import CODE, TYPE
 from attn_research.runs.migration.config import migrated, with_stored_changes
+from attn_research.runs.migration.first_hash import MARK
 from attn_research.runs.settings import (
     HOW_IT_RAN,
     Settings,
     changed_fields,
+    map_parts,
     row_fingerprint,
 )
 
@@ -17,10 +22,19 @@ Fields = dict[str, Any]
 _SENTENCE_LENGTH = 32  # at which the FLOPs of a task with pairs were counted
 
 
-def record(fields: Fields, version: int) -> Fields:
+def record(fields: Fields, version: int, folder: Path | None) -> Fields:
     if version > 1:
         return fields
-    stored = fields["config"]
+    later = (
+        folder and folder / "code.json"
+    )  # held the hashes that were taken after the run had ended
+    code = read_json(later, version=1) if later and later.exists() else dict(fields.get("code", {}))
+    sources = code.pop("sources", {})
+
+    def with_source(part: Settings, path: str) -> Settings:
+        return part | {CODE: sources.get(path) or MARK + part[CODE]}
+
+    stored = map_parts(with_source, fields["config"])
     config, optimizer = migrated(stored), stored["optimizer"]
     vocab_size = fields["data"].get("vocab_size") or stored["data"]["vocab_size"]
     tokens = stored["train"]["steps"] * stored["train"]["batch_tokens"]
@@ -29,6 +43,7 @@ def record(fields: Fields, version: int) -> Fields:
     papers_rate = (stored["model"]["d_model"] * optimizer["warmup_steps"]) ** -0.5
     return fields | {
         "config": config,
+        "code": code,
         "fingerprint": row_fingerprint(config),
         "main_metric": "ppl",
         "chance": math.log(vocab_size),
@@ -63,9 +78,21 @@ def outline(fields: Fields, version: int, config_of: Callable[[str], Settings | 
     if not fields.get("changes") or (base := config_of(fields["baseline"])) is None:
         return fields | {"changes": {}}  # the next launch declares them again
 
-    def todays(changes: Settings) -> Settings:
-        row = with_stored_changes(base, changes)
+    def todays(name: str, changes: Settings) -> Settings:
+        row = _with_code_of(config_of(name), with_stored_changes(base, changes))
         as_read = {path: value for path, value in changes.items() if path in HOW_IT_RAN}
         return changed_fields(base, row, tuned=bool(fields["tuned_from"])) | as_read
 
-    return fields | {"changes": {row: todays(x) for row, x in fields["changes"].items()}}
+    return fields | {"changes": {row: todays(row, x) for row, x in fields["changes"].items()}}
+
+
+def _with_code_of(trained: Settings | None, declared: Settings) -> Settings:
+    """A `sweep.json` had only the first release's hashes, so today's come from the row's runs."""
+    found: dict[str, Settings] = {}
+    map_parts(lambda part, path: found.setdefault(path, part), trained)
+
+    def with_code(part: Settings, path: str) -> Settings:
+        theirs = found.get(path, part)
+        return part | {CODE: theirs[CODE]} if theirs[TYPE] == part[TYPE] else part
+
+    return map_parts(with_code, declared)

@@ -1,14 +1,9 @@
-"""The `@code` of a record: the first release's hash of a user's class.
-
-Stored fingerprints include it, so what it gives must never change. It misses some edits and is
-changed by a rename, so it decides only for runs that have nothing better; see reach.py.
-"""
+"""The first release's hash of a user's class, by which its records are still recognised."""
 
 import ast
 import dataclasses
 import inspect
 import sys
-import sysconfig
 import textwrap
 import types
 from collections.abc import Iterator
@@ -18,26 +13,14 @@ import numpy as np
 
 from attn_research.core.errors import UserError
 from attn_research.core.files import digest
+from attn_research.core.specs.reach import PINNED, is_users
 
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-PINNED = "_attn_source_digest"
-
-
-def first_hash(kind: type) -> str:
-    return digest(list(_describe(kind, set(), kind.__module__)))
+MARK = "first release: "  # which the migration puts before such a hash
 
 
-def is_users(module_name: str | None, home: str) -> bool:
-    name = module_name or ""
-    if name.partition(".")[0] == home.partition(".")[0]:
-        return True
-    if name.partition(".")[0] in {"attn_research", *sys.stdlib_module_names}:
-        return False
-    return is_users_path(getattr(sys.modules.get(name), "__file__", None) or "")
-
-
-def is_users_path(path: str) -> bool:
-    return not path.startswith(_LIBRARY_FOLDERS) and "-packages" not in path
+def is_first_hash_of(kind: type, code: str) -> bool:
+    is_marked = code.startswith(MARK)
+    return is_marked and code == MARK + digest(list(_describe(kind, set(), kind.__module__)))
 
 
 def _describe(value: Any, seen: set[int], home: str) -> Iterator[str]:
