@@ -61,7 +61,8 @@ def stored(tmp_path, monkeypatch):
     """A copy to work in, as the paths in the records are relative to it."""
     folder = shutil.copytree(STORED, tmp_path / "stored")
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    # Rendering the plots would take most of a report's time.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, to, **__: to.write(b"<svg/>"))
     return folder
 
 
@@ -128,9 +129,13 @@ def assert_same_tables(folder, released, tolerance=1e-6, but=()):
     assert "results.csv" in sheets
     for name in sheets:
         found, expected = figures(folder / name), figures(released / name)
-        expected = {cell: x for cell, x in expected.items() if cell[1] not in but}
+        expected = {
+            cell: x if isinstance(x, str) else pytest.approx(x, tolerance)
+            for cell, x in expected.items()
+            if cell[1] not in but
+        }
         assert len(table(folder / name)) == len(table(released / name)), name
-        assert {x: found.get(x) for x in expected} == pytest.approx(expected, tolerance), name
+        assert {x: found.get(x) for x in expected} == expected, name
 
 
 @pytest.mark.parametrize(
@@ -182,7 +187,11 @@ def test_a_killed_trial_trains_what_it_lacks_and_ends_as_it_would_have(stored, l
     assert_same_tables(folder, finished, 1e-2, but=["train_seconds"])
 
 
-@pytest.mark.parametrize("run", RUNS)
+def runs_with_slow(*slow):
+    return [pytest.param(run, marks=[pytest.mark.slow] * (run in slow)) for run in RUNS]
+
+
+@pytest.mark.parametrize("run", runs_with_slow("first, own part"))
 def test_a_finished_run_gives_its_scores_and_is_left_as_it_was(run, stored, load):
     (config, own), folder = declared(run, load), stored / RUNS[run][1]
     record = record_of(folder)
@@ -193,6 +202,7 @@ def test_a_finished_run_gives_its_scores_and_is_left_as_it_was(run, stored, load
     assert (again.metrics, again.train_seconds) == (record["metrics"], record["train_seconds"])
 
 
+@pytest.mark.slow
 def test_a_finished_run_gives_its_translations(stored, load):
     folder, own = stored / "own-part/finished", declared("first, own part", load)[1]
     sources = [source for source, _ in json.loads((folder / "dev.json").read_text())["examples"]]
@@ -200,9 +210,7 @@ def test_a_finished_run_gives_its_translations(stored, load):
     assert found == (folder / "dev.output.txt").read_text("utf-8").splitlines()
 
 
-@pytest.mark.parametrize(
-    "run", [x if x in ("first", "muon") else pytest.param(x, marks=pytest.mark.slow) for x in RUNS]
-)
+@pytest.mark.parametrize("run", runs_with_slow("first, own part", "own part"))
 def test_a_checkpoint_resumes_to_the_loss_of_its_release(run, stored, load):
     unfinished, finished = RUNS[run]
     record = train(declared(run, load)[0], out=unfinished, mesh="data=1")
@@ -227,7 +235,8 @@ def test_a_record_alone_says_what_to_train(stored):
 
 
 def edit(file, old, new):
-    assert old in (text := file.read_text("utf-8"))
+    text = file.read_text("utf-8")
+    assert old in text
     file.write_text(text.replace(old, new), "utf-8")
 
 
