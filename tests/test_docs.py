@@ -1,9 +1,10 @@
 """Every example in the docs runs, in order, in one folder for each page.
 
 A Python block that starts with `# NAME.py` is saved under that name. A block after a comment
-`<!-- needs ... -->` is only parsed, and a `text` block is output.
+`<!-- needs ... -->` is planned as `tests/examples.py` says, and a `text` block is output.
 """
 
+import dataclasses
 import re
 import shlex
 import shutil
@@ -13,18 +14,25 @@ from pathlib import Path
 
 import pytest
 
-from attn_research import RunConfig
+from attn_research import RunConfig, UserError
 from attn_research.cli.arguments import parser
-from attn_research.core.specs.overrides import _paths
+from tests.examples import BLOCK, file_name, furnish, stop_before_data, try_python, try_shell
 from tests.support import ROOT, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(<!-- needs .*? -->\n)?```(\w+)\n((?s:.*?))```")
+TRAINS = r"\battn (?:compare|sweep|train|prepare|report|export) "
 
 
-def examples(page):
+def examples(page, *, dear=False):
     blocks = BLOCK.findall(page.read_text("utf-8"))
-    return [(kind, code) for needs, kind, code in blocks if not needs and kind != "text"]
+    return [(kind, code) for needs, kind, code in blocks if bool(needs) == dear and kind != "text"]
+
+
+@pytest.fixture
+def planning(tmp_path, monkeypatch):
+    furnish(tmp_path, PAGES)
+    monkeypatch.chdir(tmp_path)
+    stop_before_data(monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -39,9 +47,66 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 
 def test_every_config_field_is_documented():
-    text = (ROOT / "docs/config.md").read_text("utf-8")
-    leaves = [path for path in _paths(RunConfig(), "") if "." in path]
-    assert [path for path in leaves if f"`{path}`" not in text] == []
+    text, config = (ROOT / "docs/config.md").read_text("utf-8"), RunConfig()
+    sections = ("model", "task", "data", "optimizer", "train", "decode")
+    paths = [x.name for x in dataclasses.fields(config) if x.name not in sections]
+    paths += [f"{x}.{y.name}" for x in sections for y in dataclasses.fields(getattr(config, x))]
+    assert [path for path in paths if f"`{path}`" not in text] == []
+
+
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if examples(x, dear=True)], ids=lambda page: page.name
+)
+def test_examples_that_need_time_or_data_are_planned(page, planning, monkeypatch):
+    program = ""
+    for kind, code in examples(page, dear=True):
+        if kind == "sh":
+            assert try_shell(code, monkeypatch) >= len(re.findall(TRAINS, code))
+        else:
+            program += code
+    if "report.frame(" in program:
+        pytest.importorskip("pandas")
+    assert try_python(program) == bool(re.search(r"\b(compare|run_sweep|train)\(", program))
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("attn compare swiglue", "swiglue"),
+        ("attn compare swiglu --set model.layer=1", "model.layer"),
+        ("attn compare swiglu --scale tiny", "tiny"),
+        ("attn compare swiglu --sizes 0.001", "0.001"),
+        ("attn compare idea.py:YourPart", "YourPart"),
+        ("attn sweep table3 --rows base,A-h2", "A-h2"),
+        ("attn sweep table5", "table5"),
+        ("attn train --sweep modern --row lama --out x", "lama"),
+        ("attn report runs/quick --split test --code fadin.py", "fadin.py"),
+        ("attn report experiments/results/modern", "does not exist"),
+        ("make test-quick", "unknown target"),
+        ('pip install ".[cuda11]"', "unknown extra"),
+        ("python -m benchmarks.sped", "does not exist"),
+        ("python -m benchmarks.speed --part train-mini", "unknown flag"),
+    ],
+)
+def test_a_wrong_command_is_caught(code, cause, planning, monkeypatch, capsys):
+    with pytest.raises(AssertionError) as caught:
+        try_shell(code, monkeypatch)
+    assert cause in (capsys.readouterr().err if "exits" in str(caught.value) else str(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "cause"),
+    [
+        ("print(1", SyntaxError, "never closed"),
+        ("import transformers\nprint(tokeniser)", AssertionError, "tokeniser"),
+        ("from attn_research import contrast", ImportError, "contrast"),
+        ("import attn_research as a\na.compare('swiglu', seeds=3)", TypeError, "seeds"),
+        ("import attn_research as a\na.compare({'a': {'model.deep': 6}})", UserError, "model.deep"),
+    ],
+)
+def test_a_wrong_program_is_caught(code, error, cause, planning):
+    with pytest.raises(error, match=cause):
+        try_python(code)
 
 
 @pytest.mark.slow
@@ -58,9 +123,9 @@ def test_examples_run(page, run, tmp_path):
     for kind, code in examples(page):
         if kind == "sh":
             execute("bash", "-eo", "pipefail", "-c", code)
-        elif named := re.match(r"# (\w+\.py)\n", code):
+        elif name := file_name(kind, code):
             assert code.count("\n") <= 30
-            (tmp_path / named[1]).write_text(code, "utf-8")
+            (tmp_path / name).write_text(code, "utf-8")
         else:
             program += code
     if program:

@@ -6,18 +6,18 @@ import doctest
 import importlib
 import inspect
 import re
-import shutil
 
 import pytest
 
+from attn_research import UserError
+from attn_research.layers import BlockConfig
+from tests.examples import BLOCK, furnish, stop_before_data, try_docstring
 from tests.support import ROOT
 
 REFERENCE = ROOT / "docs/reference"
-MODULES = [
-    module
-    for page in sorted(REFERENCE.glob("*.md"))
-    for module in re.findall(r"^::: (\S+)", page.read_text("utf-8"), re.MULTILINE)
-]
+IMPORTS = BLOCK.search((REFERENCE / "index.md").read_text("utf-8"))[3]
+MODULES = [f"attn_research{x}" for x in ("", ".analysis", ".layers", ".parts", ".testing")]
+SHORTHAND = {"pre_norm", "norm", "activation", "gated"}  # a constructor turns these into parts
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in map(importlib.import_module, MODULES)
@@ -64,7 +64,8 @@ def faults(path, value):
         bases = [x for x in getattr(value, "__mro__", ())[1:] if x in PUBLIC.values()]
         inherited = {name for base in bases for name in documented(docstring(path, base))}
         yield from (f"{x} is missing" for x in arguments(value) - documented(text) - inherited)
-        yield from (f"{x} is no argument" for x in documented(text) - arguments(value))
+        taken = arguments(value) | (SHORTHAND if BlockConfig in (value, *bases) else set())
+        yield from (f"{x} is no argument" for x in documented(text) - taken)
     for name, method in methods(value).items():
         if listed := documented(docstring(path, method)):
             yield from (f"{name} and its Args differ in {x}" for x in listed ^ arguments(method))
@@ -79,16 +80,20 @@ def run_examples(text, names):
     return "".join(said)
 
 
-@pytest.fixture(scope="module")
-def imports():
-    names = {"__name__": __name__}
-    exec(re.search(r"(?s)```python\n(.*?)```", (REFERENCE / "index.md").read_text())[1], names)
-    return names
+def docstrings():
+    for path, value in PUBLIC.items():
+        yield from ((path, docstring(path, each)) for each in (value, *methods(value).values()))
 
 
-def test_the_reference_has_every_public_name():
-    listed = (ROOT / "tests/stored/public.txt").read_text("utf-8").splitlines()
-    assert set(PUBLIC) == {line for line in listed if re.fullmatch(r"attn_research[\w.]+", line)}
+@pytest.fixture
+def furnished(tmp_path, monkeypatch):
+    furnish(tmp_path, [])
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_reference_shows_every_public_module():
+    text = "".join(page.read_text("utf-8") for page in REFERENCE.glob("*.md"))
+    assert sorted(re.findall(r"^::: (\S+)", text, re.MULTILINE)) == MODULES
 
 
 def test_each_name_has_its_arguments_and_an_example():
@@ -97,17 +102,21 @@ def test_each_name_has_its_arguments_and_an_example():
 
 
 @pytest.mark.slow
-def test_the_examples_run(imports, tmp_path, monkeypatch):
-    stored = shutil.copytree(ROOT / "tests/stored/format-1/sweep", tmp_path / "runs/sweep")
-    shutil.copytree(stored / "runs/base/seed-0", tmp_path / "runs/base")
-    monkeypatch.chdir(tmp_path)
-    failures = [
-        f"{path}\n{said}"
-        for path, value in PUBLIC.items()
-        for each in (value, *methods(value).values())
-        if (said := run_examples(docstring(path, each), imports))
-    ]
+def test_the_examples_run(furnished):
+    exec(IMPORTS, names := {"__name__": __name__})
+    failures = [f"{x}\n{said}" for x, text in docstrings() if (said := run_examples(text, names))]
     assert not failures, "\n".join(failures)
+
+
+def test_the_examples_that_need_time_or_data_are_planned(furnished, monkeypatch):
+    stop_before_data(monkeypatch)
+    skipping = [text for _, text in docstrings() if "+SKIP" in text]
+    assert skipping
+    for text in skipping:
+        try_docstring(text, IMPORTS, monkeypatch)
+    for wrong, error in {'compare("swiglue")': UserError, "evaluate_run()": TypeError}.items():
+        with pytest.raises(error):
+            try_docstring(f">>> {wrong}  # doctest: +SKIP", IMPORTS, monkeypatch)
 
 
 def test_a_poor_docstring_is_caught():
