@@ -8,8 +8,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib import font_manager
@@ -47,35 +46,29 @@ def styled() -> Iterator[None]:
 def encode(figure: Figure, kind: str) -> bytes:
     """`kind` is "png", "svg" or "pdf". The same figure gives the same bytes.
 
-    Characters that the usual font lacks come from any installed font. If none has them, an SVG
-    leaves them to its viewer's fonts, and the other kinds get tags, which a notice explains.
+    Matplotlib falls back on the installed fonts for what the usual one lacks. What none has, an SVG
+    leaves to its viewer's fonts, and the other kinds show as tags, which a notice explains.
     """
     content, texts = io.BytesIO(), figure.findobj(Text)
     with styled():
         usual = font_manager.findfont(font_manager.FontProperties())
         wanted = frozenset("".join(text.get_text() for text in texts)) - {"\n"}
-        fonts = _fonts_for(wanted - _characters(usual, wanted))
-        for text in texts if fonts.families or fonts.missing else ():
-            text.set_fontfamily([*mpl.rcParams["font.family"], *fonts.families])
-        if fonts.has_postscript:
+        families, missing = _fonts_for(unusual := wanted - _characters(usual, wanted))
+        if unusual:
             mpl.rcParams["pdf.fonttype"] = 3  # type 42 is for TrueType outlines only
-        if fonts.missing and kind == "svg":
+            for text in texts:
+                text.set_fontfamily([*mpl.rcParams["font.family"], *families])
+        if missing and kind == "svg":
             mpl.rcParams["svg.fonttype"] = "none"
             warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        elif fonts.missing:
-            figure = _with_tags(figure, fonts.missing)
+        elif missing:
+            figure = _with_tags(figure, missing)
         figure.savefig(content, format=kind, dpi=170, metadata=_UNDATED.get(kind))
     return content.getvalue()
 
 
-class _Fonts(NamedTuple):
-    families: list[str]
-    has_postscript: bool
-    missing: frozenset[str]
-
-
 def _characters(path: str, wanted: frozenset[str]) -> frozenset[str]:
-    """Those that the font has."""
+    """Those that the font can draw."""
     try:
         font = FT2Font(path)
     except (OSError, RuntimeError):
@@ -85,24 +78,23 @@ def _characters(path: str, wanted: frozenset[str]) -> frozenset[str]:
 
 
 @functools.lru_cache
-def _fonts_for(missing: frozenset[str]) -> _Fonts:
-    def unusual(path: str) -> tuple[bool, bool, str]:
-        return "sans" not in path.lower(), "regular" not in path.lower(), path
-
-    # Not Matplotlib's own list, which is cached and so lacks a font that was installed since.
-    paths = sorted(font_manager.findSystemFonts(), key=unusual) if missing else []
-    has = {path: _characters(path, missing) for path in paths}
-    families, has_postscript = [], False
-    while has and has[best := max(has, key=lambda path: len(has[path] & missing))] & missing:
-        font_manager.fontManager.addfont(best)
-        families.append(FT2Font(best).family_name)
-        has_postscript |= Path(best).suffix.lower() != ".ttf"
-        missing -= has[best]
-    return _Fonts(families, has_postscript, missing)
+def _fonts_for(missing: frozenset[str]) -> tuple[list[str], frozenset[str]]:
+    """The families to fall back on, and the characters that none of them has."""
+    families = []
+    # Matplotlib's own list is cached, and so lacks a font that was installed since.
+    paths = font_manager.findSystemFonts() if missing else []
+    for path in sorted(
+        paths, key=lambda x: ("sans" not in x.lower(), "regular" not in x.lower(), x)
+    ):
+        if missing and (found := _characters(path, missing)):
+            font_manager.fontManager.addfont(path)
+            families.append(FT2Font(path).family_name)
+            missing -= found
+    return families, missing
 
 
 def _with_tags(figure: Figure, missing: frozenset[str]) -> Figure:
-    """A copy. Empty boxes would make different names look alike; a word's tag is its own."""
+    """A copy with a tag for each word that cannot be drawn, as boxes make all names look alike."""
     word = re.compile(f"[{re.escape(''.join(missing))}]+")
     key: dict[str, str] = {}
 
