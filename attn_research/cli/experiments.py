@@ -39,19 +39,16 @@ def _one_config(arguments: Namespace) -> RunConfig:
 def _row(
     sweep: Sweep, row: str, scale: str | None, start: dict[str, Any], changes: dict[str, Any]
 ) -> RunConfig:
-    """As in a sweep, where the row comes after --set; but if both set a field, --set wins."""
+    """The row's changes come after --set, as in a sweep. A notice names what they replace."""
+    config = sweep.config(row, scale=scale, settings=start | changes)
     try:
-        in_sweep = sweep.config(row, scale=scale, settings=start | changes)
-    except UserError:
-        return override(sweep.config(row, scale=scale, settings=start), changes)
-    try:
-        config = override(sweep.config(row, scale=scale, settings=start), changes)
-    except UserError:  # the row needs the settings
-        return in_sweep
-    for path, theirs, ours in differences(to_json(in_sweep), to_json(config)):
+        asked = override(config, changes)
+    except UserError as error:
+        raise UserError(f"--set is of no use after the changes of row {row}: {error}") from None
+    for path, kept, lost in differences(to_json(config), to_json(asked)):
         log.warning(
-            "%s is %s, from --set; `attn sweep` with the same --set gives row %s %s",
-            *(path, display(ours), row, display(theirs)),
+            "%s is %s, not the %s that --set gives, as row %s changes it afterwards",
+            *(path, display(kept), display(lost), row),
         )
     return config
 

@@ -18,9 +18,8 @@ _HOMES = {
     "experiments": ("train", "prepare", "check"),
     "results": ("report",),
     "doctor": ("doctor",),
-    "export": ("export",),
     "scoring": ("score",),
-    "models": ("translate", "evaluate", "generate", "inspect"),
+    "models": ("translate", "evaluate", "generate", "inspect", "export"),
 }
 _MISTAKES = (
     UserError,

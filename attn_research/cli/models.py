@@ -1,4 +1,4 @@
-"""translate, evaluate, generate and inspect."""
+"""translate, evaluate, generate, inspect and export."""
 
 import dataclasses
 import json
@@ -22,7 +22,7 @@ _MOST_LINES = 2048  # held at once, and sorted by length among themselves
 
 
 def open_model(name: str, arguments: Namespace) -> TextModel:
-    """A name like owner/model is for the hub, unless it could be meant as a path."""
+    """A name like owner/model is looked up on the hub, unless it could be a path."""
     path, pair = Path(name).expanduser(), getattr(arguments, "pair", None)
     on_hub = len(path.parts) == 2 and not path.is_absolute() and not path.parent.exists()
     on_hub &= "://" not in name
@@ -134,3 +134,11 @@ def inspect(arguments: Namespace) -> None:
     ]
     shown = {name: getattr(arguments, name) for name in ("kind", "layer", "head")}
     analysis.View(*inspections, **shown).save(arguments.out)
+
+
+def export(arguments: Namespace) -> None:
+    from attn_research.tools.export.run import export_run
+
+    variants = classes_in(arguments.code)
+    out = export_run(arguments.run, out=arguments.out, format=arguments.format, variants=variants)
+    print(f"{out}: {', '.join(sorted(path.name for path in out.iterdir()))}")

@@ -112,16 +112,18 @@ def test_real_corpora_train_as_they_are(name, pair, tmp_path):
     assert later < earlier
 
 
-def test_set_means_in_train_what_it_does_in_a_sweep_unless_the_row_sets_it_too(caplog):
-    from attn_research import Sweep
+def test_a_row_comes_after_set_and_what_it_replaces_is_named(caplog):
+    from attn_research import Sweep, UserError
     from attn_research.cli.experiments import _row
-    from attn_research.layers import Rotary
+    from attn_research.layers import ALiBi, Rotary
 
-    sweep = Sweep(rows={"slow": {"model.positions.base": 500.0}, "four": {"model.heads": 4}})
-    assert _row(sweep, "slow", None, {}, {"model.positions": Rotary()}).model.positions == Rotary(
-        500.0
-    )
-    assert _row(sweep, "four", None, {}, {"model.layers": 1}).model.heads == 4
-    assert not caplog.text
-    assert _row(sweep, "four", None, {}, {"model.heads": 2}).model.heads == 2
-    assert "model.heads is 2, from --set; `attn sweep` with the same --set" in caplog.text
+    rows = {"slow": {"model.positions.base": 500.0}, "four": {"model.heads": 4}}
+    sweep = Sweep(rows=rows | {"alibi": {"model.positions": ALiBi()}})
+    model = _row(sweep, "four", None, {}, {"model.layers": 1}).model
+    assert (model.heads, model.layers, caplog.text) == (4, 1, "")
+    assert _row(sweep, "four", None, {}, {"model.heads": 2}).model.heads == 4
+    assert "model.heads is 4, not the 2 that --set gives, as row four" in caplog.text
+    rotary = {"model.positions": Rotary()}
+    assert _row(sweep, "slow", None, {}, rotary).model.positions == Rotary(500.0)
+    with pytest.raises(UserError, match="--set is of no use after the changes of row alibi"):
+        _row(sweep, "alibi", None, rotary, {"model.positions.base": 5.0})
