@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from attn_research.runs.own_loop import TokenBatches as TokenBatches
     from attn_research.runs.own_loop import TrainingStep as TrainingStep
     from attn_research.runs.start_from import start_from as start_from
+    from attn_research.runs.trackers import RunUpdate as RunUpdate
     from attn_research.runs.train import train as train
-    from attn_research.runs.update import RunUpdate as RunUpdate
     from attn_research.sweeps.comparison import compare as compare
     from attn_research.sweeps.declaration import Claim as Claim
     from attn_research.sweeps.declaration import Row as Row

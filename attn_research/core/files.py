@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -106,40 +106,29 @@ def file_digest(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def building(folder: Path) -> Iterator[Path | None]:
-    """A scratch folder that becomes `folder` if the block ends well, or None if that exists.
+def building(folder: Path, is_whole: Callable[[Path], bool] = Path.exists) -> Iterator[Path | None]:
+    """A scratch folder that becomes `folder` if the block ends well, or None if that is whole.
 
     One process builds while the others wait, so a half-built folder never counts as cached.
     """
-    if folder.exists():
+    if is_whole(folder):
         yield None
         return
-    with lock_for(folder):
-        if folder.exists():
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder.with_name(f".{folder.name}.lock"), wait=True):
+        if is_whole(folder):
             yield None
             return
-        with replacing(folder) as scratch:
-            yield scratch
-
-
-def lock_for(folder: Path) -> contextlib.AbstractContextManager[None]:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    return locked(folder.with_name(f".{folder.name}.lock"), wait=True)
-
-
-@contextlib.contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """A scratch folder that takes the place of `folder` if the block ends well. Hold its lock."""
-    scratch = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir()
-    try:
-        yield scratch
-        flush_folder(scratch)
-        shutil.rmtree(folder, ignore_errors=True)
-        scratch.rename(folder)
-    finally:
+        scratch = folder.with_name(f".{folder.name}.partial")
         shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            yield scratch
+            flush_folder(scratch)
+            shutil.rmtree(folder, ignore_errors=True)
+            scratch.rename(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def flush_folder(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""MLflow and Weights & Biases. Each is told of every step, and logs those that it lacks."""
+"""What a tracker is told. MLflow and Weights & Biases each log the steps that they lack."""
 
 import contextlib
 import importlib.util
@@ -11,30 +11,58 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from attn_research.core.errors import require, unknown
 from attn_research.core.files import read_json
 from attn_research.core.locks import locked
 from attn_research.core.specs.serialise import TYPE, display
-from attn_research.runs.update import RunUpdate
 
 FILE, FORMAT = "tracking.json", 1
-_PROJECT = "attn-research"
+_NAMES, _PROJECT = ("mlflow", "wandb"), "attn-research"
 _MLFLOW_BATCH = 1000  # the most metrics that it stores in one transaction
 _MLFLOW_STATUS = {"running": "RUNNING", "interrupted": "KILLED", "done": "FINISHED"}
 
 
-class Tracker(Protocol):
-    def __call__(self, update: RunUpdate) -> None: ...
-    def close(self) -> None: ...
+@dataclass(frozen=True, kw_only=True)
+class RunUpdate:
+    """News of one run, for the function that `train`, `run_sweep` or `compare` gets as `track`.
+
+    Args:
+        folder: The run's folder.
+        name: Such as "swiglu seed 2" or "base at rate 0.006"; for a lone run, its folder's name.
+        row: Its row in a sweep, or "".
+        sweep: The name of its sweep's folder, or "".
+        config: Every field of its config, as nested dicts.
+        status: "running", "interrupted", "failed", "diverged" or "done".
+        steps: The lines of `metrics.jsonl` since the last update, each with its `step`.
+        scores: Such as `dev_ppl`, once the run is done.
+
+    Examples:
+        >>> def show(update: RunUpdate) -> None:
+        ...     for line in update.steps:
+        ...         print(update.name, line["step"], line["loss"])
+        >>> train(SCALES["demo"], out="runs/one", track=show)  # doctest: +SKIP
+    """
+
+    folder: Path
+    name: str
+    row: str
+    sweep: str
+    config: dict[str, Any]
+    status: str
+    steps: list[dict[str, Any]]
+    scores: dict[str, float]
+
+
+Tracker = Callable[[RunUpdate], object]
 
 
 @contextlib.contextmanager
 def _notes(folder: Path) -> Iterator[dict[str, Any]]:
-    """Kept with the run, so that its id follows a move, and another run in its place has another.
+    """The run's id and what was sent, under a lock that lets two launchers share a folder.
 
-    The lock lets two launchers share a folder.
+    They lie in the run's folder, so a moved run keeps its id and a new run gets another.
     """
 
     def save() -> None:  # not by `write_json`, which from this thread would upload a bucket's run
@@ -124,9 +152,6 @@ class _MLflow:
         if batch:
             yield batch
 
-    def close(self) -> None:
-        """Nothing is held back."""
-
 
 class _WandB:
     """A server says which steps it has. Offline, the run's notes do."""
@@ -177,29 +202,17 @@ class _WandB:
             self._open.popitem()[1].finish(exit_code=1)
 
 
-@dataclass(frozen=True)
-class _Function:
-    function: Callable[[RunUpdate], object]
-
-    def __call__(self, update: RunUpdate) -> None:
-        self.function(update)
-
-    def close(self) -> None:
-        """Nothing is held back."""
-
-
-_ADAPTERS: dict[str, Callable[[], Tracker]] = {"mlflow": _MLflow, "wandb": _WandB}
-
-
 def check_tracker(track: object) -> None:
-    """Before anything trains, as this is a mistake and not a failure."""
+    """Refuses a tracker that cannot work, before anything trains."""
     if track is None or callable(track):
         return
-    if not isinstance(track, str) or track not in _ADAPTERS:
-        raise unknown("tracker", str(track), _ADAPTERS)
+    if not isinstance(track, str) or track not in _NAMES:
+        raise unknown("tracker", str(track), _NAMES)
     installed = importlib.util.find_spec(track) is not None
     require(installed, f'tracking with {track} needs it installed: pip install ".[{track}]"')
 
 
-def tracker_for(track: str | Callable[[RunUpdate], object]) -> Tracker:
-    return _ADAPTERS[track]() if isinstance(track, str) else _Function(track)
+def tracker_for(track: str | Tracker) -> contextlib.AbstractContextManager[Tracker]:
+    if track == "wandb":
+        return contextlib.closing(_WandB())
+    return contextlib.nullcontext(_MLflow() if isinstance(track, str) else track)

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from attn_research.core.errors import describe, log
-from attn_research.runs import trackers
 from attn_research.runs.record import FILE, Record
-from attn_research.runs.update import RunUpdate
+from attn_research.runs.trackers import RunUpdate, Tracker, tracker_for
 from attn_research.training import hosts
 from attn_research.training.metrics_log import read_metrics
 
-Track = str | Callable[[RunUpdate], object] | None
+Track = str | Tracker | None
 _EVERY = 3.0  # seconds between looks at the folders
 _PATIENCE = 120.0  # seconds that a command waits, at its end, for one call of a tracker
 
@@ -39,22 +38,22 @@ class _Told:
 
 
 class _Follower(threading.Thread):
-    def __init__(self, tracker: trackers.Tracker, runs: Callable[[], Iterable[Tracked]]) -> None:
+    def __init__(self, track: str | Tracker, runs: Callable[[], Iterable[Tracked]]) -> None:
         super().__init__(daemon=True)
-        self.tracker, self.runs = tracker, runs
+        self.tracker, self.runs = tracker_for(track), runs
         self.ending, self.given_up, self.heard = threading.Event(), False, time.monotonic()
         self._told: dict[Path, _Told] = {}
 
     def run(self) -> None:
         try:
-            with contextlib.closing(self.tracker):
+            with self.tracker as tracker:
                 last = False
                 while not last:
                     last = self.ending.wait(_EVERY)
                     for run in self.runs():
                         if self.given_up:
                             return
-                        self._tell(run)
+                        self._tell(tracker, run)
                         self.heard = time.monotonic()
         except BaseException as error:  # even an exit, which the user's function may call
             self.give_up(describe(error))
@@ -64,7 +63,7 @@ class _Follower(threading.Thread):
             self.given_up = True
             _warn(reason)
 
-    def _tell(self, run: Tracked) -> None:
+    def _tell(self, tracker: Tracker, run: Tracked) -> None:
         if not (run.folder / FILE).exists():
             return
         files = (run.folder / name for name in (FILE, "metrics.jsonl"))
@@ -77,7 +76,7 @@ class _Follower(threading.Thread):
         outcome = record.status, record.metrics
         if steps or outcome != told.outcome:
             told.step = steps[-1]["step"] if steps else told.step
-            self.tracker(
+            tracker(
                 RunUpdate(
                     **run._asdict(),
                     config=record.config,
@@ -101,7 +100,7 @@ def tracking(track: Track, runs: Callable[[], Iterable[Tracked]]) -> Iterator[No
     follower = None
     if track is not None and hosts.is_leader():
         try:
-            follower = _Follower(trackers.tracker_for(track), runs)
+            follower = _Follower(track, runs)
             follower.start()
         except Exception as error:
             _warn(describe(error))

@@ -39,7 +39,7 @@ def confine_to(cores: Sequence[int]) -> None:
 
 
 def python_path() -> str:
-    """So that a child can import whatever a sweep's file did."""
+    """The PYTHONPATH under which a worker can import whatever this process can."""
     return os.pathsep.join(map(os.path.abspath, sys.path))
 
 
@@ -65,13 +65,13 @@ def cache_compiled_programs() -> None:
 
 
 def compiler_options(backend: str) -> dict[str, int]:
-    """Without those that XLA_FLAGS sets, so that the user's choice wins."""
+    """Our options for XLA, less those that XLA_FLAGS sets, so that the user's choice wins."""
     options, flags = _QUICK_COMPILING.get(backend, {}), os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in options.items() if name not in flags}
 
 
 def compile_quickly_for_gpus() -> None:
-    """Also what runs op by op, such as drawing the first weights, which takes no options."""
+    """Sets the options as flags too, as code that runs op by op takes no options."""
     if _has_cuda_plugin():
         flags = (f"--{name}={value}".lower() for name, value in compiler_options("gpu").items())
         os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
@@ -82,7 +82,7 @@ def _has_cuda_plugin() -> bool:
 
 
 def processor() -> str:
-    """Told by its instruction sets, since a cloud gives several generations one name."""
+    """Names the CPU by its instruction sets, since a cloud gives several generations one name."""
     from numpy._core._multiarray_umath import __cpu_features__
 
     return f"{platform.machine()}-{digest(__cpu_features__)[:8]}"
@@ -96,20 +96,22 @@ def local_gpus() -> tuple[str, ...]:
         return ()
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return tuple(name for name in visible.split(",") if name.strip() not in ("", "-1"))
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    listing = subprocess.run(query, capture_output=True, text=True, check=False)
-    return tuple(listing.stdout.split()) if listing.returncode == 0 else ()
+    return tuple(_ask_driver("--query-gpu=uuid").split())
 
 
 def gpu_kind(gpu: str) -> str:
     """As JAX names it; empty for a part of a GPU, which nvidia-smi does not list."""
-    query = ["nvidia-smi", f"--id={gpu}", "--query-gpu=name", "--format=csv,noheader"]
-    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return _ask_driver(f"--id={gpu}", "--query-gpu=name")
+
+
+def _ask_driver(*query: str) -> str:
+    command = ["nvidia-smi", *query, "--format=csv,noheader"]
+    listing = subprocess.run(command, capture_output=True, text=True, check=False)
     return listing.stdout.strip() if listing.returncode == 0 else ""
 
 
 def import_tensorboard_writer() -> None:
-    """Without PyTorch, which it would spend seconds importing wherever that is installed."""
+    """Hides PyTorch meanwhile, which tensorboardX would spend seconds importing."""
     if "torch" not in sys.modules and importlib.util.find_spec("torch"):
         sys.modules["torch"] = None  # type: ignore[assignment]
         try:

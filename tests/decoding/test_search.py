@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from attn_research.text.decoding.beam import BeamSearch
-from attn_research.text.decoding.method import Start, top_k
+from attn_research.text.decoding.method import SearchStart, top_k
 from attn_research.text.decoding.sampling import Sampling
 
 VOCAB, EOS, STATES, STEPS = 4, 0, 997, 12
@@ -33,7 +33,7 @@ def search(method, table, states, caps, in_place=False):
         return table[state], state
 
     keys = jax.random.split(jax.random.key(0), len(states))
-    begun = method.begin(Start(states, jnp.ones_like(states), caps, keys), steps=STEPS)
+    begun = method.begin(SearchStart(states, jnp.ones_like(states), caps, keys), steps=STEPS)
     advance = functools.partial(method.advance, step, eos=EOS, in_place=in_place)
     return jax.lax.fori_loop(0, STEPS, lambda _, x: advance(x), begun).found
 

@@ -177,10 +177,9 @@ def test_a_state_that_cannot_be_widened_has_its_whole_length_from_the_start(monk
     assert found == expected._replace(score=pytest.approx(expected.score, rel=1e-5))
 
 
-@pytest.mark.parametrize("name", ["suppressed", "unspoken"])
-def test_a_vocabulary_of_ones_own_suppresses_tokens_under_either_name(name):
+def test_a_vocabulary_of_ones_own_suppresses_tokens():
     shared = {key: getattr(TOKENIZER, key) for key in ("bos", "eos", "blank", "encode", "decode")}
-    own = types.SimpleNamespace(**shared, **{name: TOKENIZER.unspoken})
+    own = types.SimpleNamespace(**shared, suppressed=TOKENIZER.suppressed)
     model = dataclasses.replace(favouring(PAD, 300), vocabulary=own)
     assert set(model.search(["A"], beam=1)[0][0].ids) == {300}
 

@@ -5,14 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from attn_research.core.errors import UserError, log
-from attn_research.core.files import (
-    NewerFormat,
-    file_digest,
-    lock_for,
-    read_json,
-    replacing,
-    write_json,
-)
+from attn_research.core.files import NewerFormat, building, file_digest, read_json, write_json
 
 FORMAT = 1
 MANIFEST = ".manifest.json"
@@ -21,7 +14,7 @@ _digests: dict[tuple[Path, int, int, int], str] = {}
 
 
 def known_digest(path: Path) -> str:
-    """Every row of a sweep asks, and a large file takes seconds."""
+    """A file's hash, remembered because every row of a sweep asks and a large file is slow."""
     status = path.stat()
     key = (path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     if key in _digests:
@@ -40,14 +33,10 @@ def cached(
 
     One process builds while the others wait. `pinned` has the SHA-256 of each file, where known.
     """
-    if folder.exists() and _damage(folder, pinned) is None:
-        return folder
-    with lock_for(folder):
-        if folder.exists():
-            if (damage := _damage(folder, pinned)) is None:
-                return folder
-            log.warning("%s in the cache is made again, as %s", folder, damage)
-        with replacing(folder) as scratch:
+    with building(folder, lambda each: _damage(each, pinned) is None) as scratch:
+        if scratch is not None:
+            if folder.exists():
+                log.warning("%s in the cache is made again, as %s", folder, _damage(folder, pinned))
             build(scratch)
             if pinned is None:
                 hashes = {path.name: file_digest(path) for path in sorted(scratch.glob("[!.]*"))}

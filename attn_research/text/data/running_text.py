@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from attn_research.core.errors import require
+from attn_research.core.errors import counted, require
 from attn_research.text.data.folders import Split
 from attn_research.text.data.store import Sequences, TokenWriter
 from attn_research.text.data.text import MAX_LINE_LENGTH, Pair, Unfinished
@@ -69,11 +69,10 @@ class RunningText:
         require(bool(train.strip() and dev.strip()), "there is no dev set, and too little text")
         self._push(train + "\n")
         self.held_out["dev"] = _examples(dev)
-        count = len(self.held_out["dev"])
-        self.notices.append(
-            f"there is no dev set, so {count:,} line{'s' * (count > 1)} (the last tenth) "
-            f"{'are' if count > 1 else 'is'} held out"
+        held = counted(
+            len(self.held_out["dev"]), "line", "(the last tenth) is", "(the last tenth) are"
         )
+        self.notices.append(f"there is no dev set, so {held} held out")
 
     def sample(self) -> Iterator[str]:
         def lines() -> Iterator[str]:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
 from attn_research.core.errors import counted, require
-from attn_research.text.data.alignment import misaligned_from
 from attn_research.text.data.folders import Split
 from attn_research.text.data.marks import piece_joiner
 from attn_research.text.data.store import SIDES, Sequences, TokenWriter
@@ -19,6 +19,7 @@ from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.data.vocabulary import sample_stride
 
 _CHUNK = 10_000
+_WINDOW, _LAGS = 200, (-3, -2, -1, 1, 2, 3)  # in pairs, for noticing that one side has slipped
 
 
 class SentencePairs:
@@ -92,8 +93,8 @@ class SentencePairs:
             for name, held in self.held_out.items()
         }
         for name in filter(overlap.get, overlap):
-            sentences = "sentence is" if overlap[name] == 1 else "sentences are"
-            self.notices.append(f"{overlap[name]:,} {name} {sentences} also in train")
+            sentences = counted(overlap[name], f"{name} sentence", "is", "are")
+            self.notices.append(f"{sentences} also in train")
         if self.translation:
             self._check_alignment("train", *map(np.asarray, characters.values()))
             for name, held in self.held_out.items():
@@ -114,3 +115,28 @@ class SentencePairs:
                 f"{name}: from about pair {start + 1:,} the lengths of the two sides do not match; "
                 "one side may be shifted by a line"
             )
+
+
+def misaligned_from(
+    source: Int[np.ndarray, " pairs"], target: Int[np.ndarray, " pairs"]
+) -> int | None:
+    """The start of the first stretch whose lengths agree far better with a neighbouring line's."""
+    if len(source) < 20:
+        return None
+    logs = np.log(np.stack([source, target]))
+    start = 0
+    for first, second in np.array_split(logs, max(1, len(source) // _WINDOW), axis=1):
+        in_step = _correlation(first, second)
+        if in_step < 0.5:
+            shifted = max(_correlation(first, np.roll(second, lag)) for lag in _LAGS)
+            if shifted > max(0.6, in_step + 0.3):
+                return start
+        start += len(first)
+    varied = logs.std(axis=1).min() > 0.1
+    return 0 if varied and len(source) >= _WINDOW and _correlation(*logs) < 0.2 else None
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    spread = first.std() * second.std()
+    covariance = np.mean((first - first.mean()) * (second - second.mean()))
+    return float(covariance / spread) if spread > 1e-9 else 0.0

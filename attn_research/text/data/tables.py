@@ -1,17 +1,23 @@
 """Text from the columns of one TSV or CSV file."""
 
 import collections
+import csv
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from attn_research.core.errors import UserError, counted, log, require, unknown
-from attn_research.text.data.cells import SAMPLE_ROWS, Row, csv_rows, tsv_rows
 from attn_research.text.data.columns import Reading, find_columns
 from attn_research.text.data.languages import closest
+from attn_research.text.data.text import MAX_LINE_LENGTH, read_lines
 
+Line = tuple[int, list[str]]  # a line number and its cells
+
+_SAMPLE_ROWS = 200
+_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_DOUBLED_OPENING = re.compile(r'^"""|\s""\w')  # which dialogue such as "Yes.""No." lacks
 _ADVICE = "name the source and target with --columns, such as --columns 1,2"
 _TATOEBA_CREDIT = re.compile(r"CC-BY [\d.]+ .*Attribution: ")
 _say_once = functools.lru_cache(16)(log.info)  # a file is read in several passes
@@ -19,9 +25,9 @@ _say_once = functools.lru_cache(16)(log.info)  # a file is read in several passe
 
 def read_table(path: Path, kind: str, reading: Reading) -> Iterator[tuple[str, ...]]:
     """A text for each language. `kind` is "tsv" or "csv"."""
-    rows = csv_rows(path) if kind == "csv" else tsv_rows(path, reading)
+    rows = _csv_rows(path) if kind == "csv" else _tsv_rows(path, reading)
     rows = (row for row in rows if any(cell.strip() for cell in row[1]))
-    sample = list(itertools.islice(rows, SAMPLE_ROWS))
+    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
     if not sample:
         return
     width = collections.Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
@@ -45,11 +51,11 @@ def read_table(path: Path, kind: str, reading: Reading) -> Iterator[tuple[str, .
 
 
 def _header(
-    path: Path, sample: list[Row], width: int, reading: Reading
+    path: Path, sample: list[Line], width: int, reading: Reading
 ) -> tuple[int, list[int] | None]:
     """How many rows come before the sentences, and the columns if a header names them."""
     data, titles = reading.data, 0
-    while titles < len(sample) - 1 and width > 1 and _is_title(sample[titles][1], width):
+    while titles < len(sample) - 1 and len(sample[titles][1]) == 1 < width:
         titles += 1
     if data.header is False:
         return titles, None
@@ -74,18 +80,14 @@ def _header(
     return titles, None
 
 
-def _is_title(cells: list[str], width: int) -> bool:
-    return len(cells) == 1 < width
-
-
-def _full_rows(rows: list[Row]) -> list[Row]:
+def _full_rows(rows: list[Line]) -> list[Line]:
     """Without titles that a spreadsheet padded to the table's width, which go as blank pairs."""
     return [row for row in rows if sum(map(bool, row[1])) > 1] or rows
 
 
 def _columns(
     path: Path,
-    sample: list[Row],
+    sample: list[Line],
     skipped: int,
     named: list[int] | None,
     width: int,
@@ -111,7 +113,7 @@ def _columns(
     return _unnamed_columns(path, sample[skipped:], width, reading)
 
 
-def _unnamed_columns(path: Path, sample: list[Row], width: int, reading: Reading) -> list[int]:
+def _unnamed_columns(path: Path, sample: list[Line], width: int, reading: Reading) -> list[int]:
     def cells_of(column: int) -> list[str]:
         return [cells[column] for _, cells in _full_rows(sample) if len(cells) > column]
 
@@ -139,3 +141,82 @@ def _unnamed_columns(path: Path, sample: list[Row], width: int, reading: Reading
             )
     _say_once(f"{path}: column {columns[0] + 1} is read as {reading.languages[0]}")
     return columns
+
+
+def _tsv_rows(path: Path, reading: Reading) -> Iterator[Line]:
+    """Quotes are text, unless every cell is quoted."""
+    rows: Iterator[Line] = enumerate((line.split("\t") for line in read_lines(path)), 1)
+    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+    if sample and all(len(cells) == 1 for _, cells in sample):
+        names = tuple(re.split("[,;|]", sample[0][1][0]))
+        if len(names) > 1 and find_columns(names, reading.languages, reading.chosen):
+            return _csv_rows(path)  # its header shows that it is CSV under another name
+    rows = itertools.chain(sample, rows)
+    filled = [cell for _, cells in sample for cell in cells if cell]
+    if len(filled) < 6 or not all(map(_QUOTED.fullmatch, filled)):
+        return _noting_quotes(path, rows, reading)
+    reading.notice(f"{path.name} has every cell in quotes, as a spreadsheet saves it; they go")
+    return ((number, list(map(_unquoted, cells))) for number, cells in rows)
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
+
+
+def _noting_quotes(path: Path, rows: Iterable[Line], reading: Reading) -> Iterator[Line]:
+    count = first = 0
+    telltale = bare = False
+    for number, cells in rows:
+        if with_quotes := [cell for cell in cells if '"' in cell]:
+            doubled = [x for x in with_quotes if _QUOTED.fullmatch(x) and '""' in x[1:-1]]
+            bare = bare or not all(map(_QUOTED.fullmatch, with_quotes))
+            telltale = telltale or any(map(_DOUBLED_OPENING.search, doubled))
+            if doubled:
+                count, first = count + 1, first or number
+        yield number, cells
+    if count:
+        advice = ". If a spreadsheet did add them, rename the file to .csv"
+        reading.notice(
+            f"{path.name}: {count:,} line(s), from line {first}, have doubled quotes such as a "
+            "spreadsheet adds. They may be text, and are kept" + advice * (telltale and not bare)
+        )
+
+
+def _csv_rows(path: Path) -> Iterator[Line]:
+    # The csv module takes a lone CR for a line end; NUL, which no line holds, stands in for it.
+    lines = (line.replace("\r", "\0") + "\n" for line in read_lines(path))
+    sample = list(itertools.islice(lines, _SAMPLE_ROWS))
+    stated = re.fullmatch(r"sep=(.)\n", sample[0]) if sample else None
+    if stated:
+        sample[0] = "\n"
+    delimiter = stated[1] if stated else _delimiter(path, sample)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    start = 1
+    try:
+        reader = csv.reader(
+            itertools.chain(sample, lines), delimiter=delimiter, strict=True, skipinitialspace=True
+        )
+        for cells in reader:
+            yield start, [cell.replace("\0", "\r") for cell in cells]
+            start = reader.line_num + 1
+    except UserError:
+        raise
+    except (csv.Error, ValueError) as error:
+        raise UserError(f"{path}, line {start}: not valid CSV ({error})") from None
+
+
+def _delimiter(path: Path, sample: list[str]) -> str:
+    def even_rows(delimiter: str) -> int:
+        try:
+            widths = collections.Counter(map(len, csv.reader(sample, delimiter=delimiter)))
+        except csv.Error:
+            return 0
+        return max((rows for width, rows in widths.items() if width > 1), default=0)
+
+    (best, delimiter), (second, rival), *_ = sorted((even_rows(d), d) for d in ",;\t|")[::-1]
+    require(
+        best == 0 or best > second,
+        f"{path}: both {delimiter!r} and {rival!r} could separate the columns; "
+        "say which in a first line such as sep=;",
+    )
+    return delimiter

@@ -35,7 +35,6 @@ def cut_before_spaces(text: str, size: int) -> Iterator[str]:
 class Tokenizer:
     bos, eos = BOS, EOS
     suppressed: tuple[int, ...] = (PAD, UNK, BOS)
-    unspoken = property(lambda self: self.suppressed)  # the older name
 
     def __init__(self, model: bytes) -> None:
         self.model = model

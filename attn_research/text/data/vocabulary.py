@@ -21,7 +21,7 @@ def sample_stride(examples: int, size: int = 0) -> int:
 def learn_vocabulary(
     sample: Callable[[], Iterable[str]], data: DataConfig, whole_words: Sequence[str] = ()
 ) -> tuple[Tokenizer, list[str]]:
-    """With its notices."""
+    """The tokenizer, and notices of where it falls short of `data.vocab_size`."""
     size = data.vocab_size
     train = functools.partial(
         Tokenizer.train, vocab_size=size, unit=data.unit, whole_words=whole_words

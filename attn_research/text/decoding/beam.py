@@ -12,7 +12,7 @@ from attn_research.text.decoding.method import (
     Found,
     Method,
     Search,
-    Start,
+    SearchStart,
     Step,
     copy_rows,
     nothing_found,
@@ -57,7 +57,7 @@ class BeamSearch(Method):
     def penalty(self, length: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
         return ((self.length_offset + length) / (self.length_offset + 1)) ** self.alpha
 
-    def begin(self, start: Start, *, steps: int) -> Search:
+    def begin(self, start: SearchStart, *, steps: int) -> Search:
         shape = batch, beam = len(start.tokens), self.beam
         state, last = take_rows((start.state, start.tokens), jnp.arange(batch * beam) // beam)
         beams = _Beams(

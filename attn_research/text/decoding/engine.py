@@ -26,7 +26,7 @@ from attn_research.text.decoding.shapes import (
     cache_sizes,
     power_of_two,
 )
-from attn_research.text.decoding.stepping import Group, search_in_step
+from attn_research.text.decoding.stepping import LiveBatch, search_in_step
 from attn_research.text.loss import cross_entropy
 from attn_research.training.mesh import KEPT_PROGRAMS, Layout
 
@@ -111,13 +111,13 @@ class Engine:
         def many_shapes(bucket: Bucket) -> bool:
             return len(bucket.members) * _size(params) >= _WORTH_COMPILING
 
-        def begin(owners: Int[np.ndarray, " rows"], bucket: Bucket, slots: list[int]) -> Group:
+        def begin(owners: Int[np.ndarray, " rows"], bucket: Bucket, slots: list[int]) -> LiveBatch:
             longest = max(len(requests[i].source) for i in owners[owners != VACANT])
             read = max(16, longest + -longest % 8) if many_shapes(bucket) else bucket.source_length
             inputs = self._inputs(requests, owners, read, bucket.prompt_length, seed)
             sizes = bucket.source_length, slots[0], slots[-1]
             memory, search = programs.begin(params, inputs, *sizes)
-            return Group(memory, search, owners)
+            return LiveBatch(memory, search, owners)
 
         for bucket in buckets(requests):
             rows = self._rows(bucket.rows(batch_size), len(requests))
@@ -127,7 +127,7 @@ class Engine:
                 slots = [bucket.steps]
             waiting = collections.deque(bucket.batches(rows))
             while waiting:
-                groups: list[Group] = []
+                groups: list[LiveBatch] = []
                 while waiting and _has_room(groups, bucket.steps / slots[0], self.layout):
                     groups.append(begin(waiting.popleft(), bucket, slots))
                 yield from search_in_step(programs, params, groups, slots)
@@ -176,7 +176,7 @@ def _on_accelerator(layout: Layout) -> bool:
     return layout.device.platform != "cpu"
 
 
-def _has_room(groups: list[Group], growth: float, layout: Layout) -> bool:
+def _has_room(groups: list[LiveBatch], growth: float, layout: Layout) -> bool:
     """Whether one more group would fit if every cache grew to its end."""
     if not groups:
         return True

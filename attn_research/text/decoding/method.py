@@ -14,7 +14,7 @@ Step = Callable[[Any, Int[Array, " rows"]], tuple[Float[Array, "rows vocab"], An
 _BLOCK = 32
 
 
-class Start(NamedTuple):
+class SearchStart(NamedTuple):
     state: Any
     tokens: Int[Array, " batch"]  # the last token of each prompt
     caps: Int[Array, " batch"]  # the most tokens that each may add, EOS included
@@ -34,7 +34,7 @@ class Search(NamedTuple):
     """Sentences that are equally far along. Each array but `length` leads with them."""
 
     length: Int[Array, ""]
-    start: Start  # with the state and the last tokens as they are now, for each hypothesis
+    start: SearchStart  # with the state and the last tokens as they are now, for each hypothesis
     found: Found
     done: Bool[Array, " batch"]
     live: Any = None  # the method's own record of its hypotheses
@@ -44,7 +44,7 @@ class Method(abc.ABC):
     beam: int = 1  # the hypotheses of a sentence
 
     @abc.abstractmethod
-    def begin(self, start: Start, *, steps: int) -> Search:
+    def begin(self, start: SearchStart, *, steps: int) -> Search:
         """No cap may exceed `steps`."""
 
     @abc.abstractmethod

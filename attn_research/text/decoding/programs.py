@@ -15,7 +15,14 @@ from attn_research.layers.params import Params
 from attn_research.layers.places import Places
 from attn_research.layers.tokens import AnyArray, Tokens
 from attn_research.layers.transformer import Transformer
-from attn_research.text.decoding.method import Found, Method, Search, Start, copy_rows, take_rows
+from attn_research.text.decoding.method import (
+    Found,
+    Method,
+    Search,
+    SearchStart,
+    copy_rows,
+    take_rows,
+)
 from attn_research.training.mesh import KEPT_PROGRAMS, Layout
 
 
@@ -121,7 +128,9 @@ class Programs:
             cache, prompt.positions[:, -1], inputs.caps, inputs.needs_text, jnp.bool_(False)
         )
         keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(inputs.seeds), inputs.draws)
-        search = self.method.begin(Start(state, prompt.ids[:, -1], inputs.caps, keys), steps=steps)
+        search = self.method.begin(
+            SearchStart(state, prompt.ids[:, -1], inputs.caps, keys), steps=steps
+        )
         return self._by_rows((memory, search))
 
     def _advance(

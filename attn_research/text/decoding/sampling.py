@@ -11,7 +11,7 @@ from attn_research.text.decoding.method import (
     Found,
     Method,
     Search,
-    Start,
+    SearchStart,
     Step,
     nothing_found,
     pick,
@@ -39,7 +39,7 @@ class Sampling(Method):
             logits = jnp.where(logits >= least, logits, -jnp.inf)
         return logits
 
-    def begin(self, start: Start, *, steps: int) -> Search:
+    def begin(self, start: SearchStart, *, steps: int) -> Search:
         return Search(
             jnp.int32(0), start, nothing_found(len(start.caps), 1, steps, 0), start.caps < 1
         )

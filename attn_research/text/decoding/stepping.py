@@ -17,8 +17,8 @@ from attn_research.training.process import usable_cores
 
 
 @dataclass
-class Group:
-    """One batch on the devices."""
+class LiveBatch:
+    """A group of sentences that the devices are searching."""
 
     memory: Memory
     search: Search
@@ -30,7 +30,7 @@ class Group:
 
 
 def search_in_step(
-    programs: Programs, params: Params, groups: list[Group], slots: Sequence[int]
+    programs: Programs, params: Params, groups: list[LiveBatch], slots: Sequence[int]
 ) -> Iterator[tuple[int, Found]]:
     """Each request with what it found. The caches have `slots[0]` slots, and grow to the others."""
     room, *later = slots
@@ -57,7 +57,7 @@ def search_in_step(
 
 
 def _advance(
-    programs: Programs, params: Params, first: bool, group: Group
+    programs: Programs, params: Params, first: bool, group: LiveBatch
 ) -> list[tuple[int, Found]]:
     """One step. The requests that it finishes leave the group."""
     group.search, (done, found) = programs.advance(params, group.memory, group.search, first)
@@ -67,7 +67,7 @@ def _advance(
     return finds
 
 
-def _merge_groups(programs: Programs, groups: list[Group]) -> None:
+def _merge_groups(programs: Programs, groups: list[LiveBatch]) -> None:
     """Empties the emptiest group into the others' vacant rows, as long as they have enough."""
     rows = len(groups[0].owners)
     groups.sort(key=lambda group: -len(group.live))
@@ -85,7 +85,7 @@ def _merge_groups(programs: Programs, groups: list[Group]) -> None:
             group.owners[vacant], leaving.owners[movers] = leaving.owners[movers], VACANT
 
 
-def _shrink(programs: Programs, last: Group) -> None:
+def _shrink(programs: Programs, last: LiveBatch) -> None:
     """The few longest outputs go on in a quarter of the rows."""
     rows = len(last.owners) // 4
     if rows >= max(4, len(last.live)) and rows % programs.layout.row_shards == 0:

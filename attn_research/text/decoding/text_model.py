@@ -35,7 +35,7 @@ def _texts(given: Iterable[str]) -> list[str]:
 
 
 class Vocabulary(Protocol):
-    """A search never writes the `suppressed` ids. Their older name, `unspoken`, also serves."""
+    """A search never writes the `suppressed` ids."""
 
     @property
     def bos(self) -> int: ...
@@ -93,8 +93,7 @@ class TextModel:
     @property
     def engine(self) -> Engine:
         words = self.vocabulary
-        suppressed = words.unspoken if hasattr(words, "unspoken") else words.suppressed
-        special = SpecialTokens(words.eos, tuple(suppressed), tuple(words.blank))
+        special = SpecialTokens(words.eos, tuple(words.suppressed), tuple(words.blank))
         return Engine(self.model, self.layout, special)
 
     def translate(
