@@ -11,6 +11,7 @@ import threading
 import zipfile
 
 import pytest
+import sacrebleu
 
 from attn_research import (
     DataConfig,
@@ -18,6 +19,7 @@ from attn_research import (
     Translation,
     UserError,
     evaluate_run,
+    load_run,
     override,
     train,
 )
@@ -225,7 +227,10 @@ def test_the_real_wmt14_builder_leads_to_a_trained_model(config, common, tmp_pat
     assert record.data["examples"] == {"train": 60, "dev": 7, "test": 24}
     assert identity.prepared(config).held_out("dev") == PAIRS[60:67]
     assert identity.prepared(config).held_out("test") == [*test[:-1], ("Dog & cat", "Hund & Katze")]
-    assert 0 <= evaluate_run(tmp_path / "run", split="test", mesh="data=1")["test_bleu"] < 100
+    english, german = zip(*identity.prepared(config).held_out("test"), strict=True)
+    written = load_run(tmp_path / "run", mesh="data=1").translate(english)
+    scores = evaluate_run(tmp_path / "run", split="test", mesh="data=1")
+    assert scores["test_chrf"] == pytest.approx(sacrebleu.corpus_chrf(written, [german]).score)
     assert "tensorflow" not in sys.modules
 
 

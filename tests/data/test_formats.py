@@ -310,20 +310,50 @@ def test_any_pairs_come_back_from_any_format(form, pairs):
         assert read(write_files(Path(folder), WRITERS[form](pairs))) == {"train": expected}
 
 
-WORDS = "train dev test tst en de EN deu pt-BR src ref 0 1 2 00000-of-00002 txt tsv xml ( é".split()  # noqa: SIM905
-NAME = st.lists(st.tuples(st.sampled_from(WORDS), st.sampled_from("..._-")), min_size=1, max_size=4)
+# The rules of docs/data.md, from which names are built, so that what must be read is known.
+SPLIT_WORDS = {"train": ["train", "Training"], "dev": ["dev", "val", "valid"], "test": ["test"]}
+CODES = [("en", "de"), ("EN", "DE"), ("eng", "deu"), FLORES, ("en-GB", "de-AT"), ("src", "tgt")]
+SHARDS = [[""], [".0", ".1"], [".1", ".2", ".3"], ["-00000-of-00002", "-00001-of-00002"]]
+WORDS = [
+    "en",
+    "de",
+    "deu",
+    "pt-BR",
+    "src",
+    "ref",
+    "0",
+    "1",
+    "00000-of-00002",
+    "tsv",
+    "xml",
+    "(",
+    "é",
+]
+OTHER_NAME = st.lists(st.sampled_from(WORDS), min_size=1, max_size=4).map(".".join)
 
 
-@settings(max_examples=300)
-@given(st.sets(NAME.map(lambda words: "".join(sum(words, ()))[:-1]), max_size=5))
-def test_any_file_names_give_each_file_once_or_our_own_error(names):
-    files = {name: f"{name} says a.\t{name} says b.\n" for name in {"train.en", *names}}
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            splits = read(write_files(Path(folder), files))
-        except UserError:
-            return
-    pairs = [pair for each in splits.values() for pair in each]
-    used = [name for pair in pairs for name in {side.split()[0] for side in pair}]
-    assert splits["train"]
-    assert len(used) == len(set(used))
+@st.composite
+def split_files(draw, split):
+    """The files of one split, and its pairs."""
+    stem = draw(st.sampled_from(["", "news.", "wiki_"])) + draw(st.sampled_from(SPLIT_WORDS[split]))
+    codes, files, pairs = draw(st.sampled_from([None, *CODES])), {}, []
+    for shard in draw(st.sampled_from(SHARDS)):
+        pairs.append(
+            pair := (f"It is {split}{shard}, really.", f"Es ist {split}{shard}, wirklich.")
+        )
+        name = stem + shard
+        files |= sides(name + ".{}", [pair], codes) if codes else {f"{name}.tsv": as_tsv([pair])}
+    return files, pairs
+
+
+@settings(max_examples=150)
+@given(st.data(), st.sets(st.sampled_from(["dev", "test"])), st.sets(OTHER_NAME, max_size=3))
+def test_any_file_names_give_the_splits_that_the_manual_says(data, held_out, others):
+    drawn = {split: data.draw(split_files(split)) for split in ["train", *sorted(held_out)]}
+    files = {name: text for own, _ in drawn.values() for name, text in own.items()}
+    with tempfile.TemporaryDirectory() as place:
+        folder = write_files(Path(place), files | dict.fromkeys(others, "Not this.\tNicht dies.\n"))
+        assert read(folder) == {split: pairs for split, (_, pairs) in drawn.items()}
+        rival = f"more.{data.draw(st.sampled_from(sorted(drawn)))}.tsv"
+        with pytest.raises(UserError, match=f"several files that could be .*{rival}"):
+            read(write_files(folder, {rival: as_tsv(TRAIN)}))

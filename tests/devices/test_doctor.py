@@ -55,11 +55,12 @@ def test_a_planted_kernel_fails_and_the_next_check_still_runs(wrong, where, monk
 
 def test_an_error_or_a_nan_is_a_failure_that_says_where(monkeypatch):
     monkeypatch.setattr(Plain, "attend", lambda self, params, q, k, v, context: v * jnp.nan)
-    assert checks.examine("Plain kernel, float32").status == "failed"
+    found = checks.examine("Plain kernel, float32")
+    assert (found.status, "is off by inf" in found.detail) == ("failed", True)
     monkeypatch.setattr(Plain, "attend", lambda *_, context: 1 / 0)
     found = checks.examine("Plain kernel, float32")
     assert found.status == "failed"
-    assert re.match(r"ZeroDivisionError.*\(doctor/kernels.py:\d+\)", found.detail)
+    assert re.match(r"ZeroDivisionError.*\(tools/doctor/kernels.py:\d+\)", found.detail)
 
 
 @pytest.mark.slow

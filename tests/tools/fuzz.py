@@ -10,6 +10,7 @@ import random
 import sys
 import tempfile
 import time
+import unicodedata
 from pathlib import Path
 
 from attn_research import SCALES, DataConfig, LanguageModelling, Translation, UserError, override
@@ -18,6 +19,19 @@ from attn_research.text.data import text, trees
 from attn_research.text.metrics.inputs import read_inputs
 from attn_research.training.mesh import parse_mesh
 from tests.data.support import as_hub, as_parquet, as_sgml, as_tmx, as_wmt_xml
+
+
+def read_text(content, chance, scratch):
+    """Sound UTF-8 must be read, as the lines that Python splits it into."""
+    is_sound = content.decode(errors="ignore").encode() == content and b"\0" not in content
+    try:
+        lines = list(text.stream_lines(io.BytesIO(content), "fuzz"))
+    except UserError as error:
+        assert not is_sound and str(error).startswith("fuzz, line "), error
+        raise
+    if is_sound and content.endswith(b"\n"):
+        plain = unicodedata.normalize("NFC", content.decode()).split("\n")[:-1]
+        assert lines == [line.lstrip("\ufeff").rstrip("\r") for line in plain]
 
 
 def read_corpus(content, path, chance, **settings):
@@ -60,7 +74,7 @@ def read_settings(content, chance, scratch):
 LINES = "eins ü\r\nzwei\u2028\rdrei\n"
 PARSERS = {
     "text": (
-        lambda content, *_: list(text.stream_lines(io.BytesIO(content), "fuzz")),
+        read_text,
         [*map(LINES.encode, ("utf-8-sig", "utf-16", "utf-32")), gzip.compress(LINES.encode())],
     ),
     "tables": (
