@@ -20,7 +20,6 @@ sweep = Sweep(
         scale: override(SCALES[scale], {"train.average_last": 5, "score_test": True})
         for scale in ("paper", "small")
     },
-    baseline_seeds=1,
     rows={
         "base": Row({}, published={"BLEU": 27.3}),
         "big": Row(

@@ -36,6 +36,5 @@ sweep = Sweep(
     title="Transformer-Tiny on Multi30k",
     published_on="Multi30k en-de test 2016, lowercased and tokenised",
     base=base,
-    baseline_seeds=1,
     rows={"base": Row({}, published={"BLEU": 41.02})},
 )

@@ -3,31 +3,25 @@
 `modern` has each of them added alone to the paper's block.
 """
 
-from attn_research import SCALES, Sweep, override, parts
-from attn_research.layers import Rotary, Sinusoidal
+from attn_research import SCALES, Sweep, override
+from attn_research.layers import Sinusoidal
+from attn_research.parts.catalogue import CATALOGUE
 
-ingredients: dict[str, dict[str, object]] = {
-    "pre-norm": {"model.pre_norm": True},
-    "rms-norm": {"model.norm": "rms"},
-    "swiglu": {"model.activation": "silu", "model.gated": True},
-    "rotary": {"model.positions": Rotary()},
-    "no-biases": {"model.biases": False},
-    "muon": {"optimizer.method": parts.Muon()},
-}
-left_out: dict[str, dict[str, object]] = {
-    "pre-norm": {"model.pre_norm": False},
-    "rms-norm": {"model.norm": "layer"},
-    "swiglu": {"model.activation": "relu", "model.gated": False},
+left_out: dict[str, dict[str, object]] = {  # None is the paper's part
+    "pre-norm": {"model.wiring": None},
+    "rms-norm": {"model.normaliser": None},
+    "swiglu": {"model.feed_forward": None},
     "rotary": {"model.positions": Sinusoidal()},
     "no-biases": {"model.biases": True},
     "muon": {"optimizer.method": None},
 }
-today = {path: value for changes in ingredients.values() for path, value in changes.items()}
+today = {path: value for name in left_out for path, value in CATALOGUE[name].items()}
 paper = {path: value for changes in left_out.values() for path, value in changes.items()}
+base = override(SCALES["mini"], today | {"model.d_ff": 176})  # for the parameters of `mini`
 
 sweep = Sweep(
     title="From 2017 to today",
-    base=override(SCALES["mini"], today | {"model.d_ff": 176}),  # for the parameters of `mini`
+    base=base,
     baseline="today",
     rows={
         "2017": paper | {"model.d_ff": SCALES["mini"].model.d_ff},

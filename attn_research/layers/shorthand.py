@@ -88,17 +88,16 @@ def with_shorthand(kind: type[Config]) -> type[Config]:
             if value is not None or not isinstance(defaults.get(name), Part)
         }
         before = defaults if _original is None else vars(_original)
-        new = {name for name in defaults if values[name] is not before[name]}
-        new -= {"pattern"} if values["pattern"] == before["pattern"] else set()
         # A part that is given beside its shorthand must agree with it. An inherited one gives way.
-        given = {name for name in new if values[name] is not defaults[name]}
+        inherited = [*defaults.values(), *before.values(), *_networks_in(before)]
+        parts = [values["wiring"], values["normaliser"], *_networks_in(values)]
+        given = [part for part in parts if not any(part is each for each in inherited)]
+        if _original is not None and any(isinstance(part, FFN) for part in given):
+            values |= _each_network(values, functools.partial(_inheriting, _original, given))
         for name, value in short.items():
             expand = _choose_part if name in _CHOICES else _set_in_networks
             values |= expand(values, given, name, value)
         init(self, **values)
-        if _original is not None and new & {"feed_forward", "pattern"}:
-            kept = [name for name in _OF_A_NETWORK if name not in short]
-            init(self, **values | _inherited(self, _original, kept))
 
     usual = inspect.signature(init)
     arguments = [x for name, x in usual.parameters.items() if name != "_original"] + [
@@ -111,52 +110,47 @@ def with_shorthand(kind: type[Config]) -> type[Config]:
     return kind
 
 
-def _choose_part(values: Values, given: set[str], name: str, value: Any) -> Values:
+def _choose_part(values: Values, given: list[Part], name: str, value: Any) -> Values:
     slot, choices = _CHOICES[name]
     if value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
     if values[slot] not in choices.values() and value == _PAPERS[name]:
         return {}  # "not pre-norm" is true of any other wiring too
-    if slot in given and values[slot] != choices[value]:
+    if values[slot] in given and values[slot] != choices[value]:
         raise ValueError(f"{name} is {value}, but {slot} is {values[slot]}; give one of them")
     return {slot: choices[value]}
 
 
-def _set_in_networks(values: Values, given: set[str], name: str, value: Any) -> Values:
-    slots = {"feed_forward": [values["feed_forward"]]}
-    slots["pattern"] = [entry.feed_forward for entry in values["pattern"]]
-    for slot in given & slots.keys():
-        for network in _networks(*slots[slot]):
-            if _is_set(network) and getattr(network, name) not in (value, _PAPERS[name]):
-                raise ValueError(f"{name} is {value}, but {slot} has {network}; give one of them")
-    used = [part or values["feed_forward"] for part in slots["pattern"] or [None]]
+def _set_in_networks(values: Values, given: list[Part], name: str, value: Any) -> Values:
+    for network in filter(_is_set, given):
+        if getattr(network, name) not in (value, _PAPERS[name]):
+            raise ValueError(f"{name} is {value}, but a network is {network}; give one of them")
+    own = [entry.feed_forward for entry in values["pattern"]] or [None]
+    used = [part or values["feed_forward"] for part in own]
     if value != _PAPERS[name] and not any(_networks(*used)):
         raise ValueError(f"{name} has no effect beside {used[0]}")
     return _each_network(values, lambda network: _with(network, **{name: value}))
 
 
-def _inherited(config: BlockSettings, original: BlockSettings, names: list[str]) -> Values:
+def _inheriting(original: BlockSettings, given: list[Part], network: FFN) -> FFN:
     """A new network that sets no `activation` or `gated` keeps those that it would read."""
-    settings = {name: network_setting(original, name) for name in names}
+    settings = {name: network_setting(original, name) for name in _OF_A_NETWORK}
     settings = {name: value for name, value in settings.items() if value != _PAPERS[name]}
-
-    def inherit(network: FFN) -> FFN:
-        if network is BASES_NETWORK:
-            return _with(network, **settings)
-        if not settings or _is_set(network) or network in _networks_of(original):
-            return network
-        read = settings_read(network, config)
-        return _with(network, **{name: x for name, x in settings.items() if name in read})
-
-    return _each_network(vars(config), inherit)
+    if not settings or network not in given:
+        return network
+    if _is_set(network):
+        return _with(network, **settings) if network is BASES_NETWORK else network
+    read = settings_read(network, original)
+    return _with(network, **{name: value for name, value in settings.items() if name in read})
 
 
 def network_setting(config: BlockSettings, name: str) -> Any:
     """`activation` or `gated`, of the first feed-forward network that has it."""
-    return next((getattr(x, name) for x in _networks_of(config) if _is_set(x)), _PAPERS[name])
+    networks = filter(_is_set, _networks_in(vars(config)))
+    return next((getattr(network, name) for network in networks), _PAPERS[name])
 
 
-def _is_set(network: FFN) -> bool:
+def _is_set(network: Part) -> bool:
     """Whether it holds an `activation` and `gated`, as a bare part of the user's does not."""
     return type(network) is PositionWise or isinstance(network, Activated)
 
@@ -179,8 +173,8 @@ def _networks(*parts: FFN | None) -> Iterator[FFN]:
         yield from [part] if (inner := _inner(part)) is None else _networks(*inner.values())
 
 
-def _networks_of(config: BlockSettings) -> Iterator[FFN]:
-    return _networks(config.feed_forward, *(entry.feed_forward for entry in config.pattern))
+def _networks_in(values: Values) -> Iterator[FFN]:
+    return _networks(values["feed_forward"], *(entry.feed_forward for entry in values["pattern"]))
 
 
 def _each_network(values: Values, change: Callable[[FFN], FFN]) -> Values:

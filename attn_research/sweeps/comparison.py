@@ -1,15 +1,17 @@
 """A fair trial of some changes, with no sweep file."""
 
 import itertools
+import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from attn_research.core.errors import UserError, require, unknown
+from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.core.files import local_path
 from attn_research.core.specs import override, parse_settings
+from attn_research.parts.catalogue import CATALOGUE
 from attn_research.parts.slots import changes_for
 from attn_research.report.result import Report
 from attn_research.report.write import write_report
@@ -19,7 +21,7 @@ from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.executors import Local
 from attn_research.sweeps.grids import Changes
 from attn_research.sweeps.launch import launch
-from attn_research.sweeps.lookup import load_sweep, load_value
+from attn_research.sweeps.lookup import load_value
 from attn_research.sweeps.selection import Selection, Trial
 from attn_research.training import hosts
 
@@ -109,18 +111,15 @@ def selection_of(
 
 def _changes_of(value: Any, name: str, base: RunConfig, scale: str) -> Changes:
     if isinstance(value, str):
-        joined: dict[str, Any] = {}
-        for part in _JOIN.split(value):
-            for path, setting in _changes_of(_look_up(part.strip()), name, base, scale).items():
-                if path == "model.attention" and path in joined:  # such changes stack
-                    both = (
-                        override(base, {path: x}).model.attention for x in (joined[path], setting)
-                    )
-                    joined[path] = tuple(dict.fromkeys(itertools.chain(*both)))
-                else:
-                    require(
-                        joined.setdefault(path, setting) == setting, f"{name} sets {path} twice"
-                    )
+        pieces, joined = [piece.strip() for piece in _JOIN.split(value)], dict[str, Any]()
+        for piece in pieces:
+            for path, setting in _changes_of(_look_up(piece), name, base, scale).items():
+                earlier = joined.setdefault(path, setting)
+                joined[path] = _both(base, path, earlier, setting, name)
+        if had := [x for x in pieces if x in CATALOGUE and _has(base, CATALOGUE[x])]:
+            notice = f"the base already has {' and '.join(had)}"
+            require(had != pieces, notice)
+            log.warning("%s", notice)
         return joined
     if isinstance(value, Row):
         return {**value.changes, **value.at_scale.get(scale, {})}
@@ -134,17 +133,36 @@ def _changes_of(value: Any, name: str, base: RunConfig, scale: str) -> Changes:
         ) from None
 
 
+def _has(base: RunConfig, changes: Changes) -> bool:
+    try:
+        return override(base, changes) == base
+    except UserError:  # they may fit once the rest of their row is made
+        return False
+
+
+def _both(base: RunConfig, path: str, first: Any, second: Any, name: str) -> Any:
+    """One value for a path that two changes set. They conflict if their order would matter."""
+    if first == second:
+        return first
+    value_in = operator.attrgetter(path)
+    alone = [override(base, {path: setting}) for setting in (first, second)]
+    if path == "model.attention" and all(map(value_in, alone)):  # such changes stack
+        return tuple(dict.fromkeys(itertools.chain(*map(value_in, alone))))
+    together = override(alone[0], {path: second})
+    require(together == override(alone[1], {path: first}), f"{name} sets {path} twice")
+    return value_in(together)
+
+
 def _look_up(part: str) -> Any:
     require(bool(part), "a change is empty: write A+B, with something on each side of the +")
     if re.fullmatch(r".+\.py:\w+", part):
         value = load_value(part)
-        require(not isinstance(value, str), f"{part} is text, not a variant or a row of changes")
+        require(not isinstance(value, str), f"{part} is text, not a part or a row of changes")
         return value
     if "=" in part:
         return parse_settings([part])
     require(".py" not in part, f"name what to take from the file, as in {part.split(':')[0]}:NAME")
     require("." not in part, f"{part} needs a value, as in {part}=VALUE")
-    modern = load_sweep("modern").rows
-    if part not in modern:
-        raise unknown("change", part, [*modern, "path=value", "FILE.py:NAME"])
-    return modern[part]
+    if part not in CATALOGUE:
+        raise unknown("change", part, [*CATALOGUE, "path=value", "FILE.py:NAME"])
+    return CATALOGUE[part]

@@ -11,6 +11,7 @@ from difflib import SequenceMatcher
 
 from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.core.specs import fingerprint, override
+from attn_research.parts.catalogue import CATALOGUE
 from attn_research.runs.config import SCALES, RunConfig
 from attn_research.sweeps.grids import CellName, Changes
 from attn_research.text.decoding.config import DecodeConfig
@@ -46,10 +47,6 @@ class Row:
                 isinstance(figure, numbers.Real) and math.isfinite(figure),
                 f"the published {name} must be a number, not {figure!r}; leave it out if unknown",
             )
-
-
-class BuiltInRow(Row):
-    """It may be given another base, which need not have the scales of its `at_scale`."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +153,7 @@ class Sweep:
                 f'row {name} must be a dict such as {{"model.heads": 4}}, not {row.changes!r}',
             )
             require("seed" not in row.changes, f"row {name} sets the seed; use seeds instead")
-            for scale in () if isinstance(row, BuiltInRow) else row.at_scale:
+            for scale in row.at_scale:
                 require(bool(scales), f"row {name} has at_scale, but the sweep has one base config")
                 if scale not in scales:
                     raise UserError(f"row {name}, at_scale: {unknown('scale', scale, scales)}")
@@ -231,13 +228,20 @@ class Sweep:
             for name in self.select([self.baseline, *chosen])
         }
         cells = {str(name) for name in self.rows if isinstance(name, CellName)}
+        # A row of the catalogue is written for any base, so it is no mistake that this one has it.
+        listed = {
+            name for name, row in self.named_rows.items() if row.changes is CATALOGUE.get(name)
+        }
         wanted = set(chosen)
         for name, first in repeats((name, what_it_computes(x)) for name, x in configs.items()):
             require(
-                first == self.baseline and name in cells,
+                name in listed or (first == self.baseline and name in cells),
                 f"row {name} changes nothing that its model uses: it is the same as row {first}. "
                 "Remove it, or choose other rows with --rows",
             )
-            log.info("%s is the same as %s, and runs under that name", name, first)
+            if name in listed and first == self.baseline:
+                log.warning("the base already has %s, so that row is left out", name)
+            else:
+                log.info("%s is the same as %s, and runs under that name", name, first)
             wanted = wanted - {name} | {first}
         return {name: config for name, config in configs.items() if name in wanted}

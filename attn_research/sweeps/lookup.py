@@ -1,6 +1,5 @@
 """Loading the Python files that the user names, and the built-in sweeps."""
 
-import dataclasses
 import importlib.util
 import os
 import sys
@@ -13,7 +12,7 @@ import cloudpickle
 
 from attn_research.core.errors import UserError, describe, require, unknown
 from attn_research.core.files import digest
-from attn_research.sweeps.declaration import BuiltInRow, Row, Sweep
+from attn_research.sweeps.declaration import Sweep
 
 
 def _built_in() -> dict[str, Path]:
@@ -74,12 +73,6 @@ def load_sweep(name: str | os.PathLike[str]) -> Sweep:
     if name not in built_in and not name.endswith(".py"):
         raise unknown("sweep", name, [*built_in, "FILE.py"])
     names = vars(load_file(built_in.get(name, Path(name))))
-    if name in built_in:
-        rows = {
-            row: BuiltInRow(**vars(value)) if isinstance(value, Row) else value
-            for row, value in names["sweep"].rows.items()
-        }
-        return dataclasses.replace(names["sweep"], rows=rows)
     if isinstance(names.get("sweep"), Sweep):
         return names["sweep"]
     found = [value for value in names.values() if isinstance(value, Sweep)]

@@ -90,6 +90,11 @@ def every_way(base, changes):
             {"feed_forward": Experts()},
             {"feed_forward": Experts(expert=GELU)},
         ),
+        (
+            {"feed_forward": GELU},
+            {"feed_forward": Experts(), "gated": True},
+            {"feed_forward": Experts(expert=PositionWise("gelu", True))},
+        ),
         ({"feed_forward": SWIGLU}, {"feed_forward": Doubles()}, {"feed_forward": Doubles()}),
         (
             {"feed_forward": SWIGLU},
@@ -120,8 +125,8 @@ def test_shorthand_gives_the_config_that_its_parts_give(base, changes, expected)
         ({"pre_norm": True, "wiring": PostNorm()}, "pre_norm is True, but wiring"),
         ({"pre_norm": False, "wiring": PreNorm()}, "pre_norm is False, but wiring"),
         ({"norm": "rms", "normaliser": DynamicTanh()}, "norm is rms, but normaliser"),
-        ({"activation": "silu", "feed_forward": GELU}, "activation is silu, but feed_forward"),
-        ({"gated": False, "pattern": in_turn(SWIGLU)}, "gated is False, but pattern"),
+        ({"activation": "silu", "feed_forward": GELU}, "activation is silu, but a network"),
+        ({"gated": False, "pattern": in_turn(SWIGLU)}, "gated is False, but a network"),
         ({"gated": True, "pattern": in_turn(SquaredReLU())}, "gated has no effect"),
         ({"norm": "batch"}, "batch"),
     ],

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import pytest
@@ -45,7 +44,7 @@ def test_plan_gives_the_papers_parameter_counts_without_data(tmp_path):
 def test_every_declared_row_is_valid_and_distinct_at_every_scale(name):
     sweep = load_sweep(name)
     for scale in sweep.base if isinstance(sweep.base, dict) else [None]:
-        if scale == "mini" and name in ("table3", "beyond"):  # they need an encoder, or 8 heads
+        if scale == "mini" and name == "table3":  # it needs 8 heads
             continue
         configs = sweep.configs(None, scale=scale, settings=None)
         assert len(set(map(fingerprint, configs.values()))) == len(sweep.named_rows)
@@ -143,9 +142,6 @@ def test_declarations_that_only_look_like_mistakes():
     assert "heads=8" in Sweep(rows={"heads=2": HEADS}, baseline="heads=8").named_rows
     twice = grid({"model.heads": [2]}) | grid({"model.heads": [2, 4]})
     assert list(Sweep(rows=twice).named_rows) == ["base", "heads=2", "heads=4"]
-    reused = dataclasses.replace(load_sweep("table3"), base=SCALES["small"])
-    reused.rows["mine"] = HEADS
-    assert [reused.config(row).model.heads for row in ("big", "mine")] == [16, 2]
 
 
 def test_a_mistake_in_a_declaration_names_its_line(tmp_path):

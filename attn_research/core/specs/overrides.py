@@ -1,10 +1,13 @@
 """Changing a nested config by dotted paths, from Python values or command-line text."""
 
+import abc
 import ast
+import copy
 import dataclasses
 import math
+import types
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from attn_research.core.errors import UserError, require, unknown
@@ -12,6 +15,7 @@ from attn_research.core.specs.fields import (
     alternatives,
     construct,
     field_types,
+    is_built_in,
     is_slot,
     is_spec,
     is_tuple,
@@ -27,9 +31,37 @@ MAX_SETTING_LENGTH = 4096
 _WORDS = {"true": True, "false": False, "none": None}
 
 
+class Derived(abc.ABC):
+    """A value that `override` works out from the base, so that one row serves every base."""
+
+    @abc.abstractmethod
+    def of(self, old: Any, section: Any, path: str) -> Any:
+        """`section` has the fields beside it, with the row's plain values already in them."""
+
+
 @dataclasses.dataclass(frozen=True)
-class Times:
+class FromBase(Derived):
+    function: Callable[[Any], Any]  # of the section, such as the model's fields
+
+    def of(self, old: Any, section: Any, path: str) -> Any:
+        return self.function(section)
+
+
+@dataclasses.dataclass(frozen=True)
+class Times(Derived):
     factor: float
+
+    def of(self, old: Any, section: Any, path: str) -> float:
+        require(type(old) in (int, float), f"{path} is {old!r}, which times() cannot multiply")
+        product = old * self.factor
+        if isinstance(old, float):
+            return float(f"{product:.12g}")  # 0.1 × 3 is 0.3
+        require(
+            math.isfinite(product) and math.isclose(product, round(product)),
+            f"{path} would be {old} × {self.factor:.4g} = {product:.4g}, "
+            "which is not a whole number",
+        )
+        return round(product)
 
 
 def times(factor: float) -> Times:
@@ -78,18 +110,23 @@ def _override(spec: Any, changes: Mapping[str, Any], path: str, root: Any) -> An
     hints = setting_types(type(spec))
     values = {name: getattr(spec, name) for name in field_types(type(spec))}
     nested: dict[str, dict[str, Any]] = {}
+    derived: dict[str, Derived] = {}
     for key, value in changes.items():
         name, dot, rest = key.partition(".")
         if name not in hints:
             raise _unknown_setting(join(path, key), root)
         if dot:
             nested.setdefault(name, {})[rest] = value
-        elif isinstance(value, Times):
-            values[name] = _scaled(getattr(spec, name), value.factor, join(path, name))
+        elif isinstance(value, Derived):
+            derived[name] = value
         elif isinstance(value, Text):
             values[name] = _parse(str(value), hints[name], join(path, name))
         else:
             values[name] = _as_tuple(value) if is_tuple(hints[name]) else value
+    section = types.SimpleNamespace(**values)
+    values |= {x: each.of(getattr(spec, x), section, join(path, x)) for x, each in derived.items()}
+    # By identity a config tells a part that is given from one that it had, and then checks it.
+    values |= {x: copy.copy(values[x]) for x in changes if is_built_in(type(values.get(x)))}
     for name, inner in nested.items():
         if not is_spec(values.get(name)):
             raise _unknown_setting(join(path, f"{name}.{next(iter(inner))}"), root)
@@ -117,18 +154,6 @@ def _paths(spec: Any, path: str) -> Iterator[str]:
         yield join(path, name)
         if is_spec(getattr(spec, name)):
             yield from _paths(getattr(spec, name), join(path, name))
-
-
-def _scaled(value: Any, factor: float, path: str) -> float:
-    require(type(value) in (int, float), f"{path} is {value!r}, which times() cannot multiply")
-    product = value * factor
-    if isinstance(value, float):
-        return float(f"{product:.12g}")  # 0.1 × 3 is 0.3
-    require(
-        math.isfinite(product) and math.isclose(product, round(product)),
-        f"{path} would be {value} × {factor:.4g} = {product:.4g}, which is not a whole number",
-    )
-    return round(product)
 
 
 def _parse(text: str, hint: Any, path: str) -> Any:
