@@ -3,7 +3,8 @@
 python -m benchmarks.tables
 
 It fills what lies between `<!-- generated: NAME -->` and `<!-- end -->`, and the figure in each
-"`row` (+1.0%)", which is that row's effect in `modern-mini`.
+"`row` (+1.0%)", which is that row's effect in `modern-mini`. It also renews the CSV files that
+lie beside the records.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import json
 import lzma
 import math
 import re
+import shutil
 import statistics
 import tempfile
 from collections.abc import Iterable
@@ -302,6 +304,9 @@ def rewritten(text: str, generated: dict[str, str], modern: Results) -> str:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         generated = blocks(found := read_all(Path(scratch)))
+        for results in found.values():
+            for path in results.source.glob("*.csv"):
+                shutil.copyfile(results.folder / path.name, path)
     for page in PAGES:
         text = rewritten(page.read_text("utf-8"), generated, found["modern-mini"])
         page.write_text(text, "utf-8")

@@ -1,4 +1,7 @@
-"""The published results follow from the committed records, and those from today's declarations."""
+"""The published results follow from the committed records, and those from today's declarations.
+
+`python -m benchmarks.tables` renews the CSV files and the pages.
+"""
 
 import re
 from unittest import mock
@@ -89,7 +92,6 @@ def test_the_committed_tables_follow_from_the_records(found):
 
 
 def test_the_pages_hold_the_figures_that_the_records_give(found):
-    """After a change, `python -m benchmarks.tables` rewrites them."""
     generated, modern = tables.blocks(found), found["modern-mini"]
     texts = [page.read_text("utf-8") for page in tables.PAGES]
     assert {x[2] for text in texts for x in tables.BLOCK.finditer(text)} == set(generated)
