@@ -20,7 +20,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from attn_research import load_sweep, write_report
+from attn_research import write_report
 from benchmarks import ingredients
 
 ROOT = Path(__file__).parent.parent
@@ -136,7 +136,7 @@ def decided(modern: Results) -> str:
 
 
 def published(narang: Results, modern: Results) -> str:
-    losses = {name: row.published["loss"] for name, row in load_sweep("narang").rows.items()}
+    losses = {row: theirs["loss"] for row, theirs in narang.outline["rows"].items()}
     lines = (
         [
             row,
