@@ -17,9 +17,9 @@ from attn_research.core.errors import require
 from attn_research.core.figures import BLUE, ORANGE, encode, styled
 from attn_research.report import notes, wording
 from attn_research.report.plots import caption
-from attn_research.report.statistics import ALPHA, Difference, Errors, Score, Scores
-from attn_research.report.summary import Report, read_report
+from attn_research.report.summary import Summary, read_report
 from attn_research.text.metrics.measures import PPL
+from attn_research.trial.intervals import ALPHA, Difference, PairedMean, Score, Scores
 
 FIRST, LAST = "Added to 2017's", "Added to all the others"
 SUM, WHOLE, EXCESS = "the sum of these", "all at once", "all at once, less the sum"
@@ -43,13 +43,15 @@ def total(rows: Sequence[Scores]) -> Scores:
 
 def contrast(pairs: Sequence[tuple[Scores, Scores]]) -> Difference:
     """The sum of each pair's first less its second, with a 95% interval."""
-    errors = Errors.of(total([first for first, _ in pairs]), total([second for _, second in pairs]))
-    if errors is None:
+    mean = PairedMean.of(
+        total([first for first, _ in pairs]), total([second for _, second in pairs])
+    )
+    if mean is None:
         raise SystemExit("the rows share fewer than two seeds")
-    return Difference(errors.estimate, errors.seeds, errors.margin(ALPHA))
+    return Difference(mean.estimate, mean.seeds, mean.margin(ALPHA))
 
 
-def effects(modern: Report, today: Report) -> dict[str, Effects]:
+def effects(modern: Summary, today: Summary) -> dict[str, Effects]:
     """Each ingredient's as its own table gives it, and then their sum against the whole."""
     names = [x.removeprefix("without ") for x in load_sweep("today").rows if x != "2017"]
     added, left_out = ({row.name: row for row in each.rows} for each in (modern, today))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from attn_research.report.formats import plain_table
-from attn_research.report.table import Column
+from attn_research.report.table import column
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "params": ("parameters", "{:,}".format),
@@ -21,10 +21,11 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def plan_table(rows: list[dict[str, Any]], out: str) -> str:
-    columns = [Column("row", "", [row["row"] for row in rows], "text")]
-    for key, (heading, show) in _COLUMNS.items():
-        cells = ["" if row.get(key) is None else show(row[key]) for row in rows]
-        columns += [Column(heading, "", cells)] if any(cells) else []
+    figures = (
+        column(x, [row.get(key) for row in rows], show) for key, (x, show) in _COLUMNS.items()
+    )
+    names = column("row", [row["row"] for row in rows], kind="text")
+    columns = [names, *(each for each in figures if any(each.cells))]
     left = sum(row["runs_left"] for row in rows)
     flops = sum(row["runs_left"] * row["flops"] for row in rows)
     remarks = [

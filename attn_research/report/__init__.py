@@ -1,1 +1,1 @@
-"""From a sweep's records to intervals, verdicts and pages. Nothing here needs JAX or weights."""
+"""Renders a trial as tables, sentences and plots. Nothing here needs JAX or weights."""

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from attn_research.report.statistics import Difference
-from attn_research.report.summary import Report
+from attn_research.report.summary import Summary
 from attn_research.text.data.sources import label
 from attn_research.text.metrics.measures import CHRF
+from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
 
 AGREES, DISAGREES, UNCLEAR = "agrees", "disagrees", "unclear"
 _FEWEST_RANKED = 5  # rows; four fall in the same order by chance once in 24
 
 
-def withheld(report: Report) -> str:
+def withheld(report: Summary) -> str:
     """Why these results cannot speak to the claims, if they cannot."""
     if report.outline.baseline != report.declared_baseline:
         return f"they are made against {report.declared_baseline}"
@@ -20,7 +20,7 @@ def withheld(report: Report) -> str:
     return "they are about real text" if synthetic and report.outline.published_on else ""
 
 
-def judge(report: Report) -> list[tuple[str, str]]:
+def judge(report: Summary) -> list[tuple[str, str]]:
     """Each claim with its outcome. It agrees only if every row that it names does."""
     differences = {row.name: row.differences for row in report.rows}
     main = {measure.key for measure in report.measures if not measure.extra and measure != CHRF}
@@ -34,7 +34,7 @@ def judge(report: Report) -> list[tuple[str, str]]:
     return outcomes
 
 
-def rank_correlation(report: Report, measure: Measure) -> tuple[float, int] | None:
+def rank_correlation(report: Summary, measure: Measure) -> tuple[float, int] | None:
     """Spearman's, between the rows' means and their published figures; and over how many rows."""
     pairs = [
         (measure.level(values), row.published[measure.label])
@@ -75,6 +75,6 @@ def _of_metric(expected: str, difference: Difference) -> str:
         return UNCLEAR
     if expected == "same" and difference.within_margin:
         return AGREES
-    if difference.verdict == "no clear difference":
+    if difference.verdict in ("equal", "no clear difference"):
         return UNCLEAR
     return AGREES if difference.verdict == expected else DISAGREES

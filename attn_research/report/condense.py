@@ -8,17 +8,17 @@ import numpy as np
 
 from attn_research.core.errors import require
 from attn_research.report.failures import failures
-from attn_research.report.summary import Report
+from attn_research.report.summary import Summary
 from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder import archive, layout
 from attn_research.text.metrics.measures import BITS
 from attn_research.trial.measures import in_blocks
 
 
-def condensed(report: Report, target: Path) -> dict[Path, Record]:
+def condensed(report: Summary, target: Path) -> dict[Path, Record]:
     """By their places in `target`, which must not hold a run that they would hide or lose."""
     shown = [each for found in failures(report) for each in (found.record, found.reference)]
-    one_tokenizer = len({row.record.data["tokenizer_hash"] for row in report.rows}) == 1
+    one_tokenizer = len({row.record.data.get("tokenizer_hash") for row in report.rows}) == 1
     records = {}
 
     def keep(place: Path, record: Record, **changes: Any) -> None:
@@ -33,9 +33,10 @@ def condensed(report: Report, target: Path) -> dict[Path, Record]:
                 if not (one_tokenizer and name.endswith(BITS.key))  # perplexity is judged instead
             }
             keep(layout.run_folder(target, row.name, run.seed), run.record, sentences=counts)
-    for name, search in report.searches.items():
-        for rate, record in search.records.items():
-            keep(layout.tuning_folder(target, name, rate), record, sentences={}, measured={})
+    for name, tuned in report.tuning.items():
+        for rate, record in tuned.items():
+            main = {key: x for key, x in record.measured.items() if key == f"dev_{report.main.key}"}
+            keep(layout.tuning_folder(target, name, rate), record, sentences={}, measured=main)
     require(
         not any((target / name).exists() for name in ("runs", "tuning")),
         f"{target} has run folders; give --records an --out without any",
@@ -49,7 +50,7 @@ def condensed(report: Report, target: Path) -> dict[Path, Record]:
     return records
 
 
-def write_records(report: Report, target: Path, records: dict[Path, Record]) -> None:
+def write_records(report: Summary, target: Path, records: dict[Path, Record]) -> None:
     target.mkdir(parents=True, exist_ok=True)
     archive.write(target, records)
     dataclasses.replace(report.outline, baseline=report.declared_baseline).write(target)

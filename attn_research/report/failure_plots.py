@@ -12,10 +12,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from attn_research.core.figures import GREY, ORANGE, styled
 from attn_research.report.failures import Failure, failures
-from attn_research.report.labels import INCHES_A_LINE, inches_wide, line_count, wrapped
-from attn_research.report.plots import CURVE_COLOURS, caption
-from attn_research.report.rates import peak_rate
-from attn_research.report.summary import Report
+from attn_research.report.plots import CURVE_COLOURS, caption, inches_high, inches_wide
+from attn_research.report.summary import Summary
+from attn_research.report.wording import wrapped
 from attn_research.runs.record import Record
 
 _MOST_RUNS = 8
@@ -41,7 +40,7 @@ def _columns(record: Record | None, pattern: str, until: float = math.inf) -> di
     }
 
 
-def diagnostics(report: Report) -> Figure | None:
+def diagnostics(report: Summary) -> Figure | None:
     if not (found := failures(report)):
         return None
     shown = found[:_MOST_RUNS]
@@ -49,8 +48,10 @@ def diagnostics(report: Report) -> Figure | None:
     if not panels:
         return None
     with styled():
-        titles = [f"{wrapped(each.row)}, {each.run}: {each.fate}" for each in shown]
-        height = 1.6 + INCHES_A_LINE * max(map(line_count, titles))
+        titles = [
+            f"{wrapped(each.row)}, {each.run}: {_fate(each.record, report)}" for each in shown
+        ]
+        height = 1.6 + max(map(inches_high, titles))
         width = max(6.4, 1.9 * len(panels), 1.15 * inches_wide(titles))  # which are bold
         figure = Figure(figsize=(width, 0.6 + height * len(shown)))
         strips = figure.subfigures(len(shown), squeeze=False)[:, 0]
@@ -62,12 +63,18 @@ def diagnostics(report: Report) -> Figure | None:
                 _draw(axes, failure, pattern)
         text = "Against the step. × is the first value that is not finite; darker is deeper."
         if (sound := shown[0].reference) is not None:
-            rate, base = peak_rate(sound.config), report.outline.baseline
+            rate, base = sound.peak_rate, report.outline.baseline
             text += f" Grey is a sound run of {base}, at a rate of {rate:.3g}."
         if len(found) > len(shown):
             text += f" These are the first {len(shown)} of {len(found)}."
         caption(figure, text)
     return figure
+
+
+def _fate(record: Record, report: Summary) -> str:
+    if record.status == "diverged":
+        return f"diverged by step {record.step:,}"
+    return f"collapsed, to a {report.main.name} of {record.metrics[f'dev_{report.main.key}']:.4g}"
 
 
 def _draw(axes: Axes, failure: Failure, pattern: str) -> None:

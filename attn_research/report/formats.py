@@ -11,8 +11,8 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from attn_research.report import claims, findings, labels, ladder, notes, table, tex
-from attn_research.report.summary import Report
+from attn_research.report import claims, findings, notes, table, tex, wording
+from attn_research.report.summary import Summary
 from attn_research.report.table import PAPER_COLUMNS, Column
 
 _SHARED = ("run", "published")  # groups whose columns go with the measure that they name
@@ -41,7 +41,7 @@ def plain_table(columns: list[Column]) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def terminal(report: Report) -> str:
+def terminal(report: Summary) -> str:
     """A table for each measure, since they do not fit side by side. The findings come last."""
     width, columns = min(100, shutil.get_terminal_size().columns), table.results(report)
     columns += table.extras(report)[1:]
@@ -67,7 +67,7 @@ def terminal(report: Report) -> str:
     if costs := [column for column in columns if column.group == "cost"]:
         tables.append(plain_table([columns[0], *costs]))
     if report.ladder:
-        sizes = ladder.columns(report)
+        sizes = table.sizes(report)
         tables.append(plain_table([c for c in sizes if c.heading not in ("tokens", "peak rate")]))
     parts = [
         f"{report.outline.title}\n{wrapped(notes.subtitle(report))}",
@@ -79,7 +79,7 @@ def terminal(report: Report) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def markdown(report: Report) -> str:
+def markdown(report: Summary) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*_|<>\[$&~])", r"\\\1", " ".join(text.split()))
 
@@ -95,7 +95,7 @@ def markdown(report: Report) -> str:
     each_row = findings.sentences(report)
     sections = {
         "More metrics": table.extras(report),
-        "With size": ladder.columns(report),
+        "With size": table.sizes(report),
         "What was run": table.settings(report),
         "Noise": table.noise(report),
     }
@@ -117,7 +117,7 @@ def markdown(report: Report) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def latex(report: Report) -> str:
+def latex(report: Summary) -> str:
     """Verdicts become marks beside the intervals, so that the table fits a page."""
 
     def heading(column: Column) -> str:
@@ -129,7 +129,7 @@ def latex(report: Report) -> str:
         return rf"\shortstack{{{lines}}}"
 
     def cell(column: Column, text: str) -> str:
-        if column.kind == "text" and "\n" in (lines := labels.wrapped(text)):
+        if column.kind == "text" and "\n" in (lines := wording.wrapped(text)):
             stacked = r"\\".join(map(tex.escape, lines.split("\n")))
             return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{stacked}\end{{tabular}}"
         return tex.escape(_MARKS.get(text, "") if column.kind == "verdict" else text)
@@ -142,7 +142,7 @@ def latex(report: Report) -> str:
     aligned = "".join({"text": "l", "verdict": r"@{\,}l"}.get(c.kind, "r") for c in columns)
     body, previous = [], None
     for cells in _lines(columns):
-        if (group := row_group(cells[0])) != previous:
+        if (group := wording.row_group(cells[0])) != previous:
             body.append(r"\midrule")
         body.append(" & ".join(map(cell, columns, cells)) + r" \\")
         previous = group
@@ -171,8 +171,3 @@ def latex(report: Report) -> str:
     ]
     source = tex.with_definitions("\n".join(lines))
     return f"% Needs \\usepackage{{amssymb,booktabs,graphicx}}\n{source}\n"
-
-
-def row_group(name: str) -> str:
-    """Rows named like A-h1 and A-h4 are ruled off together, as in the paper."""
-    return name[0] if re.match(r"[A-Z]-", name) else ""

@@ -1,36 +1,37 @@
 """What a reader must know before quoting the table."""
 
-import re
 import shlex
 
 from attn_research.core.errors import counted
 from attn_research.report import findings, ladder, speed, wording
 from attn_research.report.claims import rank_correlation, withheld
-from attn_research.report.failures import collapsed_seeds
-from attn_research.report.statistics import round_of
-from attn_research.report.summary import Report, RowSummary
+from attn_research.report.failures import failed
+from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import listed
 from attn_research.text.data.sources import label
 from attn_research.text.metrics.measures import BITS
+from attn_research.trial.intervals import round_of
+from attn_research.trial.verdicts import undecided
 
 SETTLING_SEEDS = 8
 
 
-def measured_on(report: Report) -> str:
+def measured_on(report: Summary) -> str:
     """Names the data, so that no figure passes for one measured elsewhere."""
     outline, sets = report.outline, {}
     for row in [row for row in report.rows if row.scores] or report.rows:
         record = row.record
         pair = f" {record.config['data']['pair']}" if "bleu" in record.sentences else ""
-        sets[record.data["name"] + pair] = record.data["examples"].get(report.split, 0)
-    data = " and ".join(
-        f"{name} ({report.split} set of {counted(size, 'line')})" for name, size in sets.items()
-    )
+        unit = "line" if "tokenizer_hash" in record.data else "example"
+        sets[record.data["name"] + pair] = counted(
+            record.data["examples"].get(report.split, 0), unit
+        )
+    data = " and ".join(f"{name} ({report.split} set of {size})" for name, size in sets.items())
     scale = f", at {outline.scale} scale" if outline.scale else ""
     return f"Measured on {data}{scale}{f', size {outline.size:g}' * (outline.size != 1)}."
 
 
-def subtitle(report: Report) -> str:
+def subtitle(report: Summary) -> str:
     outline, text = report.outline, measured_on(report)
     names = {row.record.data["name"] for row in report.rows}
     if any(row.published for row in report.rows):
@@ -42,26 +43,27 @@ def subtitle(report: Report) -> str:
     return text
 
 
-def notes(report: Report) -> list[str]:
+def notes(report: Summary) -> list[str]:
     return [*_unsettled(report), *for_caption(report), *ladder.notes(report)]
 
 
-def for_caption(report: Report) -> list[str]:
+def for_caption(report: Summary) -> list[str]:
     """Without the advice on what to run next."""
     return [*_problems(report), *_method(report), *_conditions(report)]
 
 
-def _method(report: Report) -> list[str]:
+def _method(report: Summary) -> list[str]:
     name, found = report.outline.baseline, []
-    if judged := [
-        measure
-        for measure in report.measures
-        if any(x.verdict for row in report.rows if (x := row.differences.get(measure.key)))
-    ]:
+    judged = [m for m in report.measures if any(x.verdict for x in report.differences(m).values())]
+    if judged:
+        logs = [
+            m.name for m in report.measures if m.is_log and (m is report.main or not m.per_token)
+        ]
+        ratios = f"; for {listed(logs)}, the ratio of geometric means" if logs else ""
         margins = listed(f"±{wording.size(m, m.tie)} in {m.label}" for m in judged)
         found.append(
-            f"Δ is a row's mean difference from {name} over the seeds that they share; for "
-            "perplexity, the ratio of geometric means. Each interval covers the row's own seed "
+            f"Δ is a row's mean difference from {name} over the seeds that they share{ratios}. "
+            "Each interval covers the row's own seed "
             f"noise and the sampling of the {report.split} set. It is widened from 95% for the "
             f"number of rows (Holm){' and of rounds' * bool(report.outline.in_rounds)}, and a row "
             f"is better or worse exactly when it excludes zero. Equal means within {margins}."
@@ -70,8 +72,8 @@ def _method(report: Report) -> list[str]:
         found.append(f"No seeds were added to decide a row in {listed(extra)}.")
     if any(search.sensitivity is not None for search in report.searches.values()):
         found.append(
-            "Rate sensitivity is the perplexity that a row loses on average over five rates that "
-            "span a factor of 4 around its best, on the tuning seed."
+            f"Rate sensitivity is the {report.main.name} that a row loses on average over five "
+            "rates that span a factor of 4 around its best, on the tuning seed."
         )
     ranks = [
         f"{wording.signed(ranked[0], 2)} in {measure.label} ({ranked[1]} rows)"
@@ -85,9 +87,9 @@ def _method(report: Report) -> list[str]:
     return found
 
 
-def _settling_command(report: Report, rows: list[RowSummary]) -> str:
+def _settling_command(report: Summary, rows: list[RowSummary]) -> str:
     outline = report.outline
-    seeds = max(SETTLING_SEEDS, *(round_of(len(row.runs) + 1)[0] for row in rows))
+    seeds = max(SETTLING_SEEDS, *(round_of(len(row.runs) + 1).seeds for row in rows))
     names, option = [row.name for row in rows], "max_seeds"
     if outline.baseline != report.declared_baseline:  # rounds stop by the declared one
         names, option = [outline.baseline, *names], "seeds"
@@ -102,24 +104,22 @@ def _settling_command(report: Report, rows: list[RowSummary]) -> str:
         return f"attn compare {shlex.join(names)}{options} --max-seeds {seeds}"
     chosen = shlex.quote(",".join([report.declared_baseline, *names]))
     rows_flag = "" if any("," in name for name in names) else f" --rows {chosen}"
-    unrecorded = f"attn sweep SWEEP{f' --scale {outline.scale}' * bool(outline.scale)} --out FOLDER"
-    return f"{command or unrecorded}{rows_flag} {flag}"
+    return f"{command}{rows_flag} {flag}"
 
 
-def _unsettled(report: Report) -> list[str]:
+def _unsettled(report: Summary) -> list[str]:
     base = report.baseline
     if base is None or not base.scores:
         return [
             f"The baseline, {report.outline.baseline}, has no finished run, so nothing is compared."
         ]
-    compared = [row for row in report.rows if row.differences]
     seeds = {run.seed for run in base.runs if run.record.finished}
     single = [
         row
-        for row in compared
+        for row in report.compared
         if sum(run.record.finished and run.seed in seeds for run in row.runs) < 2
     ]
-    undecided = report.undecided
+    names = undecided(report.measures, {row.name: row.differences for row in report.rows})
     found = []
     if single:
         found.append(
@@ -127,15 +127,15 @@ def _unsettled(report: Report) -> list[str]:
             f"shared with {base.name} to measure a row's noise. To settle that: "
             f"{_settling_command(report, single)}"
         )
-    if undecided:
+    if names:
         found.append(
             "No clear difference is not equality. For more seeds: "
-            f"{_settling_command(report, undecided)}"
+            f"{_settling_command(report, [row for row in report.rows if row.name in names])}"
         )
     for measure in report.measures:
         if bare := [
             row.name
-            for row in compared
+            for row in report.compared
             if row not in single
             and (x := row.differences.get(measure.key))
             and not x.verdict
@@ -148,8 +148,8 @@ def _unsettled(report: Report) -> list[str]:
     return found
 
 
-def _problems(report: Report) -> list[str]:
-    found, base = [], report.baseline
+def _problems(report: Summary) -> list[str]:
+    found, base, main = [], report.baseline, report.main
     for row in report.rows:
         for run in row.runs:
             record, name = run.record, f"{row.name}, seed {run.seed}"
@@ -157,12 +157,12 @@ def _problems(report: Report) -> list[str]:
                 fate = "counts as a model that learnt nothing" if record.finished else "is left out"
                 reason = f": {record.error}" if record.error else ""
                 found.append(f"{name}, {record.status}{reason}. It {fate}.")
-            elif f"{report.split}_ppl" not in record.metrics:
+            elif report.split == "test" and f"test_{main.key}" not in record.metrics:
                 found.append(f"{name}, has no test scores, and no weights or test set to get them.")
         found += [
-            f"{row.name}, seed {record.config['seed']}, collapsed: its perplexity is "
-            f"{record.metrics['dev_ppl']:.4g}. It counts as it is."
-            for record in collapsed_seeds(row.done)
+            f"{row.name}, seed {record.config['seed']}, collapsed: its {main.name} is "
+            f"{record.metrics[f'dev_{main.key}']:.4g}. It counts as it is."
+            for record in failed(row.done, main)
         ]
         found += [
             f"{row.name} cannot be scored in {measure.label}: {row.unscored[measure.key]}."
@@ -174,7 +174,7 @@ def _problems(report: Report) -> list[str]:
                 f"{row.name} is not compared, as it is not the row that this sweep declares: "
                 f"{'; '.join(row.undeclared)}."
             )
-        elif row.repeats_baseline and base is not None:
+        elif base is not None and row is not base and _same_runs(row, base):
             found.append(f"{row.name} scores exactly as {base.name}: its change does nothing here.")
         elif base is not None and row is not base:
             found += [
@@ -199,7 +199,14 @@ def _problems(report: Report) -> list[str]:
     return found + ["The test scores are not all of the same text."] * (len(tests) > 1)
 
 
-def _conditions(report: Report) -> list[str]:
+def _same_runs(row: RowSummary, base: RowSummary) -> bool:
+    """To the last bit."""
+    theirs = {run.seed: run.record.metrics for run in base.runs if run.record.metrics}
+    same = [run.record.metrics == theirs[run.seed] for run in row.runs if run.seed in theirs]
+    return bool(same) and all(same)
+
+
+def _conditions(report: Summary) -> list[str]:
     records = [record for row in report.rows for record in row.done]
     found = []
     if cooldown := report.rows[0].record.config["optimizer"]["cooldown"]:
@@ -207,7 +214,7 @@ def _conditions(report: Report) -> list[str]:
             f"The learning rate is scaled down to 0 over the last {cooldown:.0%} of the steps. "
             "This cooldown is not in the paper."
         )
-    starts = {row.name: x for row in report.rows if (x := row.record.config.get("start"))}
+    starts = {row.name: x for row in report.rows if (x := row.record.config["start"])}
     for digest, source in {x["digest"]: x["source"] for x in starts.values()}.items():
         names = [name for name, start in starts.items() if start["digest"] == digest]
         found.append(
@@ -215,7 +222,7 @@ def _conditions(report: Report) -> list[str]:
             f"starts from the same weights, those of {source}. Tokens and FLOPs leave out their "
             "training, and no interval covers its luck."
         )
-    if report.comparisons and not report.outline.tuned_from:
+    if report.compared and not report.outline.tuned_from:
         found.append("The learning rates are not tuned, so a verdict holds for these rates only.")
     for signature in dict.fromkeys(r.signatures["bleu"] for r in records if "bleu" in r.signatures):
         found.append(f"BLEU is sacreBLEU ({signature}).")
@@ -229,11 +236,5 @@ def _conditions(report: Report) -> list[str]:
     for key, what in {"device": "devices", "precision": "precisions", "code": "code"}.items():
         if len(kinds := sorted({each[key] for each in environments})) > 1:
             found.append(f"The runs were made with different {what}: {', '.join(kinds)}.")
-    data = dict.fromkeys(_mended(notice) for record in records for notice in record.notices)
+    data = dict.fromkeys(notice for record in records for notice in record.notices)
     return found + [f"Data: {notice}." for notice in data]
-
-
-def _mended(notice: str) -> str:
-    """Stored records and token stores may have a plural for one."""
-    notice = re.sub(r"^1 (\w+) sentences are", r"1 \1 sentence is", notice)
-    return notice.replace(": 1 pairs with a blank side were", ": 1 pair with a blank side was")

@@ -13,20 +13,19 @@ from attn_research.report import (
     claims,
     failure_plots,
     findings,
-    formats,
-    ladder,
     notes,
     plots,
     table,
-    trial_plots,
+    wording,
 )
-from attn_research.report.summary import Report
+from attn_research.report.summary import Summary
 from attn_research.text.data.store import read_examples
+from attn_research.trial.verdicts import COLLAPSE
 
 PLOTS = {
     "differences": plots.differences,
-    "rates": trial_plots.rates,
-    "sizes": trial_plots.sizes,
+    "rates": plots.rates,
+    "sizes": plots.sizes,
     "failures": failure_plots.diagnostics,
 }
 _SAMPLES = 4
@@ -43,7 +42,7 @@ def _image(figure: Figure | None) -> str | None:
     return None if figure is None else base64.b64encode(figures.encode(figure, "svg")).decode()
 
 
-def _samples(report: Report) -> list[dict[str, Any]]:
+def _samples(report: Summary) -> list[dict[str, Any]]:
     """The first dev sentences, from the run folders that still hold their text."""
     outputs, examples, shown_hash = {}, [], None
     for row in report.rows:
@@ -68,7 +67,7 @@ def _samples(report: Report) -> list[dict[str, Any]]:
 def _laid_out(columns: list[table.Column]) -> dict[str, Any] | None:
     if not columns:
         return None
-    groups = map(formats.row_group, columns[0].cells)
+    groups = map(wording.row_group, columns[0].cells)
     return {
         "columns": columns,
         "starts_group": [False, *(a.group != b.group for a, b in itertools.pairwise(columns))],
@@ -76,10 +75,11 @@ def _laid_out(columns: list[table.Column]) -> dict[str, Any] | None:
     }
 
 
-def render(report: Report, drawn: dict[str, Figure | None]) -> str:
+def render(report: Summary, drawn: dict[str, Figure | None]) -> str:
     """`drawn` holds the figures of PLOTS."""
     return _TEMPLATES.get_template("page.html").render(
         title=report.outline.title,
+        main=report.main,
         subtitle=notes.subtitle(report),
         summary=findings.summary(report),
         sentences=findings.sentences(report) if findings.are_many(report) else [],
@@ -88,8 +88,9 @@ def render(report: Report, drawn: dict[str, Figure | None]) -> str:
         results=_laid_out(table.results(report)),
         settings=_laid_out(table.settings(report)),
         noise=_laid_out(table.noise(report)),
-        ladder=_laid_out(ladder.columns(report)),
+        ladder=_laid_out(table.sizes(report)),
         tuning=_laid_out(table.tuning(report)),
+        collapse=wording.size(report.main, report.main.gap(COLLAPSE)),
         claims=claims.judge(report),
         published=bool(report.outline.published_on),
         notes=notes.notes(report),
@@ -98,7 +99,7 @@ def render(report: Report, drawn: dict[str, Figure | None]) -> str:
     )
 
 
-def in_notebook(report: Report) -> str:
+def in_notebook(report: Summary) -> str:
     """In a frame, so that the page's styles stay its own."""
     page = html.escape(render(report, {name: draw(report) for name, draw in PLOTS.items()}))
     return f'<iframe srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'

@@ -1,35 +1,50 @@
-"""Each row's difference from the baseline, and the learning curves."""
+"""Plots of each row's difference, and of its loss against steps, rate and compute."""
 
 import collections
 import itertools
 import math
 import textwrap
+from collections.abc import Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
+from rich.cells import cell_len
 
 from attn_research.core.figures import BLUE, GREY, ORANGE, styled
-from attn_research.report import findings, labels, notes, wording
-from attn_research.report.formats import row_group
-from attn_research.report.statistics import Difference
-from attn_research.report.summary import Report, RowSummary
+from attn_research.report import findings, ladder, notes, wording
+from attn_research.report.summary import RowSummary, Summary
+from attn_research.report.wording import row_group, wrapped
+from attn_research.text.metrics.measures import PPL
+from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
+from attn_research.trial.search import RateSearch
 
 _COLOURS = {
     "better": BLUE,
     "worse": ORANGE,
     "equal": "#009E73",
     "no clear difference": GREY,
-    "": "black",
+    None: "black",
 }
 CURVE_COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31")
 _BARS = "Bars are the intervals that decide the verdicts; a dot alone has none. Shaded: equal."
 _ROUND_RATIOS = (0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)
 _WIDEST = 14  # inches, of panels side by side
-MOST_ROWS = 200  # that a figure can show legibly
+_MOST_ROWS = 200  # that a figure can show legibly
+_SHOWN_ABOVE_BEST = 0.5  # see Measure.gap; a loss beyond it would flatten the part that matters
+_INCHES_A_COLUMN, _INCHES_A_LINE = 0.075, 0.15  # at 9 points
+
+
+def inches_wide(labels: Iterable[str]) -> float:
+    lines = (line for label in labels for line in label.split("\n"))
+    return _INCHES_A_COLUMN * max(map(cell_len, lines), default=0)
+
+
+def inches_high(*labels: str) -> float:
+    return _INCHES_A_LINE * sum(label.count("\n") + 1 for label in labels)
 
 
 def caption(figure: Figure, text: str) -> None:
@@ -37,28 +52,27 @@ def caption(figure: Figure, text: str) -> None:
     figure.suptitle(textwrap.fill(text, width), fontsize=8, color="#374151")
 
 
-def differences(report: Report) -> Figure | None:
-    rows = [row for row in report.rows if row.differences]
-    measures = [m for m in report.measures if any(m.key in row.differences for row in rows)]
-    if not 0 < len(rows) <= MOST_ROWS:
+def differences(report: Summary) -> Figure | None:
+    rows, measures = report.compared, list(filter(report.differences, report.measures))
+    if not 0 < len(rows) <= _MOST_ROWS:
         return None
     if findings.are_many(report) and not any(row_group(row.name) for row in rows):
         rows.sort(key=lambda row: _rank(row, measures[0]))
     with styled():
         leads = any(measure.extra for measure in measures)
         widths = [2.4 if measure.extra else 4.6 if leads else 2.9 for measure in measures]
-        names = [labels.wrapped(row.name) for row in rows]
-        against = labels.wrapped(f"against {report.outline.baseline}")
-        widths = [max(width, 0.3 + labels.inches_wide([against])) for width in widths]
-        pitch = 0.06 + labels.INCHES_A_LINE * max(map(labels.line_count, names))
-        height = 1.55 + labels.INCHES_A_LINE * labels.line_count(against) + pitch * len(rows)
-        figure = Figure(figsize=(max(5.4, sum(widths)) + max(1, labels.inches_wide(names)), height))
+        names = [wrapped(row.name) for row in rows]
+        against = wrapped(f"against {report.outline.baseline}")
+        widths = [max(width, 0.3 + inches_wide([against])) for width in widths]
+        pitch = 0.06 + max(map(inches_high, names))
+        height = 1.55 + inches_high(against) + pitch * len(rows)
+        figure = Figure(figsize=(max(5.4, sum(widths)) + max(1, inches_wide(names)), height))
         [panels] = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)
         for axes, measure in zip(panels, measures, strict=True):
             _draw_differences(axes, rows, measure, against)
         panels[0].set_yticks(range(len(rows)), names)
         panels[0].set_ylim(len(rows) - 0.4, -0.6)
-        verdicts = {wording.verdict(found) for row in rows for found in row.differences.values()}
+        verdicts = {found.verdict for row in rows for found in row.differences.values()}
         keys = [
             Line2D([], [], color=colour, marker="o", markersize=4, label=verdict or "no verdict")
             for verdict, colour in _COLOURS.items()
@@ -72,7 +86,7 @@ def differences(report: Report) -> Figure | None:
 def _rank(row: RowSummary, measure: Measure) -> float:
     """The best first."""
     found = row.differences.get(measure.key)
-    return math.inf if found is None else found.estimate * (-1 if measure.higher_is_better else 1)
+    return math.inf if found is None else measure.sign * found.estimate
 
 
 def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, against: str) -> None:
@@ -84,11 +98,10 @@ def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, agai
         if len(rows) > 12 and place % 2:  # to lead the eye from a name to its bar
             axes.axhspan(place - 0.5, place + 0.5, color="black", alpha=0.025, linewidth=0)
         if (found := row.differences.get(measure.key)) is not None:
-            colour = _COLOURS[wording.verdict(found)]
+            colour = _COLOURS[found.verdict]
             axes.plot(found.estimate, place, "o", color=colour, markersize=4)
-            if found.margin is not None:
-                ends = found.estimate - found.margin, found.estimate + found.margin
-                axes.plot(ends, (place, place), color=colour, linewidth=1.4)
+            if found.ends is not None:
+                axes.plot(found.ends, (place, place), color=colour, linewidth=1.4)
     _limit_to_estimates(axes, [row.differences.get(measure.key) for row in rows], measure)
     if measure.is_log:  # drawn as a logarithm, where intervals are symmetric
         low, high = axes.get_xlim()
@@ -135,21 +148,20 @@ def _limit_to_estimates(axes: Axes, found: list[Difference | None], measure: Mea
                 ha="right" if right else "left",
                 va="center",
                 fontsize=7.5,
-                color=_COLOURS[wording.verdict(each)],
+                color=_COLOURS[each.verdict],
                 bbox={"color": "white", "pad": 0.5},
             )
 
 
-def legend_panels(
-    report: Report, groups: list[list[str]], *, width: float, across: int
+def _legend_panels(
+    report: Summary, groups: list[list[str]], *, width: float, across: int
 ) -> tuple[Figure, list[tuple[Axes, dict[str, str]]]]:
     """A panel for each group of rows, and their colours in it. Its legend covers none of it."""
-    keys = [{name: labels.wrapped(name) for name in group} for group in groups]
-    beside = 0.5 + labels.inches_wide(label for key in keys for label in key.values())
-    lines = max(sum(map(labels.line_count, key.values())) for key in keys)
+    keys = [{name: wrapped(name) for name in group} for group in groups]
+    beside = 0.5 + inches_wide(label for key in keys for label in key.values())
     across = max(1, min(across, len(groups), int(_WIDEST / (width + beside))))
     down = math.ceil(len(groups) / across)
-    height = max(2.8, 0.9 + labels.INCHES_A_LINE * lines)
+    height = max(2.8, 0.9 + max(inches_high(*key.values()) for key in keys))
     figure, panels = Figure(figsize=(across * (width + beside), 0.5 + down * height)), []
     for number, key in enumerate(keys, 1):
         axes, others = figure.add_subplot(down, across, number), iter(CURVE_COLOURS)
@@ -166,7 +178,7 @@ def legend_panels(
     return figure, panels
 
 
-def with_baseline(report: Report, names: list[str]) -> list[list[str]]:
+def _with_baseline(report: Summary, names: list[str]) -> list[list[str]]:
     """In groups that have a colour for each row, and the baseline in every one."""
     base, size = report.outline.baseline, len(CURVE_COLOURS)
     others = (name for name in names if name != base)
@@ -175,17 +187,17 @@ def with_baseline(report: Report, names: list[str]) -> list[list[str]]:
     return [[base] * (base in names) + group for group in groups]
 
 
-def curves(report: Report) -> Figure | None:
+def curves(report: Summary) -> Figure | None:
     rows = {row.name: row for row in report.rows}
-    if len(rows) > MOST_ROWS + 1 or not any(x.record.curve for r in report.rows for x in r.runs):
+    if len(rows) > _MOST_ROWS + 1 or not any(x.record.curve for r in report.rows for x in r.runs):
         return None
     with styled():
-        groups = with_baseline(report, list(rows))
-        figure, panels = legend_panels(report, groups, width=3.0 if groups[1:] else 4.6, across=3)
+        groups = _with_baseline(report, list(rows))
+        figure, panels = _legend_panels(report, groups, width=3.0 if groups[1:] else 4.6, across=3)
         for axes, colours in panels:
             for name, colour in colours.items():
                 _draw_curves(axes, rows[name], colour)
-            axes.set(xlabel="update", ylabel="dev loss (nats a token)")
+            axes.set(xlabel="update", ylabel="dev loss" + " (nats a token)" * (report.main is PPL))
         data = " and ".join(dict.fromkeys(row.record.data["name"] for row in report.rows))
         caption(
             figure, f"On {data}. A line is the mean of a row's seeds, and its band their range."
@@ -203,3 +215,90 @@ def _draw_curves(axes: Axes, row: RowSummary, colour: str) -> None:
         axes.plot(steps, np.mean(losses, 0), style, color=colour, linewidth=1.1, markersize=4)
         ends = np.min(losses, 0), np.max(losses, 0)
         axes.fill_between(steps, *ends, color=colour, alpha=0.15, linewidth=0)
+
+
+def _log_panels(
+    report: Summary, names: list[str]
+) -> tuple[Figure, list[tuple[Axes, dict[str, str]]]]:
+    figure, panels = _legend_panels(report, _with_baseline(report, names), width=4.8, across=2)
+    for axes, _ in panels:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+    return figure, panels
+
+
+def _label_ticks(axes: Axes, places: list[float], form: str) -> None:
+    """At the values that were run, where they are far enough apart to read."""
+    room, ticks = (places[-1] / places[0]) ** 0.14, places[:1]
+    for place in places[1:]:
+        ticks += [place] * (place > room * ticks[-1])
+    axes.set_xticks(ticks, [format(tick, form) for tick in ticks])
+
+
+def _loss_label(main: Measure, split: str) -> str:
+    """The main measure as a trial sees it, of which less is better."""
+    if main is PPL:
+        return f"{split} loss (nats a token)"
+    return f"{'−' * main.higher_is_better}{'log ' * main.is_log}{split} {main.label}"
+
+
+def rates(report: Summary) -> Figure | None:
+    searches = {name: search for name, search in report.searches.items() if search.losses}
+    if not 0 < len(searches) <= _MOST_ROWS:
+        return None
+    with styled():
+        figure, panels = _log_panels(report, list(searches))
+        for axes, colours in panels:
+            _draw_rates(axes, report.main, {x: searches[name] for name, x in colours.items()})
+        data = report.rows[0].record.data["name"]
+        caption(figure, f"Tuning on {data}. ○ is the chosen rate, ▲ off the scale, × diverged.")
+    return figure
+
+
+def _draw_rates(axes: Axes, main: Measure, searches: dict[str, RateSearch]) -> None:
+    bests = [best for each in searches.values() if (best := min(each.losses.values())) < math.inf]
+    top = max(bests, default=0) + main.gap(_SHOWN_ABOVE_BEST)
+    for colour, search in searches.items():
+        shown = {rate: min(loss, top) for rate, loss in search.losses.items()}
+        for (left, low), (right, high) in itertools.pairwise(shown.items()):
+            style = ":" if top in (low, high) else "-"
+            axes.plot((left, right), (low, high), style, color=colour, linewidth=1.2)
+        for rate, loss in search.losses.items():
+            marker = "x" if loss == math.inf else "^" if loss > top else "."
+            axes.plot(rate, shown[rate], marker, color=colour)
+        if search.chosen in shown:
+            place = search.chosen, shown[search.chosen]
+            axes.plot(*place, "o", color=colour, markersize=10, fillstyle="none")
+    _label_ticks(axes, sorted({rate for each in searches.values() for rate in each.losses}), ".3g")
+    axes.set(xlabel="peak learning rate", ylabel=_loss_label(main, "dev"))
+
+
+def sizes(report: Summary) -> Figure | None:
+    gains, main = [x for x in ladder.gains(report) if x.score is not None], report.main
+    gains = [gain for gain in gains if gain.row.record.flops]
+    names = list(dict.fromkeys(gain.row.name for gain in gains))
+    if not 0 < len(names) <= _MOST_ROWS:
+        return None
+    with styled():
+        figure, panels = _log_panels(report, names)
+        for axes, colours in panels:
+            for name, colour in colours.items():
+                own = [gain for gain in gains if gain.row.name == name]
+                axes.errorbar(
+                    [gain.row.record.flops for gain in own],
+                    [main.sign * (gain.score or 0) for gain in own],
+                    [(gain.difference and gain.difference.margin) or 0 for gain in own],
+                    color=colour,
+                    marker=".",
+                    linewidth=1.2,
+                )
+            flops = sorted(gain.row.record.flops for gain in gains if gain.row.name in colours)
+            _label_ticks(axes, flops, ".1e")
+            losses = [main.sign * (gain.score or 0) for gain in gains]
+            room = max(
+                main.gap(0.05), 0.25 * (max(losses) - min(losses))
+            )  # a wider interval runs off
+            axes.set_ylim(min(losses) - room, max(losses) + room)
+            axes.set(xlabel="training FLOPs", ylabel=_loss_label(main, report.split))
+        caption(figure, f"{notes.measured_on(report)} Bars are the intervals of the differences.")
+    return figure

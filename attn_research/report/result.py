@@ -4,26 +4,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 from attn_research.core.errors import UserError, unknown
-from attn_research.report import formats, page, spreadsheets, summary
+from attn_research.report import formats, page, spreadsheets
+from attn_research.report.summary import Summary
 
 if TYPE_CHECKING:
     import pandas
 
 
-class Report(summary.Report):
+class Report(Summary):
     """What `compare`, `run_sweep` and `write_report` return.
 
     `print` gives its tables and verdicts, a notebook shows its whole page, and `frame` gives its
     numbers. You never make one yourself.
-
-    Args:
-        outline: What `sweep.json` holds.
-        rows: Each row's runs and differences.
-        measures: The metrics that are judged.
-        split: "dev" or "test".
-        declared_baseline: The sweep's own baseline, whichever row is judged against.
-        searches: Each tuned row's search for its rate.
-        ladder: The report at each other size.
 
     Examples:
         >>> report = write_report("runs/sweep")

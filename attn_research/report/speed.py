@@ -2,10 +2,9 @@
 
 import collections
 import statistics
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from attn_research.report.summary import Report
+from attn_research.report.summary import Summary
 from attn_research.runs.record import Record
 
 
@@ -21,34 +20,32 @@ class Setup(NamedTuple):
         return f"on {devices}{self.device} in {self.precision}{lanes}"
 
 
-@dataclass(frozen=True)
-class StepTimes:
+class StepTimes(NamedTuple):
     setup: Setup | None
     seconds: dict[str, float]  # the median, for each row that has runs with that setup
 
 
 def _device(environment: dict[str, Any]) -> str:
     """JAX calls every processor "cpu", and one can be twice as fast as another."""
-    device, processor = environment["device"], environment.get("processor")
+    device, processor = environment["device"], environment["processor"]
     return f"{device} ({processor})" if device == "cpu" and processor else str(device)
 
 
 def _setup(record: Record) -> Setup | None:
     """None for a run that did not finish, or moved on its way."""
     setups = {
-        Setup(_device(each), each["devices"], each["precision"], each.get("lanes", 1))
+        Setup(_device(each), each["devices"], each["precision"], each["lanes"])
         for each in record.environments
     }
     timed = record.status == "done" and record.step > 0 and record.train_seconds > 0
     return setups.pop() if timed and len(setups) == 1 else None
 
 
-def step_times(report: Report) -> StepTimes:
+def step_times(report: Summary) -> StepTimes:
     """With the one setup that covers the most rows. Tuning runs count too."""
     times: dict[Setup, dict[str, list[float]]] = collections.defaultdict(dict)
     for row in report.rows:
-        search = report.searches.get(row.name)
-        for record in (*row.done, *(search.records.values() if search else ())):
+        for record in (*row.done, *report.tuning.get(row.name, {}).values()):
             if (setup := _setup(record)) is not None:
                 times[setup].setdefault(row.name, []).append(record.train_seconds / record.step)
     if not times:

@@ -5,12 +5,11 @@ import io
 from typing import Any, NamedTuple
 
 from attn_research.core.specs.serialise import display
-from attn_research.report import ladder, scores, speed
-from attn_research.report.statistics import Difference
-from attn_research.report.summary import Report, brevity_share
-from attn_research.report.table import setting
-from attn_research.runs.cost import training_tokens
+from attn_research.report import ladder, speed
+from attn_research.report.summary import RowSummary, Summary
+from attn_research.runs.settings import setting
 from attn_research.text.metrics.measures import BLEU, PPL
+from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
 
 Line = dict[str, Any]
@@ -37,13 +36,13 @@ class Sheet(NamedTuple):
         return text.getvalue()
 
 
-def results(report: Report) -> Sheet:
+def results(report: Summary) -> Sheet:
     """One line for each run that judges."""
     changed = dict.fromkeys(path for row in report.rows for path in report.changes(row))
     lines = []
     for row in report.rows:
         values = {path: setting(row.record.config, path) for path in changed}
-        shared: Line = {"peak_rate": row.peak_rate, "flops": row.flops}
+        shared: Line = _facts(row, "peak_rate flops")
         shared |= {
             path: display(x) if isinstance(x, dict | list) else x for path, x in values.items()
         }
@@ -61,22 +60,26 @@ def results(report: Report) -> Sheet:
             }
             for run in row.runs
         ]
-    return Sheet(lines, "row seed status dev_ppl dev_bleu params")
+    scores = "dev_ppl dev_bleu" if report.main is PPL else f"dev_{report.main.key}"
+    return Sheet(lines, f"row seed status {scores} params")
+
+
+def _facts(row: RowSummary, names: str) -> Line:
+    return {name: getattr(row.record, name) for name in names.split()}
 
 
 def _difference(measure: Measure, found: Difference) -> Line:
-    low, high = scores.bounds(measure, found) or (None, None)
+    low, high = map(measure.shown, found.ends) if found.ends else (None, None)
     return {
         "difference": measure.shown(found.estimate),
         "low": low,
         "high": high,
         "unit": measure.unit,
         "verdict": found.verdict,
-        "within_margin": found.within_margin,
     }
 
 
-def differences(report: Report) -> Sheet:
+def differences(report: Summary) -> Sheet:
     """One line for each row and metric."""
     lines = [
         {
@@ -84,12 +87,11 @@ def differences(report: Report) -> Sheet:
             "metric": measure.key,
             "seeds": found.seeds,
             **_difference(measure, found),
-            "borrowed_noise": found.borrowed,
             "data": row.record.data["name"],
             "confidence": found.level,
             "detectable": found.detectable and measure.shown(found.detectable),
             "diverged": len(row.diverged),
-            "from_brevity": brevity_share(report, row) if measure is BLEU else None,
+            "from_brevity": report.brevity_share(row) if measure is BLEU else None,
             "baseline": report.outline.baseline,
             "split": report.split,
         }
@@ -97,72 +99,66 @@ def differences(report: Report) -> Sheet:
         for measure in report.measures
         if (found := row.differences.get(measure.key)) is not None
     ]
-    names = "row metric seeds difference low high unit verdict borrowed_noise data within_margin"
-    return Sheet(lines, names)
+    return Sheet(lines, "row metric seeds difference low high unit verdict data")
 
 
-def rows(report: Report) -> Sheet:
+def rows(report: Summary) -> Sheet:
     """One line for each row: what it is, and what it costs."""
     times = speed.step_times(report).seconds
-    lines = []
-    for row in report.rows:
-        search = report.searches.get(row.name)
-        lost = search.sensitivity if search else None
-        lines.append(
-            {
-                "row": row.name,
-                "params": row.record.params,
-                "flops": row.flops,
-                "peak_rate": row.peak_rate,
-                "seeds": len(row.done),
-                "diverged": len(row.diverged),
-                "step_seconds": times.get(row.name),
-                "rate_sensitivity": None if lost is None else PPL.shown(lost),
-            }
-        )
+    lines = [
+        {
+            "row": row.name,
+            **_facts(row, "params flops peak_rate"),
+            "seeds": len(row.done),
+            "diverged": len(row.diverged),
+            "step_seconds": times.get(row.name),
+            "rate_sensitivity": (lost := report.sensitivity(row)) and report.main.shown(lost),
+        }
+        for row in report.rows
+    ]
     return Sheet(lines, "")
 
 
-def tuning(report: Report) -> Sheet:
+def tuning(report: Summary) -> Sheet:
+    score = "dev_loss" if report.main is PPL else f"dev_{report.main.key}"
     lines = [
         {
             "row": name,
             "peak_rate": rate,
             "seed": record.config["seed"],
             "status": record.status,
-            "dev_loss": record.metrics.get("dev_loss"),
-            "chosen": rate == search.chosen,
+            score: record.metrics.get(score),
+            "chosen": rate == report.searches[name].chosen,
         }
-        for name, search in report.searches.items()
-        for rate, record in search.records.items()
+        for name, records in report.tuning.items()
+        for rate, record in records.items()
     ]
-    return Sheet(lines, "row peak_rate seed status dev_loss chosen")
+    return Sheet(lines, f"row peak_rate seed status {score} chosen")
 
 
-def sizes(report: Report) -> Sheet:
-    lines = [
-        {
-            "row": gain.row.name,
-            "size": gain.size,
-            "params": gain.row.record.params,
-            "tokens": training_tokens(gain.row.record.config),
-            "flops": gain.row.flops,
-            "peak_rate": gain.row.peak_rate,
-            "seeds": len(gain.row.done),
-            "loss": gain.loss,
-            **(_difference(PPL, gain.difference) if gain.difference else {}),
-            "compute_saved": gain.saved,
-            "compute_saved_low": gain.bounds and gain.bounds[0],
-            "compute_saved_high": gain.bounds and gain.bounds[1],
-            "extrapolated": None if gain.saved is None else gain.extrapolated,
-        }
-        for gain in ladder.gains(report)
-    ]
+def sizes(report: Summary) -> Sheet:
+    lines = []
+    for size, row, score, found, saving in ladder.gains(report):
+        saved, bounds, extrapolated = saving or (None, None, None)
+        lines.append(
+            {
+                "row": row.name,
+                "size": size,
+                **_facts(row, "params tokens flops peak_rate"),
+                "seeds": len(row.done),
+                "loss": None if score is None else report.main.sign * score,
+                **(_difference(report.main, found) if found else {}),
+                "compute_saved": saved,
+                "compute_saved_low": bounds and bounds[0],
+                "compute_saved_high": bounds and bounds[1],
+                "extrapolated": extrapolated,
+            }
+        )
     names = "row size params tokens flops peak_rate seeds loss difference low high unit verdict"
-    return Sheet(lines, f"{names} within_margin")
+    return Sheet(lines, names)
 
 
-def curves(report: Report) -> Sheet:
+def curves(report: Summary) -> Sheet:
     """One line for each evaluation of each run that judges."""
     lines = [
         {"row": row.name, "seed": run.seed, "step": int(step), "loss": loss, "dev_loss": dev_loss}

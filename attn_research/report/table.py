@@ -1,15 +1,19 @@
 """The tables as cells of plain text, which every format then sets in its own way."""
 
+import functools
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from attn_research.core.specs.serialise import TYPE, display
-from attn_research.report import speed, wording
-from attn_research.report.summary import Report, RowSummary, brevity_share
-from attn_research.text.metrics.measures import BLEU, PPL
+from attn_research.report import ladder, speed, wording
+from attn_research.report.summary import RowSummary, Summary
+from attn_research.runs.settings import setting
+from attn_research.text.metrics.measures import BLEU
+from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
 
 # The paper's columns: the config path, the heading, and the heading in LaTeX.
@@ -24,7 +28,14 @@ PAPER_COLUMNS = {
     "train.label_smoothing": ("ε_ls", r"$\epsilon_{\mathrm{ls}}$"),
     "train.steps": ("steps", "steps"),
 }
-_LONGEST_VARIANT = 30  # characters
+_LONGEST_PART = 30  # characters
+# A record's fields, with their headings and formats.
+_FACTS = {
+    "params": ("parameters", "{:,}"),
+    "tokens": ("tokens", "{:,}"),
+    "flops": ("training FLOPs", "{:.2e}"),
+    "peak_rate": ("peak rate", "{:.3g}"),
+}
 
 
 @dataclass(frozen=True)
@@ -35,29 +46,42 @@ class Column:
     kind: str = "number"  # or "text", "interval" or "verdict"
 
 
-def setting(config: dict[str, Any], path: str) -> Any:
-    """None where the config has no such field."""
-    value: Any = config
-    for name in path.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
+def column(
+    heading: str,
+    values: Iterable[Any],
+    show: Callable[[Any], str] = str,
+    group: str = "run",
+    kind: str = "number",
+) -> Column:
+    """None leaves a cell blank."""
+    return Column(heading, group, ["" if x is None else show(x) for x in values], kind)
+
+
+def _table(names: Iterable[str], *columns: Column) -> list[Column]:
+    """It leaves out blank columns, and is empty if all are."""
+    filled = [each for each in columns if any(each.cells)]
+    return [Column("", "row", list(names), "text"), *filled] if filled else []
+
+
+def _by_row(report: Summary, *columns: Column) -> list[Column]:
+    return _table((row.name for row in report.rows), *columns)
 
 
 def _brief(value: Any, column: list[Any]) -> str:
-    """A variant with many settings goes by its type, unless another row has that type too."""
-    if not isinstance(value, dict) or len(display(value)) <= _LONGEST_VARIANT:
+    """A part with many settings goes by its type, unless another row has that type too."""
+    if not isinstance(value, dict) or len(display(value)) <= _LONGEST_PART:
         return display(value)
     alike = [x for x in column if isinstance(x, dict) and x.get(TYPE) == value.get(TYPE)]
     return value[TYPE] if TYPE in value and all(x == value for x in alike) else display(value)
 
 
-def _config_columns(report: Report) -> list[Column]:
+def _config_columns(report: Summary) -> list[Column]:
     """As in the paper, a blank cell has the first row's value."""
     first, changes = report.rows[0].record, [report.changes(row) for row in report.rows]
     columns = []
     for path, (heading, _) in PAPER_COLUMNS.items():
-        rest = [str(changed.pop(path, "")) for changed in changes[1:]]
-        columns.append(Column(heading, "config", [str(setting(first.config, path)), *rest]))
+        rest = [changed.pop(path, None) for changed in changes[1:]]
+        columns.append(column(heading, [setting(first.config, path), *rest], group="config"))
     others = []
     for row, changed in zip(report.rows, changes, strict=True):
         shown = [
@@ -76,149 +100,141 @@ def _seeds(row: RowSummary) -> str:
     return ", ".join([str(len(row.done)), *others])
 
 
-def _measure_columns(report: Report, measure: Measure) -> list[Column]:
-    digits, key = measure.digits + measure.is_log, measure.key
-    means = (row.values(f"{report.split}_{key}") for row in report.rows)
-    levels = [f"{measure.level(values):.{digits}f}" if values else "" for values in means]
-    found = [row.differences.get(key) for row in report.rows]
+def _difference_columns(
+    heading: str, measure: Measure, found: list[Difference | None]
+) -> list[Column]:
+    key = measure.key
     return [
-        Column(
-            f"{report.split} {measure.label}",
-            key,
-            [
-                "cannot" if key in r.unscored else x
-                for r, x in zip(report.rows, levels, strict=True)
-            ],
-        ),
-        Column("Δ", key, [wording.change(measure, x) if x else "" for x in found]),
-        Column(
-            "interval", key, [wording.interval(measure, x) if x else "" for x in found], "interval"
-        ),
-        Column("verdict", key, [wording.verdict(x) if x else "" for x in found], "verdict"),
+        column(heading, found, functools.partial(wording.change, measure), key),
+        column("interval", found, functools.partial(wording.interval, measure), key, "interval"),
+        column("verdict", (x and x.verdict for x in found), str, key, "verdict"),
     ]
 
 
-def _noise_columns(report: Report, measure: Measure) -> list[Column]:
-    deviations = (row.seed_sd(measure) for row in report.rows)
-    found = [row.differences.get(measure.key) for row in report.rows]
-    unseen = (x.detectable if x and not x.decided else None for x in found)
-    columns = {
-        "seed SD": ["" if x is None else wording.size(measure, x, 1) for x in deviations],
-        "confidence": [wording.confidence(x.level) if x and x.level else "" for x in found],
-        "could see": ["" if x is None else wording.size(measure, x) for x in unseen],
+def _measure_columns(report: Summary, *, extra: bool) -> list[Column]:
+    def level(row: RowSummary, measure: Measure) -> str:
+        if measure.key in row.unscored:
+            return "cannot"
+        if not (values := row.values(f"{report.split}_{measure.key}")):
+            return ""
+        mean = measure.level(values)
+        # A figure that is judged by ratios can be of any size.
+        small = measure.is_log and mean < 1
+        return f"{mean:#.3g}" if small else f"{mean:.{measure.digits + measure.is_log}f}"
+
+    columns = []
+    for m in (measure for measure in report.measures if measure.extra == extra):
+        levels = [level(row, m) for row in report.rows]
+        columns.append(Column(f"{report.split} {m.label}", m.key, levels))
+        columns += _difference_columns("Δ", m, [row.differences.get(m.key) for row in report.rows])
+    return columns
+
+
+def _noise_columns(report: Summary, measure: Measure) -> list[Column]:
+    rows, size = report.rows, functools.partial(wording.size, measure)
+    found = [row.differences.get(measure.key) for row in rows]
+    unseen = (x.detectable if x and x.verdict == "no clear difference" else None for x in found)
+    columns: dict[str, tuple[Iterable[Any], Callable[[Any], str]]] = {
+        "seed SD": ((row.seed_sd(measure) for row in rows), lambda sd: size(sd, 1)),
+        "confidence": ((x and x.level for x in found), wording.confidence),
+        "could see": (unseen, size),
+        "Δ from brevity": (map(report.brevity_share, rows * (measure is BLEU)), wording.signed),
     }
-    if measure is BLEU:
-        shares = (brevity_share(report, row) for row in report.rows)
-        columns["Δ from brevity"] = ["" if x is None else wording.signed(x) for x in shares]
-    return [Column(f"{measure.label} {name}", measure.key, x) for name, x in columns.items()]
+    return [column(f"{measure.label} {name}", *x, measure.key) for name, x in columns.items()]
 
 
-def _mean_column(report: Report, heading: str, metric: str) -> Column:
-    means = (row.values(metric) for row in report.rows)
-    return Column(heading, "run", [f"{np.mean(x):.2f}" if x else "" for x in means])
+def _mean_column(report: Summary, heading: str, metric: str) -> Column:
+    means = (row.values(metric) or None for row in report.rows)
+    return column(heading, means, lambda values: f"{np.mean(values):.2f}")
 
 
-def _names(report: Report) -> Column:
-    return Column("", "row", [row.name for row in report.rows], "text")
+def _facts(rows: list[RowSummary], *names: str) -> list[Column]:
+    """A workload with no tokens has 0 of them, and so no such column."""
+    found = {name: [getattr(row.record, name) or None for row in rows] for name in names}
+    return [column(_FACTS[name][0], x, _FACTS[name][1].format) for name, x in found.items()]
 
 
-def _not_empty(columns: list[Column]) -> list[Column]:
-    return [column for column in columns if any(column.cells)]
+def _costs(report: Summary) -> list[Column]:
+    """What each row pays in time, and at a rate that is not its best."""
+    times, lost = speed.step_times(report).seconds, map(report.sensitivity, report.rows)
+    seconds = (times.get(row.name) for row in report.rows)
+    return [
+        column("ms a step", seconds, lambda x: f"{1000 * x:,.{2 if x < 0.01 else 1}f}", "cost"),
+        column("rate sensitivity", lost, functools.partial(wording.size, report.main), "cost"),
+    ]
 
 
-def results(report: Report) -> list[Column]:
+def results(report: Summary) -> list[Column]:
     rows = report.rows
     published = dict.fromkeys(name for row in rows for name in row.published)
     tests = {"test BLEU": "test_bleu", "test F1": "test_f1"} if report.split == "dev" else {}
     tests["test BLEU, paper-style"] = "test_bleu_paper_style"
-    return _not_empty(
-        [
-            _names(report),
-            Column("params (M)", "run", [millions(row.record.params) for row in rows]),
-            Column("seeds", "run", [_seeds(row) for row in rows]),
-            *(
-                x
-                for each in report.measures
-                if not each.extra
-                for x in _measure_columns(report, each)
-            ),
-            *(costs(report) if report.searches else ()),
-            *(_mean_column(report, heading, metric) for heading, metric in tests.items()),
-            *(
-                Column(f"paper's {x}", "published", _figures([r.published.get(x) for r in rows]))
-                for x in published
-            ),
-        ]
+    return _by_row(
+        report,
+        column("params (M)", (row.record.params for row in rows), wording.millions),
+        column("seeds", rows, _seeds),
+        *_measure_columns(report, extra=False),
+        *(_costs(report) if report.searches else ()),
+        *(_mean_column(report, heading, metric) for heading, metric in tests.items()),
+        *(_figures(name, [row.published.get(name) for row in rows]) for name in published),
     )
 
 
-def extras(report: Report) -> list[Column]:
-    """The metrics that were asked for beside the task's own. Empty without any."""
-    found = [x for each in report.measures if each.extra for x in _measure_columns(report, each)]
-    return _not_empty([_names(report), *found]) if found else []
+def extras(report: Summary) -> list[Column]:
+    """The metrics that were asked for beside the task's own."""
+    return _by_row(report, *_measure_columns(report, extra=True))
 
 
-def costs(report: Report) -> list[Column]:
-    """What each row pays in time, and at a rate that is not its best."""
-    times, searches = speed.step_times(report).seconds, report.searches
-    seconds = [times.get(row.name) for row in report.rows]
-    lost = [searches[x.name].sensitivity if x.name in searches else None for x in report.rows]
-    columns = {
-        "ms a step": [
-            "" if x is None else f"{1000 * x:,.{2 if x < 0.01 else 1}f}" for x in seconds
-        ],
-        "rate sensitivity": ["" if x is None else wording.size(PPL, x) for x in lost],
-    }
-    return _not_empty([Column(heading, "cost", cells) for heading, cells in columns.items()])
-
-
-def settings(report: Report) -> list[Column]:
+def settings(report: Summary) -> list[Column]:
     """What each row was: its config, size, cost and learning rate."""
-    rows = report.rows
-    searches = [report.searches.get(row.name) for row in rows]
-    return _not_empty(
-        [
-            _names(report),
-            *_config_columns(report),
-            Column("parameters", "run", [f"{row.record.params:,}" for row in rows]),
-            Column("training FLOPs", "run", [f"{row.flops:.2e}" for row in rows]),
-            Column("peak rate", "run", [f"{row.peak_rate:.3g}" for row in rows]),
-            Column("rates tried", "run", [str(len(x.losses)) if x else "" for x in searches]),
-            *(() if report.searches else costs(report)),
-        ]
+    searches = (report.searches.get(row.name) for row in report.rows)
+    return _by_row(
+        report,
+        *_config_columns(report),
+        *_facts(report.rows, "params", "flops", "peak_rate"),
+        column("rates tried", (search and len(search.losses) for search in searches)),
+        *(() if report.searches else _costs(report)),
     )
 
 
-def noise(report: Report) -> list[Column]:
-    """What lies behind the intervals. Empty if nothing does."""
-    judged = [m for m in report.measures if any(m.key in row.differences for row in report.rows)]
-    found = [c for each in judged or report.measures for c in _noise_columns(report, each)]
-    found = _not_empty(
-        [*found, _mean_column(report, "length ratio", f"{report.split}_length_ratio")]
-    )
-    return [_names(report), *found] if found else []
+def noise(report: Summary) -> list[Column]:
+    """What lies behind the intervals."""
+    judged = list(filter(report.differences, report.measures)) or report.measures
+    found = (each for measure in judged for each in _noise_columns(report, measure))
+    ratios = _mean_column(report, "length ratio", f"{report.split}_length_ratio")
+    return _by_row(report, *found, ratios)
 
 
-def tuning(report: Report) -> list[Column]:
-    """How much perplexity each row loses at each rate, against its own best."""
+def tuning(report: Summary) -> list[Column]:
+    """How much each row loses at each rate, against its own best."""
     searches = {name: search.losses for name, search in report.searches.items() if search.losses}
+    main = report.main
 
     def cell(losses: dict[float, float], rate: float) -> str:
         if rate not in losses or losses[rate] == math.inf:
             return "diverged" * (rate in losses)
         lost = losses[rate] - min(losses.values())
-        return f"+{wording.size(PPL, lost)}" if lost else "best"
+        return wording.change(main, Difference(main.sign * lost, 1)) if lost else "best"
 
     rates = sorted({rate for losses in searches.values() for rate in losses})
-    found = [Column(f"{r:g}", "run", [cell(x, r) for x in searches.values()]) for r in rates]
-    return [Column("", "row", list(searches), "text"), *found] if found else []
+    found = (column(f"{r:g}", [cell(x, r) for x in searches.values()]) for r in rates)
+    return _table(searches, *found)
 
 
-def millions(count: int) -> str:
-    return f"{count / 1e6:.{1 if count >= 1e7 else 2 if count >= 1e6 else 3}f}"
+def sizes(report: Summary) -> list[Column]:
+    gains, main = ladder.gains(report), report.main
+    rows = [gain.row for gain in gains]
+    return _table(
+        (row.name for row in rows),
+        column("size", (f"{gain.size:g}" for gain in gains)),
+        *_facts(rows, *_FACTS),
+        column("seeds", (len(row.done) for row in rows)),
+        *_difference_columns(f"Δ {main.label}", main, [gain.difference for gain in gains]),
+        column("compute saved", (x.saving for x in gains), ladder.saved_text, "saved", "text"),
+    )
 
 
-def _figures(values: list[float | None]) -> list[str]:
+def _figures(name: str, values: list[float | None]) -> Column:
     """With as many decimals as the most exact of them, so that 5.00 does not become 5."""
     digits = max(len(f"{value:g}".partition(".")[2]) for value in values if value is not None)
-    return ["" if value is None else f"{value:.{digits}f}" for value in values]
+    return column(f"paper's {name}", values, lambda x: f"{x:.{digits}f}", "published")

@@ -1,13 +1,35 @@
-"""Numbers as a report writes them."""
+"""Numbers and names as a report writes them."""
 
 import math
+import re
+import textwrap
 from collections.abc import Iterable
 
-from attn_research.report import scores
-from attn_research.report.statistics import Difference
-from attn_research.runs.record import Record
-from attn_research.text.metrics.measures import BITS, CHRF
+from rich.cells import cell_len
+
+from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
+
+_LINE = 36  # columns, of which a CJK character takes two
+_USUAL_LINES = 4  # past which it is the lines that grow
+
+
+class _NameWrapper(textwrap.TextWrapper):
+    """It also breaks a line where changes are joined."""
+
+    wordsep_simple_re = re.compile(r"( |(?<=[+,])(?![0-9]))")
+
+
+def wrapped(name: str) -> str:
+    """A long name takes several lines, and is never cut."""
+    columns = max(1, cell_len(name))
+    width = max(_LINE, columns // _USUAL_LINES) * len(name) // columns
+    return _NameWrapper(max(1, width), break_on_hyphens=False).fill(name)
+
+
+def row_group(name: str) -> str:
+    """Rows named like A-h1 and A-h4 are ruled off together, as in the paper."""
+    return name[0] if re.match(r"[A-Z]-", name) else ""
 
 
 def signed(value: float, digits: int = 1) -> str:
@@ -18,6 +40,10 @@ def signed(value: float, digits: int = 1) -> str:
 def listed(names: Iterable[str]) -> str:
     *first, last = names
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def millions(count: int) -> str:
+    return f"{count / 1e6:.{1 if count >= 1e7 else 2 if count >= 1e6 else 3}f}"
 
 
 def size(measure: Measure, amount: float, more_digits: int = 0) -> str:
@@ -33,28 +59,14 @@ def change(measure: Measure, difference: Difference) -> str:
 
 def interval(measure: Measure, difference: Difference) -> str:
     """With enough digits to show on which side of zero each end lies."""
-    if (bounds := scores.bounds(measure, difference)) is None:
+    if difference.ends is None:
         return ""
-    digits = measure.digits
-    while digits < 6 and any(end and not round(end, digits) for end in bounds):
+    (low, high), digits = map(measure.shown, difference.ends), measure.digits
+    while digits < 6 and any(end and not round(end, digits) for end in (low, high)):
         digits += 1
-    return f"[{signed(bounds[0], digits)}, {signed(bounds[1], digits)}]"
+    return f"[{signed(low, digits)}, {signed(high, digits)}]"
 
 
 def confidence(level: float) -> str:
-    miss = 100 * (1 - level)
-    return (
-        f"{100 - miss:.{max(1, 1 - math.floor(math.log10(miss)))}f}".rstrip("0").rstrip(".") + "%"
-    )
-
-
-def headline(record: Record) -> str:
-    """A finished run's main dev scores."""
-    measures = (m for m in scores.measures_in([record]) if m not in (BITS, CHRF) and not m.extra)
-    found = {m.name: record.metrics.get(f"dev_{m.key}") for m in measures}
-    return ", ".join(f"{name} {figure:.2f}" for name, figure in found.items() if figure is not None)
-
-
-def verdict(difference: Difference) -> str:
-    tied = difference.within_margin and difference.verdict == "no clear difference"
-    return "equal" if tied else difference.verdict or ""
+    decimals = max(1, 1 - math.floor(math.log10(alpha := 100 * (1 - level))))
+    return f"{100 - alpha:.{decimals}f}".rstrip("0").rstrip(".") + "%"

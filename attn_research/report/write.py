@@ -8,20 +8,18 @@ from pathlib import Path
 from attn_research.core import figures
 from attn_research.core.errors import log, require, unknown
 from attn_research.core.files import opened, resolved, write_atomically
-from attn_research.report import condense, formats, page, spreadsheets, summary
+from attn_research.report import condense, formats, page, spreadsheets
 from attn_research.report.result import Report
-from attn_research.report.summary import read_report
+from attn_research.report.summary import Summary, read_report
 from attn_research.runs.sweep_folder.layout import size_folder
 from attn_research.runs.sweep_folder.outline import FILE
 from attn_research.runs.sweep_folder.reading import read_sweep
 
 Folder = str | os.PathLike[str]
 _SHEETS = {
-    "results.csv": spreadsheets.results,
-    "differences.csv": spreadsheets.differences,
-    "rows.csv": spreadsheets.rows,
-    "tuning.csv": spreadsheets.tuning,
-    "sizes.csv": spreadsheets.sizes,
+    f"{sheet.__name__}.csv": sheet
+    for name, sheet in spreadsheets.SHEETS.items()
+    if name != "curves"
 }
 _ONLY_WITH_LINES = ("tuning.csv", "sizes.csv")
 _TEXTS = {"report.md": formats.markdown, "table.tex": formats.latex}
@@ -114,7 +112,8 @@ def _score_test_set(folders: list[Path], variants: list[type]) -> int:
         for row, runs in read_sweep(folders).runs.items()
         for run in runs
         if run.record.status == "done"
-        and run.record.counts("test", "ppl") is None
+        and run.record.counts("test", run.record.main_metric) is None
+        and f"test_{run.record.main_metric}" not in run.record.measured
         and all((run.folder / name).exists() for name in ("weights", "test.json"))
     ]
     for number, (row, run) in enumerate(waiting, 1):
@@ -123,7 +122,7 @@ def _score_test_set(folders: list[Path], variants: list[type]) -> int:
     return len(waiting)
 
 
-def _write(report: summary.Report, target: Path) -> None:
+def _write(report: Summary, target: Path) -> None:
     files: dict[str, str | bytes | None] = {name: text(report) for name, text in _TEXTS.items()}
     for name, sheet in ((name, make(report)) for name, make in _SHEETS.items()):
         files[name] = sheet.csv() if sheet.lines or name not in _ONLY_WITH_LINES else None

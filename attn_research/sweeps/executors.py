@@ -10,11 +10,10 @@ import jax
 from attn_research.core.errors import require
 from attn_research.runs.config import RunConfig
 from attn_research.runs.identity import check_kernels
-from attn_research.sweeps.agenda import Agenda
+from attn_research.sweeps.dispatch import Worker, WorkerProcess, dispatch
 from attn_research.sweeps.groups import Grouping
-from attn_research.sweeps.in_process import run_here
-from attn_research.sweeps.pool import Pool, Slot
 from attn_research.sweeps.portability import check_portable
+from attn_research.sweeps.schedule import JobQueue
 from attn_research.training import hosts
 from attn_research.training.mesh import Layout
 from attn_research.training.process import gpu_kind, local_gpus, usable_cores
@@ -25,7 +24,7 @@ _MOST_LANES_ASKED = 256
 
 class Executor(Protocol):
     def check(self, mesh: str | None, configs: list[RunConfig]) -> None: ...
-    def run(self, agenda: Agenda, out: Path) -> None: ...
+    def run(self, queue: JobQueue, out: Path) -> None: ...
 
     @property
     def cores(self) -> int | None:
@@ -82,35 +81,33 @@ class Local:
     def cores(self) -> int | None:
         return None if self.gpus or jax.default_backend() != "cpu" else len(usable_cores())
 
-    def run(self, agenda: Agenda, out: Path) -> None:
-        if self.workers == 0:
-            self._run_here(agenda)
-            return
+    def run(self, queue: JobQueue, out: Path) -> None:
+        if self.workers != 0:
+            dispatch(queue, self.grouping, self._processes(queue))
+        elif self.grouping.devices == 1:
+            dispatch(queue, self.grouping, [Worker()])
+        elif _are_small(queue, self.grouping):
+            dispatch(queue, self.grouping, [Worker(device=device) for device in jax.devices()])
+        else:
+            dispatch(queue, Grouping(), [Worker()])
+
+    def _processes(self, queue: JobQueue) -> list[WorkerProcess]:
         cores, gpus = usable_cores(), self.gpus
         count = len(gpus or cores)
-        if gpus and _are_small(agenda, Grouping(None, self.grouping.device_kind)):
-            count = max(count, min(_MOST_ON_A_GPU * count, len(cores) // 2, len(agenda.at_a_time)))
+        if gpus and _are_small(queue, Grouping(None, self.grouping.device_kind)):
+            count = max(count, min(_MOST_ON_A_GPU * count, len(cores) // 2, len(queue.at_a_time)))
         # Finished runs count too: a run resumed on more cores may round otherwise.
-        count = min(agenda.most_runs, self.workers or count)
-        if gpus:  # whose workers leave it to the system to share the cores
-            sharers = -(-count // len(gpus))
-            slots = [Slot(tuple(cores), gpus[n % len(gpus)], sharers) for n in range(count)]
-        else:
-            slots = [Slot(tuple(cores[n::count] or cores)) for n in range(count)]
-        Pool(agenda, slots, self.grouping).run()
-
-    def _run_here(self, agenda: Agenda) -> None:
-        if self.grouping.devices == 1:
-            run_here(agenda, self.grouping, [None])
-        elif _are_small(agenda, self.grouping):
-            run_here(agenda, self.grouping, jax.devices())
-        else:
-            run_here(agenda, Grouping(), [None])
+        count = min(queue.most_runs, self.workers or count)
+        if not gpus:
+            return [WorkerProcess(cores=cores[n::count] or cores) for n in range(count)]
+        sharers = -(-count // len(gpus))  # which leave it to the system to share the cores
+        chosen = (gpus[n % len(gpus)] for n in range(count))
+        return [WorkerProcess(cores=cores, gpu=gpu, sharers=sharers) for gpu in chosen]
 
 
-def _are_small(agenda: Agenda, grouping: Grouping) -> bool:
+def _are_small(queue: JobQueue, grouping: Grouping) -> bool:
     """Whether each run would leave most of a device idle."""
-    return all(grouping.most(job.step_flops) > 1 for job in agenda.jobs.values())
+    return all(grouping.most(job.step_flops) > 1 for job in queue.jobs.values())
 
 
 def local_executor(workers: int | None, mesh: str | None, lanes: int | None = None) -> Local:

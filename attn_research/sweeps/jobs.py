@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,15 +13,14 @@ from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import FILE, Record
 from attn_research.runs.sharing import without_rates
-from attn_research.runs.train import Busy, claimed, train_prepared
+from attn_research.runs.train import Busy, claimed
 from attn_research.text.data.store import Store
-from attn_research.training.lane import Progress
-from attn_research.training.mesh import Layout
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
+    row: str
     config: RunConfig
     store: Store
     folder: Path
@@ -47,10 +45,6 @@ class Job:
     def finished(self) -> bool:
         record = self.record
         return record is not None and record.finished
-
-    def run(self, on_progress: Callable[[Progress], None]) -> Record:
-        layout = Layout.of(self.mesh)
-        return train_prepared(self.config, self.store, self.folder, layout, on_progress)
 
     def record_failure(self, reason: str) -> None:
         """For a run that could not record its own end."""

@@ -15,13 +15,12 @@ from attn_research.runs.scoring import renew_test_set
 from attn_research.runs.trackers import check_tracker
 from attn_research.runs.tracking import Track, tracking
 from attn_research.runs.train import notices
-from attn_research.sweeps.agenda import Agenda
 from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.executors import Executor, Local
-from attn_research.sweeps.experiment import Experiment, Stores
+from attn_research.sweeps.folder import Stores, SweepFolder
 from attn_research.sweeps.grids import Changes
 from attn_research.sweeps.jobs import Job
-from attn_research.sweeps.schedule import Schedule
+from attn_research.sweeps.schedule import JobQueue, Scheduler
 from attn_research.sweeps.selection import Selection, Trial
 from attn_research.training import hosts
 from attn_research.training.mesh import parse_mesh
@@ -52,7 +51,7 @@ def run_sweep(
         scale: Which of the sweep's bases; by default its first.
         settings: Changes to the base, such as {"data.source": "my-text"} or those of `start_from`.
         rows: The names of those to train; by default all.
-        seeds: For each row; by default the sweep's own numbers.
+        seeds: For each row; by default the sweep's own number.
         mesh: For each run, such as "data=2,fsdp=2".
         workers: Processes; by default one for each core. 0 trains in this process.
         lanes: The most runs in one program; by default 1 on a CPU, and elsewhere what fits.
@@ -98,54 +97,49 @@ def launch(
     if mesh not in (None, "pmap"):
         parse_mesh(str(mesh))
     stores: Stores = {}
-    first = Experiment(selection, out, 1.0, stores)
+    first = SweepFolder(selection, out, 1.0, stores)
     # A size from an earlier command is still reported, so it is checked too.
     sizes = sorted({*trial.sizes, *(first.old.sizes if first.old else ())} - {1})
-    checked = [first, *(Experiment(selection, out, size, stores) for size in sizes)]
-    experiments = [each for each in checked if each.size in (1, *trial.sizes)]
-    executor.check(mesh, [each.configs[row] for each in experiments for row in selection.runs])
-    for experiment in checked:
-        experiment.prepare()
-    hosts.on_leader(lambda: _adopt_runs(checked))
-    hosts.on_leader(lambda: _renew_test_sets(checked))
+    checked = [first, *(SweepFolder(selection, out, size, stores) for size in sizes)]
+    folders = [each for each in checked if each.size in (1, *trial.sizes)]
+    executor.check(mesh, [each.configs[row] for each in folders for row in selection.runs])
+    for folder in checked:
+        folder.prepare()
+    hosts.on_leader(lambda: _renew_runs(checked))
     kinds = {(c.task, c.data): c for row in selection.runs for c in [first.configs[row]]}.values()
     for notice in dict.fromkeys(text for c in kinds for text in notices(c, first.store(c))):
         log.warning("%s", notice)
-    for experiment in experiments:
-        experiment.folder.mkdir(parents=True, exist_ok=True)
-        hosts.on_leader(functools.partial(experiment.outline.write, experiment.folder))
-    schedules = [Schedule(experiment, mesh) for experiment in experiments]
-    runs = trial.runs_at_a_time
-    for schedule in schedules if trial.is_adaptive else ():
-        row, all_runs = selection.sweep.baseline, runs * len(selection.runs) * len(schedules)
-        step_flops = schedule.flops[row] / schedule.rows[row].train.steps
-        schedule.lanes = executor.grouping.lanes(step_flops, runs, all_runs)
-    agenda = Agenda(schedules, part)
-    require(bool(agenda.jobs), f"shard {shard} has no runs")
-    agenda.state_cost(out, executor.cores)
-    with tracking(track, functools.partial(agenda.tracked, out.name)):
-        executor.run(agenda, out)
-    hosts.on_leader(lambda: _adopt_jobs(agenda))
-    return list(agenda.jobs.values())
+    schedulers, runs = [], trial.runs_at_a_time
+    for folder in folders:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        hosts.on_leader(functools.partial(folder.outline.write, folder.path))
+        lanes, all_runs = 1, runs * len(selection.runs) * len(folders)
+        if trial.is_adaptive:
+            step_flops = folder.flops[folder.baseline] / folder.configs[folder.baseline].train.steps
+            lanes = executor.grouping.lanes(step_flops, runs, all_runs)
+        schedulers.append(Scheduler(folder, mesh, lanes))
+    queue = JobQueue(schedulers, part)
+    require(bool(queue.jobs), f"shard {shard} has no runs")
+    queue.state_cost(out, executor.cores)
+    with tracking(track, functools.partial(queue.tracked, out.name)):
+        executor.run(queue, out)
+    hosts.on_leader(lambda: _adopt_jobs(queue))
+    return list(queue.jobs.values())
 
 
-def _adopt_runs(experiments: list[Experiment]) -> None:
-    for experiment in experiments:
-        for folder, config in experiment.stored_runs():
-            adopt(folder, config)
+def _renew_runs(folders: list[SweepFolder]) -> None:
+    """Stored runs take the present names of the user's parts, and the present test set."""
+    for folder in folders:
+        for place, config in folder.stored_runs():
+            adopt(place, config)
+            renew_test_set(place, config, folder.store(config))
 
 
-def _adopt_jobs(agenda: Agenda) -> None:
+def _adopt_jobs(queue: JobQueue) -> None:
     """A worker on another device traces another program than the next launcher will."""
-    for job in agenda.jobs.values():
+    for job in queue.jobs.values():
         if job.record is not None:
             adopt(job.folder, job.config, just_trained=True)
-
-
-def _renew_test_sets(experiments: list[Experiment]) -> None:
-    for experiment in experiments:
-        for folder, config in experiment.stored_runs():
-            renew_test_set(folder, config, experiment.store(config))
 
 
 def _parse_shard(text: str | None) -> slice:

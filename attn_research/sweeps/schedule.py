@@ -1,219 +1,239 @@
-"""Which runs an experiment calls for, from nothing but the records in its folder.
+"""The edge between a trial and its folder: records become results, and the next runs become jobs.
 
-So a launcher that was killed, or a second one, comes to the same runs.
+All that decides a run is in the folder, so a launcher that was killed, or a second one, comes to
+the same runs.
 """
 
+import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-from attn_research.report.rates import half_steps_of, tuning_loss
-from attn_research.report.statistics import round_of
-from attn_research.report.summary import read_report
+from attn_research.core.errors import counted, log
 from attn_research.runs import identity
-from attn_research.runs.config import RunConfig
-from attn_research.runs.record import FILE
-from attn_research.runs.size import run_flops
-from attn_research.runs.sweep_folder import layout
-from attn_research.sweeps import tuning
-from attn_research.sweeps.experiment import Experiment
+from attn_research.runs.record import FILE, Record
+from attn_research.runs.sweep_folder.layout import SPARE
+from attn_research.runs.sweep_folder.reading import read_sweep
+from attn_research.runs.sweep_folder.results import headline, measures_in, result_of
+from attn_research.runs.tracking import Tracked
+from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.jobs import Job
+from attn_research.training import hosts
+from attn_research.trial import RunKey, RunResult, next_runs, search
+from attn_research.trial.measures import Measure
+from attn_research.trial.plan import PENDING
+from attn_research.trial.schedule import later_runs, likely_runs
+
+_CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
 
 
-class Wanted(NamedTuple):
-    """Plain values, so that the leading host can tell the others."""
+class Scheduler:
+    """Drives the trial of one size.
 
-    row: str
-    rate: float | None  # None is the config's own
-    seed: int | None  # counted from the config's; None is the tuning seed
-    finished: bool = False
-    spare: bool = False  # offered ahead of need
-
-
-_Run = tuple[str, float | None, int | None]  # a row, a rate and a seed
-
-
-class Schedule:
-    """`lanes` runs of a row cost as much as one, so spare runs fill a row's up to that many.
-
-    A spare run is hidden until the search or a round calls for it, and so changes no result.
+    `lanes` runs of a row cost as much as one, so spare runs fill a row's up to that many. A spare
+    run is hidden until the trial needs it, and so changes no result.
     """
 
-    def __init__(self, experiment: Experiment, mesh: str | None, *, lanes: int = 1) -> None:
-        self.experiment, self.mesh, self.lanes = experiment, mesh, lanes
-        self.rows = {row: experiment.configs[row] for row in experiment.selection.runs}
-        self.flops = {
-            row: run_flops(config, experiment.store(config).facts["vocab_size"])
-            for row, config in self.rows.items()
-        }
-        self.totals: dict[str, tuple[int, int]] = {}  # the fewest and most runs of each row
-        self._job = functools.cache(self._make_job)
-        self._seeds = {row: len(runs) for row, runs in experiment.selection.runs.items()}
-        self._open = set(self.rows)  # those that may yet get more seeds
-        self._losses: dict[_Run, float] = {}  # of the runs known to have finished
-        self._unfinished: dict[_Run, tuple[int, ...]] = {}  # with their records' times and sizes
-        self._searched: dict[str, list[Wanted]] = {}  # the searches that have ended
-        self._called: set[_Run] = set()
-        self._ended: dict[_Run, Wanted] = {}  # of those called for
-        self._offered: set[_Run] = set()
-        self._judged: tuple[int, frozenset[str]] | None = None  # finished runs and failed rows then
-        self._count_seeds_begun()
+    def __init__(self, folder: SweepFolder, mesh: str | None, lanes: int = 1) -> None:
+        self.folder, self.plan, self.lanes = folder, folder.plan, lanes
+        self.job = functools.cache(functools.partial(folder.job, mesh=mesh))
+        self.results: dict[RunKey, RunResult] = {}
+        self.later: dict[str, tuple[int, int]] = {}  # the fewest and most runs of each row
+        self._records: dict[RunKey, Record] = {}
+        self._measures: set[Measure] = set()
+        self._needed: dict[str, set[RunKey]] = {row: set() for row in self.plan.rows}
+        self._offered: set[RunKey] = set()
+        self._ended: set[RunKey] = set()
 
-    def job(self, wanted: Wanted) -> Job:
-        return self._job(*wanted[:3])
+    def advance(self, ended: list[RunKey]) -> list[tuple[RunKey, bool]]:
+        """Returns the runs that are new to the launcher, and whether each has finished.
 
-    def wanted(self, failed: Collection[str]) -> list[Wanted]:
-        """The runs called for so far, finished or not, and each spare run once.
-
-        A row in `failed` holds up no other.
+        The first call has no ended runs.
         """
-        searches = {row: self._search(row) for row in self.rows}
-        rates = {
-            row: self._best_rate(runs)
-            for row, runs in searches.items()
-            if all(run.finished for run in runs)
-        }
-        seeds, baseline = self._seeds, self.experiment.baseline
-        budget = self.experiment.trial.max_seeds
-        while True:
-            if budget is not None:
-                seeds[baseline] = max(seeds.values())
-            judging = (self._call(row, rates[row], n) for row in rates for n in range(seeds[row]))
-            found = [*(run for each in searches.values() for run in each), *judging]
-            state = sum(run.finished for run in found), frozenset(failed)
-            waits = (run for run in found if run.row == baseline or run.row not in failed)
-            if budget is None or state == self._judged or not all(run.finished for run in waits):
-                break
-            if self._count_seeds_begun():  # by another launcher
-                continue
-            more = [row for row in self._undecided() if row not in failed and seeds[row] < budget]
-            seeds |= {row: min(budget, round_of(seeds[row] + 1)[0]) for row in more}
-            self._judged, self._open = state, {*more, baseline} if more else set()
-        for row, search in searches.items():
-            tuned = len(search) if row in rates else max(len(search), tuning.FEWEST_RUNS)
-            most = budget if budget is not None and row in self._open else seeds[row]
-            self.totals[row] = tuned + seeds[row], tuned + most
-        return found + self._spares(found)
+        self._ended.update(ended)
+        new = [] if ended or not self.plan.is_adaptive else self._read_folder()
+        changed = [run for run in ended if run in self.results]  # which leaves out the spares
+        for run in changed:
+            self._read(run)
+        look = not ended or self._may_go_on(changed)
+        while look:
+            runs = [x for x in next_runs(self.plan, self.results) if x not in self._needed[x.row]]
+            for run in runs:
+                self._read(run)
+            new += runs
+            self.later = later_runs(self.plan, self.results)
+            look = self._may_go_on(runs)
+        new = [run for run in new if run not in self._offered]
+        self._offered.update(new)
+        found = [(run, self.results[run].finished) for run in new]
+        return found + [(x, False) for x in self._spares(run for run, done in found if not done)]
 
-    def _make_job(self, row: str, rate: float | None, seed: int | None) -> Job:
-        (folder, config), size = self._run(row, rate, seed), self.experiment.size
-        which = f"at rate {rate:g}" if seed is None else f"seed {config.seed}"
-        name = row + f" at size {size:g}," * (size != 1)
-        store = self.experiment.store(config)
-        return Job(f"{name} {which}", config, store, folder, self.mesh, self.flops[row])
+    def _may_go_on(self, changed: list[RunKey]) -> bool:
+        """The trial has nothing new to say until a run fails, or a row has none pending."""
+        return self.plan.is_adaptive and any(
+            self.results[run].status == "failed"
+            or PENDING not in map(self.results.get, self._needed[run.row])
+            for run in changed
+        )
 
-    def _run(self, row: str, rate: float | None, seed: int | None) -> tuple[Path, RunConfig]:
-        config, out = self.rows[row], self.experiment.folder
-        if seed is None:
-            assert rate is not None
-            return layout.tuning_folder(out, row, rate), tuning.tuning_run(config, rate)
-        config = dataclasses.replace(config, seed=config.seed + seed)
-        folder = layout.run_folder(out, row, config.seed)
-        return folder, config if rate is None else tuning.at_rate(config, rate)
+    def _read_folder(self) -> list[RunKey]:
+        """Rows that are not being trained count too, since they share the error rate."""
+        for run, record in read_sweep([self.folder.path]).declared_runs().items():
+            self._take(run, record)
+        return [
+            x for x, result in self.results.items() if result.finished and x.row in self._needed
+        ]
 
-    def _has_finished(self, run: _Run) -> bool:
-        """A record is read only when it has changed. A folder with another run is refused."""
-        if run in self._losses:
-            return True
-        job = self._job(*run)
-        try:
-            status = (job.folder / FILE).stat()
-            seen: tuple[int, ...] = status.st_mtime_ns, status.st_size, status.st_ino
-        except (FileNotFoundError, NotADirectoryError):
-            seen = ()
-        if self._unfinished.get(run) != seen:
-            self._unfinished[run] = seen
-            record = identity.existing_record(job.folder, job.config, job.store)
-            if record is not None and record.finished:
-                self._losses[run] = tuning_loss(record)
-        return run in self._losses
+    def _read(self, run: RunKey) -> None:
+        """A folder that holds another run is refused."""
+        job = self.job(run)
+        # At the run's end too, in case a second launcher has marked it meanwhile.
+        (job.folder / SPARE).unlink(missing_ok=True)
+        self._needed[run.row].add(run)
+        self._take(run, identity.existing_record(job.folder, job.config, job.store))
 
-    def _call(self, row: str, rate: float | None, seed: int | None) -> Wanted:
-        if (run := (row, rate, seed)) in self._ended:
-            return self._ended[run]
-        wanted = Wanted(*run, self._has_finished(run))
-        # At its end too, in case a second launcher has marked it meanwhile.
-        if wanted.finished or run not in self._called:
-            (self._job(*run).folder / layout.SPARE).unlink(missing_ok=True)
-        self._called.add(run)
-        if wanted.finished:
-            self._ended[run] = wanted
-        return wanted
+    def _take(self, run: RunKey, record: Record | None) -> None:
+        if record is None or not record.finished:
+            self.results[run] = RunResult("failed") if run in self._ended else PENDING
+            return
+        self._records[run], stale = record, [run]
+        if not self._measures.issuperset(measures := measures_in([record])):
+            self._measures.update(measures)
+            known, stale = measures_in(list(self._records.values())), list(self._records)
+            self.plan = dataclasses.replace(self.plan, measures=known)
+        self.results |= {x: result_of(self._records[x], self.plan.measures) for x in stale}
 
-    def _rate(self, row: str, half_steps: int) -> float:
-        return tuning.rate_at(self.experiment.first_rate(row), half_steps)
-
-    def _search(self, row: str) -> list[Wanted]:
-        """Replayed from its start, as far as the records go."""
-        if row in self._searched:
-            return self._searched[row]
-        runs: list[Wanted] = []
-        losses: dict[int, float] = {}
-        while self.experiment.trial.tune and (steps := tuning.next_steps(losses)):
-            for step in steps:
-                runs.append(run := self._call(row, self._rate(row, step), None))
-                if run.finished:
-                    losses[step] = self._losses[run[:3]]
-            if len(losses) < len(runs):
-                return runs
-        return self._searched.setdefault(row, runs)
-
-    def _best_rate(self, search: list[Wanted]) -> float | None:
-        losses = {run.rate or 0: self._losses[run[:3]] for run in search}
-        return tuning.best(losses) if losses else None
-
-    def _count_seeds_begun(self) -> bool:
-        """In rounds, a row's seeds are at least those of the last round that has one of its runs.
-
-        Whether that is more than was known.
-        """
-        experiment, before = self.experiment, dict(self._seeds)
-        if (budget := experiment.trial.max_seeds) is None:
-            return False
-        for row, config in self.rows.items():
-            is_base = row == experiment.baseline
-            stored = () if is_base else layout.run_folders(experiment.folder, row)
-            begun = max(before[row], *(seed - config.seed + 1 for seed in (config.seed, *stored)))
-            self._seeds[row] = min(budget, round_of(begun)[0])
-        return self._seeds != before
-
-    def _undecided(self) -> list[str]:
-        """More seeds would not help a row that cannot have an interval."""
-        report = read_report([self.experiment.folder])
-        return [row.name for row in report.undecided if row.name in self.rows]
-
-    def _spares(self, called: list[Wanted]) -> list[Wanted]:
-        """Only beside runs that are new to the launcher, so that they never start a program."""
-        new: dict[str, list[Wanted]] = {}
-        for run in called:
-            if not run.finished and run[:3] not in self._offered:
-                new.setdefault(run.row, []).append(run)
-                self._offered.add(run[:3])
-        spares = []
-        for runs in new.values():
-            likely = (
-                x
-                for x in self._likely(runs[0])
-                if not (x in self._offered or self._has_finished(x))
-            )
-            for spare in itertools.islice(likely, -len(runs) % self.lanes):
-                folder = self._job(*spare).folder
-                if not (folder / FILE).exists():
-                    folder.mkdir(parents=True, exist_ok=True)
-                    (folder / layout.SPARE).touch()
-                self._offered.add(spare)
-                spares.append(Wanted(*spare, spare=True))
+    def _spares(self, new: Iterable[RunKey]) -> list[RunKey]:
+        """They go only beside new runs, so that they never start a program."""
+        by_row, spares = collections.defaultdict(list), list[RunKey]()
+        for run in new:
+            by_row[run.row].append(run)
+        for runs in by_row.values():
+            likely = (x for x in likely_runs(self.plan, runs[0]) if x not in self._offered)
+            untrained = (x for x in likely if not self.job(x).finished)
+            spares += itertools.islice(untrained, -len(runs) % self.lanes)
+        for folder in (self.job(run).folder for run in spares):
+            if not (folder / FILE).exists():
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / SPARE).touch()
+        self._offered.update(spares)
         return spares
 
-    def _likely(self, run: Wanted) -> Iterator[_Run]:
-        """What may be called for after this run, the likeliest first."""
-        if run.seed is not None:
-            seeds = range(run.seed + 1, self.experiment.trial.max_seeds or 0)
-            yield from ((run.row, run.rate, seed) for seed in seeds)
+
+class JobQueue:
+    """Hands every size's jobs to an executor as they fall due, and says how far it has come."""
+
+    def __init__(self, schedulers: list[Scheduler], shard: slice = slice(None)) -> None:
+        self._schedulers, self._shard = schedulers, shard
+        self._trial = schedulers[0].folder.trial
+        self.jobs: dict[Path, Job] = {}  # all that were asked for, finished or not
+        self._unended: dict[Path, tuple[Scheduler, RunKey]] = {}
+        self._due: list[Job] = []
+        self._ended, self._seconds, self._flops = 0, 0.0, 0.0
+        self._advance({scheduler: [] for scheduler in schedulers})
+
+    def new_jobs(self) -> list[Job]:
+        """Each unfinished run once. More may follow when these have ended."""
+        due, self._due = self._due, []
+        return due
+
+    def ended(self, *jobs: Job, seconds: float | None = None, at_once: int = 1) -> None:
+        """`seconds` is what they took together, with `at_once` such groups going on at a time."""
+        ended = collections.defaultdict(list)
+        for scheduler, run in (self._unended.pop(job.folder) for job in jobs):
+            ended[scheduler].append(run)
+        self._advance(ended)
+        records = [(job, record) for job in jobs if (record := job.record) is not None]
+        for job, record in records:
+            if record.status == "done" and seconds is not None:
+                self._seconds += seconds / len(jobs)
+                self._flops += job.flops
+        (runs, flops), left = self._left(), ""
+        if self._flops and runs[1]:
+            pace = self._seconds / self._flops / at_once
+            left = f"; about {_duration(*(pace * each for each in flops))} left"
+        self._ended += len(jobs)
+        total = _span(*(self._ended + each for each in runs))
+        for number, (job, record) in enumerate(records, self._ended - len(records) + 1):
+            outcome = f"{record.status}: {record.error}"
+            outcome = headline(record) if record.status == "done" else outcome
+            log.info("[%d/%s] %s: %s%s", number, total, job.name, outcome, left)
+
+    def _advance(self, ended: dict[Scheduler, list[RunKey]]) -> None:
+        found = []
+        for scheduler, runs in ended.items():
+            told = hosts.on_leader(functools.partial(scheduler.advance, runs))
+            for (row, seed, settings, tuning), finished in told:  # as JSON, on the other hosts
+                run = RunKey(row, seed, tuple(map(tuple, settings)), tuning)
+                found.append((scheduler.job(run), scheduler, run, finished))
+        # Seed by seed, so that a sweep cut short has every row; within a seed the costliest first.
+        found.sort(key=lambda x: (not x[2].tuning, x[2].seed, -x[0].flops))
+        for job, scheduler, run, finished in found[self._shard]:
+            self.jobs[job.folder] = job
+            if not finished:
+                self._unended[job.folder] = scheduler, run
+                self._due.append(job)
+
+    def tracked(self, sweep: str) -> list[Tracked]:
+        """The runs asked for so far, without the spare ones. Any thread may ask."""
+        needed = (job for job in self.jobs.copy().values() if not (job.folder / SPARE).exists())
+        return [Tracked(job.folder, job.name, job.row, sweep) for job in needed]
+
+    @property
+    def most_runs(self) -> int:
+        """Finished ones included."""
+        if not self._trial.is_adaptive:
+            return len(self.jobs)
+        rows = sum(len(scheduler.plan.rows) for scheduler in self._schedulers)
+        return rows * max(3, self._trial.max_seeds or 0)
+
+    @functools.cached_property
+    def at_a_time(self) -> dict[str, int]:
+        """The most runs of each compiled program that can be due together."""
+        counts = collections.Counter(job.program for job in self.jobs.values())
+        if not self._trial.is_adaptive:
+            return counts
+        return dict.fromkeys(counts, self._trial.runs_at_a_time)
+
+    def state_cost(self, out: Path, cores: int | None) -> None:
+        """`cores` are those that will do the work, if it is done on this machine's CPU."""
+        trial, (runs, flops), sizes = self._trial, self._left(), len(self._schedulers)
+        if not trial.is_adaptive:
+            log.info(
+                "%d of %s to train, in %s", len(self._due), counted(len(self.jobs), "run"), out
+            )
             return
-        assert run.rate is not None
-        near = half_steps_of(self.experiment.first_rate(run.row), run.rate)
-        yield from ((run.row, self._rate(run.row, x), None) for x in tuning.steps_around(near))
+        steps = [
+            *[f"tuned in {search.FEWEST_RUNS} runs or more"] * trial.tune,
+            *[f"judged on up to {trial.max_seeds} seeds"] * bool(trial.max_seeds),
+        ]
+        rows = counted(len(self._schedulers[0].plan.rows), "row") + f" at {sizes} sizes" * (
+            sizes > 1
+        )
+        log.info("%s, each %s, in %s", rows, " and ".join(steps), out)
+        noun = "run" if runs == [1, 1] else "runs"
+        cost = f"{_span(*runs, form=',')} {noun} to train, {_span(*flops, form='.1e')} FLOPs"
+        if cores and runs[1]:
+            guess = _duration(*(each / cores / _CORE_FLOPS for each in flops))
+            cost += f": roughly {guess} on {counted(cores, 'core')}"
+        log.info("%s", cost)
+
+    def _left(self) -> tuple[list[int], list[float]]:
+        """The fewest and the most runs that are still to end, and their FLOPs."""
+        left = [(s.folder.flops[row], n) for s in self._schedulers for row, n in s.later.items()]
+        needed = ((s, run) for s, run in self._unended.values() if run in s.results)
+        left += [(scheduler.folder.flops[run.row], (1, 1)) for scheduler, run in needed]
+        runs = [sum(counts[end] for _, counts in left) for end in (0, 1)]
+        return runs, [sum(flops * counts[end] for flops, counts in left) for end in (0, 1)]
+
+
+def _span(*ends: float, form: str = "d") -> str:
+    return " to ".join(dict.fromkeys(format(end, form) for end in ends))
+
+
+def _duration(least: float, most: float) -> str:
+    seconds, unit = (3600, "h") if most > 7200 else (60, "min")
+    return f"{_span(math.ceil(least / seconds), math.ceil(most / seconds), form=',')} {unit}"

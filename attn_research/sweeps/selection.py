@@ -74,17 +74,14 @@ class Selection:
         if rows is not None and self.trial != Trial():
             rows = [sweep.baseline, *rows]
         configs = sweep.configs(rows, scale=self.scale, settings=self.settings)
-        counts = {
-            row: self.seeds or max(sweep.seeds, sweep.baseline_seeds * (row == sweep.baseline))
-            for row in configs
-        }
-        total = sum(max(count, most or 0) for count in counts.values())
+        seeds = self.seeds or sweep.seeds
+        total = max(seeds, most or 0) * len(configs)
         require(
             total * len({1, *self.trial.sizes}) <= MAX_RUNS,
             f"a sweep is limited to {MAX_RUNS:,} runs",
         )
         return {
-            row: [dataclasses.replace(config, seed=config.seed + n) for n in range(counts[row])]
+            row: [dataclasses.replace(config, seed=config.seed + n) for n in range(seeds)]
             for row, config in configs.items()
         }
 

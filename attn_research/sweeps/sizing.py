@@ -3,21 +3,20 @@
 import math
 
 from attn_research.core.errors import UserError
-from attn_research.core.specs import override, to_json
-from attn_research.report.findings import SAME_SIZE
+from attn_research.core.specs import override
 from attn_research.runs.config import RunConfig
-from attn_research.runs.cost import training_tokens
 from attn_research.runs.size import run_flops
 from attn_research.text.counts import parameter_counts
 
 _SIZE_FIELDS = ("layers", "encoder_layers", "d_model", "d_ff")
+_TOLERANCE = 0.005  # the share by which a matched row may differ from the base
 _STRIDE = 192  # of d_ff; a part may divide it among experts, or take two thirds of it
 
 
 def _amount(config: RunConfig, vocab_size: int, match: str) -> float:
     if match == "params":
         return parameter_counts(config.model, vocab_size)[0]
-    return run_flops(config, vocab_size) / training_tokens(to_json(config))
+    return run_flops(config, vocab_size) / (config.train.steps * config.train.batch_tokens)
 
 
 def matched(
@@ -29,7 +28,7 @@ def matched(
     """
     have, wanted = map(_amount, (row, base), vocab_sizes, (match, match))
     resizes = any(getattr(row.model, name) != getattr(base.model, name) for name in _SIZE_FIELDS)
-    if resizes or abs(have / wanted - 1) <= SAME_SIZE / 2:
+    if resizes or abs(have / wanted - 1) <= _TOLERANCE:
         return row
     wider = override(row, {"model.d_ff": row.model.d_ff + _STRIDE})
     each_unit = (_amount(wider, vocab_sizes[0], match) - have) / _STRIDE
@@ -38,7 +37,7 @@ def matched(
     exact = row.model.d_ff + (wanted - have) / each_unit
     for multiple in (64, 8, 1):  # round widths are faster, and divide over a mesh
         d_ff = multiple * round(exact / multiple)
-        if d_ff >= 1 and (multiple == 1 or abs(d_ff - exact) * each_unit <= wanted * SAME_SIZE / 2):
+        if d_ff >= 1 and (multiple == 1 or abs(d_ff - exact) * each_unit <= wanted * _TOLERANCE):
             return override(row, {"model.d_ff": d_ff})
     return None
 

@@ -19,11 +19,10 @@ from attn_research.core.errors import UserError, log, require
 from attn_research.core.specs import parse_settings
 from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
-from attn_research.runs.train import Busy
-from attn_research.sweeps.agenda import Agenda
-from attn_research.sweeps.groups import Grouping
+from attn_research.sweeps.groups import Group, Grouping
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.portability import check_portable
+from attn_research.sweeps.schedule import JobQueue
 from attn_research.training import process
 from attn_research.training.stopping import Interrupted
 
@@ -44,9 +43,8 @@ class _Task:
         process.quieten_libraries()
         log.addHandler(logging.StreamHandler())
         try:
-            self.job.run(ProgressDisplay().watcher(self.job.name))
-        except Busy as error:
-            log.info("%s", error)
+            if Group((self.job,), lanes=1).run(ProgressDisplay().watcher(self.job.name)):
+                log.info("another process is training %s", self.job.folder)
         except Interrupted as stopped:
             log.info("%s", stopped)
             if stopped.signal == signal.SIGUSR2:  # the time limit is near: submitit requeues
@@ -99,10 +97,10 @@ class Slurm:
             )
         check_portable(configs)
 
-    def run(self, agenda: Agenda, out: Path) -> None:
+    def run(self, queue: JobQueue, out: Path) -> None:
         """One array at a time, so that `workers` limits them all."""
-        while jobs := agenda.new_jobs():
-            _wait(self._submit(jobs, out), agenda)
+        while jobs := queue.new_jobs():
+            _wait(self._submit(jobs, out), queue)
 
     def _submit(self, jobs: list[Job], out: Path) -> list[tuple[submitit.Job, Job]]:
         executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_MOST_TIMEOUTS)
@@ -139,7 +137,7 @@ def _queued(ids: set[str]) -> set[str] | None:
     return ids & set(listing.stdout.split()) if listing.returncode == 0 else None
 
 
-def _wait(submitted: list[tuple[submitit.Job, Job]], agenda: Agenda) -> None:
+def _wait(submitted: list[tuple[submitit.Job, Job]], queue: JobQueue) -> None:
     waiting = {handle.job_id: (handle, job) for handle, job in submitted}
     started = time.monotonic()
     while waiting:
@@ -151,4 +149,4 @@ def _wait(submitted: list[tuple[submitit.Job, Job]], agenda: Agenda) -> None:
             record = job.record
             if record is None or record.status in ("running", "interrupted"):
                 job.record_failure(f"Slurm job {id_} ended early; see {handle.paths.stderr.name}")
-            agenda.ended(job)
+            queue.ended(job)

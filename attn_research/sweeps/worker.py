@@ -57,7 +57,7 @@ def _carry_out(message: bytes, channel: _Channel) -> dict[str, Any]:
             log.addHandler(handler := logging.StreamHandler(files[-1]))
             stack.callback(log.removeHandler, handler)
         try:
-            return {"done": True, "busy": group.run(channel.progress)}
+            return {"busy": group.run(channel.progress)}
         except Exception:
             for file in files:
                 traceback.print_exc(file=file)

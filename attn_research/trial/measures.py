@@ -32,9 +32,21 @@ class Measure:
         return self.unit == "percent"
 
     @property
+    def sign(self) -> int:
+        """It turns a score into a loss, of which less is better."""
+        return -1 if self.higher_is_better else 1
+
+    def gap(self, log_ratio: float) -> float:
+        """A threshold, given for a logarithm. In a plain measure, the margin stands for 0.01."""
+        return log_ratio if self.is_log else 100 * log_ratio * self.tie
+
+    @property
     def digits(self) -> int:
         """Of a difference: enough to show a third of the margin."""
         return max(1, -math.floor(math.log10(self.shown(self.tie) / 3)))
+
+    def judged(self, figure: float) -> float:
+        return math.log(figure) if self.is_log else figure
 
     def level(self, values: list[float]) -> float:
         return float(np.exp(np.log(values).mean()) if self.is_log else np.mean(values))

@@ -7,12 +7,14 @@ import math
 import numpy as np
 import pytest
 
-from attn_research.report.statistics import Score, compare, rounds
 from attn_research.text.metrics.measures import PPL
+from attn_research.trial import Plan, RunResult, judge, next_runs
+from attn_research.trial.intervals import Score
 from tests.support import ROOT
 
 POOL = json.loads((ROOT / "tests/report/pool.json").read_text())
 TOKENS, BUDGET, DRAWS = np.array(POOL["tokens"]), 8, 2000
+PLAN = Plan(rows=["base", "row"], baseline="base", measures=[PPL], max_seeds=BUDGET)
 DOCS = (ROOT / "docs/compare.md").read_text("utf-8")
 
 
@@ -33,16 +35,16 @@ def mean(scores):
 def replayed(row, base, *, paired):
     """The last look of each trial. Draws are with replacement, so the pool is the population."""
     random, found = np.random.default_rng(0), []
+    pool = {
+        name: [RunResult("done", score.value, {PPL.key: score}) for score in scores]
+        for name, scores in {"row": row, "base": base}.items()
+    }
     for _ in range(DRAWS):
         ours, theirs = random.integers(len(base), size=(2, BUDGET))
-        sides = [row[n] for n in ours], [base[n] for n in (ours if paired else theirs)]
-        for seeds, _ in rounds():
-            first, second = (dict(enumerate(side[:seeds])) for side in sides)
-            options = {"higher_is_better": False, "tie": PPL.tie, "in_rounds": ["row"]}
-            difference = compare({"row": first}, second, **options)["row"]
-            if difference.decided or seeds >= BUDGET:
-                break
-        found.append(difference)
+        drawn, results = {"row": ours, "base": ours if paired else theirs}, {}
+        while needed := next_runs(PLAN, results):
+            results |= {run: pool[run.row][drawn[run.row][run.seed]] for run in needed}
+        found.append(judge(PLAN, results)["row"][PPL.key])
     return found
 
 
@@ -90,7 +92,7 @@ def test_base_against_base_seldom_gets_a_verdict():
     for dev_error in (True, False):
         base = runs("base", dev_error=dev_error)
         found = replayed(base, base, paired=False)
-        false.append(share(x.verdict != "no clear difference" for x in found))
+        false.append(share(x.verdict in ("better", "worse") for x in found))
     assert max(false) <= 0.06
     assert f"base against base | {false[0]:.1%} | {false[1]:.1%} |" in DOCS
 
@@ -102,6 +104,7 @@ def test_the_docs_give_the_power(percent):
     row = [Score(x.value + shift, x.without_block) for x in runs("steady")]
     found = replayed(row, runs("base"), paired=True)
     better = share(x.verdict == "better" for x in found)
-    equal = share(x.within_margin and x.verdict == "no clear difference" for x in found)
-    undecided, seeds = share(not x.decided for x in found), np.mean([x.seeds for x in found])
+    equal = share(x.verdict == "equal" for x in found)
+    undecided = share(x.verdict == "no clear difference" for x in found)
+    seeds = np.mean([x.seeds for x in found])
     assert f"| {percent:g}% | {better:.0%} | {equal:.0%} | {undecided:.0%} | {seeds:.1f} |" in DOCS

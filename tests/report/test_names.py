@@ -12,8 +12,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
 from attn_research.core import figures
-from attn_research.core.errors import counted
-from attn_research.report import formats, notes, plots, tex
+from attn_research.report import formats, plots, tex, wording
 from attn_research.report.summary import read_report
 from tests.support import ROOT
 
@@ -102,11 +101,5 @@ def test_latex_has_no_character_that_pdflatex_would_stop_at(tmp_path):
         assert done.returncode == 0, done.stdout.decode(errors="replace")
 
 
-def test_one_of_a_thing_is_singular_even_in_a_stored_notice():
-    assert [counted(n, "line", "is", "are") for n in (1, 2000)] == ["1 line is", "2,000 lines are"]
-    report = report_with(["row"])
-    report.rows[0].record.notices.extend(f"{n} dev sentences are also in train" for n in (1, 11))
-    assert notes.notes(report)[-2:] == [
-        "Data: 1 dev sentence is also in train.",
-        "Data: 11 dev sentences are also in train.",
-    ]
+def test_a_name_in_wide_characters_takes_as_many_lines_as_its_width_needs():
+    assert wording.wrapped("回" * 40).split("\n") == ["回" * 18, "回" * 18, "回" * 4]

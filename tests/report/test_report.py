@@ -12,17 +12,17 @@ from attn_research import SCALES, RunConfig, UserError, override, write_report
 from attn_research.core.specs import to_json
 from attn_research.core.specs.serialise import operational_paths
 from attn_research.report import claims, findings, formats, notes, plots, speed, wording
-from attn_research.report.basis import HOW_IT_RAN
 from attn_research.report.failures import failures
-from attn_research.report.statistics import Difference
 from attn_research.report.summary import read_report
 from attn_research.runs.config import Start
 from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.record import Record
+from attn_research.runs.settings import HOW_IT_RAN
 from attn_research.runs.sweep_folder.layout import run_folder
 from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.text.data.store import write_examples
 from attn_research.text.metrics.measures import BLEU
+from attn_research.trial.intervals import Difference
 from tests.support import table
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b 100% $x$ & #1", "../..", "_[x]|*y*"]
@@ -49,6 +49,7 @@ def write_sweep(folder, rows, claimed=(), tokenizers=None, published=None, name=
                 }
             (path := run_folder(folder, row, seed)).mkdir(parents=True)
             identity = {"fingerprint": row_fingerprint(config), "config": to_json(config)}
+            identity |= {"peak_rate": 0.01, "chance": math.log(640), "tokens": 9000, "flops": 1e9}
             Record(**identity, data=data, params=1234, position_params=0, **results).write(path)
     Outline(
         title="Title",
@@ -56,6 +57,7 @@ def write_sweep(folder, rows, claimed=(), tokenizers=None, published=None, name=
         baseline="base",
         rows={row: (published or {}).get(row, {"BLEU": 25.8}) for row in rows},
         published_on="WMT14",
+        command="attn sweep mine.py",
         claims=[{"text": str(expects), "expects": expects} for expects in claimed],
     ).write(folder)
     return folder
@@ -88,12 +90,11 @@ def test_figures_verdicts_and_claims(tmp_path):
     assert float(found["up", "ppl"]["difference"]) == pytest.approx(100 * np.expm1(-1))
     assert float(found["down", "bleu"]["difference"]) == pytest.approx(-10)
     verdicts = [found[row, m]["verdict"] for row in ("up", "down", "tie") for m in ("ppl", "bleu")]
-    assert verdicts == ["better"] * 2 + ["worse"] * 2 + ["no clear difference"] * 2
-    assert [found["one", "ppl"][key] for key in ("low", "verdict", "within_margin")] == [""] * 3
-    assert found["tie", "ppl"]["within_margin"] == "True"
+    assert verdicts == ["better"] * 2 + ["worse"] * 2 + ["equal"] * 2
+    assert [found["one", "ppl"][key] for key in ("low", "verdict")] == [""] * 2
     results = table(tmp_path / "results.csv")
     assert [line["model.d_ff"] for line in results[3:5]] == ["128", "129"]
-    assert float(results[0]["peak_rate"]) == pytest.approx((32 * 280) ** -0.5)
+    assert float(results[0]["peak_rate"]) == 0.01
     assert len(results) == 15
     texts = [(tmp_path / n).read_text("utf-8") for n in ("report.html", "report.md", "table.tex")]
     for text in (" ".join(each.split()) for each in (*texts, str(report))):
@@ -215,6 +216,7 @@ def test_times_are_compared_only_between_runs_of_like_device_and_lanes(tmp_path)
     for row, each in runs.items():
         for seed, (device, lanes, seconds) in enumerate(each):
             place = {"device": device, "devices": 1, "precision": "bfloat16", "code": "a"}
+            place["processor"] = ""
             timed = {"step": 100, "train_seconds": seconds}
             edit(run_folder(tmp_path, row, seed), environments=[place | {"lanes": lanes}], **timed)
     report = read_report([tmp_path])
@@ -238,7 +240,7 @@ def test_times_from_two_processors_are_compared_only_if_neither_did_the_work(
     for row, each in runs.items():
         for seed, (processor, seconds) in enumerate(each):
             place = {"device": device, "devices": 1, "precision": "float32", "code": "a"}
-            places = [place | {"processor": processor}]
+            places = [place | {"processor": processor, "lanes": 1}]
             folder = run_folder(tmp_path, row, seed)
             edit(folder, environments=places, step=100, train_seconds=seconds)
     times = speed.step_times(read_report([tmp_path]))

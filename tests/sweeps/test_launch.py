@@ -113,7 +113,9 @@ def test_killed_workers_and_launchers_lose_nothing(corpus, tmp_path):
 @pytest.mark.slow
 def test_shards_merge_into_one_report(corpus, tmp_path):
     for n in range(2):
-        attn(*command(corpus, tmp_path / str(n), "--rows", "base", "--shard", f"{n}/2"))
+        attn(
+            *command(corpus, tmp_path / str(n), "--rows", "base", "--seeds", 3, "--shard", f"{n}/2")
+        )
     assert list(results(tmp_path / "1")) == [("base", 1)]
     attn("report", tmp_path / "0", tmp_path / "1", "--out", tmp_path / "all")
     assert list(results(tmp_path / "all")) == [("base", n) for n in range(3)]
@@ -175,12 +177,12 @@ def test_small_models_share_a_gpu_and_large_ones_have_their_own(
     monkeypatch.setattr(executors, "local_gpus", lambda: ("2", "5", "7"))
     monkeypatch.setattr(executors, "gpu_kind", lambda gpu: "NVIDIA H200")
     monkeypatch.setattr(executors, "usable_cores", lambda: list(range(cores)))
-    monkeypatch.setattr(executors.Pool, "run", lambda pool: used.extend(pool.slots))
+    monkeypatch.setattr(executors, "dispatch", lambda *given: used.extend(given[-1]))
     job = SimpleNamespace(step_flops=run_flops(config) / config.train.steps)
-    agenda = SimpleNamespace(most_runs=9, jobs={0: job}, at_a_time=dict.fromkeys(range(9), 1))
+    queue = SimpleNamespace(most_runs=9, jobs={0: job}, at_a_time=dict.fromkeys(range(9), 1))
     (executor := executors.local_executor(None, None)).check(None, [config])
-    executor.run(agenda, None)
-    settings = [slot.environment() for slot in used]
+    executor.run(queue, None)
+    settings = [worker.environment() for worker in used]
     assert "".join(each["CUDA_VISIBLE_DEVICES"] for each in settings) == expected
     assert ("XLA_PYTHON_CLIENT_MEM_FRACTION" in settings[0]) == (len(expected) > 3)
     assert executors.local_executor(None, "data=3").gpus == ()

@@ -5,33 +5,39 @@ import functools
 import logging
 import lzma
 import math
+import re
 import shutil
 import zlib
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from attn_research import SCALES, Sweep, UserError, override, write_report
 from attn_research.layers import Rotary, Window
 from attn_research.layers.params import abstract_params, count_params
 from attn_research.layers.transformer import Transformer
-from attn_research.report import findings, formats, notes, spreadsheets, write
+from attn_research.report import failure_plots, findings, formats, notes, spreadsheets, write
 from attn_research.report.failures import failures
 from attn_research.report.summary import read_report
 from attn_research.runs import identity
 from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder import archive
-from attn_research.sweeps import schedule, sizing, tuning
+from attn_research.runs.sweep_folder.layout import SPARE
+from attn_research.runs.tracking import Tracked
+from attn_research.sweeps import sizing, tuning
 from attn_research.sweeps.comparison import selection_of
+from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.groups import Grouping
 from attn_research.sweeps.launch import launch
+from attn_research.sweeps.schedule import JobQueue, Scheduler
 from attn_research.sweeps.selection import Selection, Trial
+from attn_research.trial import judge, schedule
+from attn_research.trial.measures import Measure
 from tests.support import table
 
 FAIR = Trial(tune=True, match="params", max_seeds=8)
+NOT_SHOWN = r"base64,[^\"]+|: none"
 POWER = 0.05  # the loss is FLOPs to the minus this
 
 
@@ -45,6 +51,14 @@ def formula(job):
     return loss - 0.1 * model.pre_norm + noise * (0.03 if model.norm == "rms" else 0.0005)
 
 
+def language_model(job, loss):
+    results = {"status": "diverged", "error": "not finite"}
+    if loss is not None:
+        metrics = {"dev_loss": loss, "dev_ppl": math.exp(loss)}
+        results = {"status": "done", "metrics": metrics, "sentences": {"ppl": [[loss, 1]] * 4}}
+    return dataclasses.replace(identity.new_record(job.config, job.store), **results)
+
+
 class Killed(Exception):
     pass
 
@@ -56,35 +70,27 @@ class Pretend:
     loss: object = formula
     limit: float = math.inf
     fails: str = "no job"
+    record: object = language_model
     cores = 2
     grouping = Grouping()
 
     def check(self, mesh, configs):
-        self.ran = []
+        self.ran, self.jobs = [], {}
 
-    def run(self, agenda, out):
-        waiting = agenda.new_jobs()
+    def run(self, queue, out):
+        waiting = queue.new_jobs()
         while waiting:
             if len(self.ran) == self.limit:
                 raise Killed
             job = waiting.pop()
             self.ran.append(job.name)
-            loss, results = self.loss(job), {"status": "diverged", "error": "not finite"}
+            self.jobs[job.name], record = job, self.record(job, self.loss(job))
             if job.name == self.fails:
-                results = {"status": "failed", "error": "out of memory"}
-            elif loss is not None:
-                metrics = {"dev_loss": loss, "dev_ppl": math.exp(loss)}
-                results = {
-                    "status": "done",
-                    "metrics": metrics,
-                    "sentences": {"ppl": [[loss, 1]] * 4},
-                }
+                record = dataclasses.replace(self.record(job, None), status="failed")
             job.folder.mkdir(parents=True, exist_ok=True)
-            dataclasses.replace(identity.new_record(job.config, job.store), **results).write(
-                job.folder
-            )
-            agenda.ended(job, seconds=60.0, at_once=2)
-            waiting += agenda.new_jobs()
+            record.write(job.folder)
+            queue.ended(job, seconds=60.0, at_once=2)
+            waiting += queue.new_jobs()
 
 
 @pytest.fixture
@@ -96,34 +102,6 @@ def trial(corpus, tmp_path):
         return executor.ran
 
     return run
-
-
-def searched(loss, first):
-    losses = {}
-    while steps := tuning.next_steps(losses):
-        losses |= {step: loss(tuning.rate_at(first, step)) for step in steps}
-    return {tuning.rate_at(first, step): losses[step] for step in sorted(losses)}
-
-
-@given(st.floats(-6, 6), st.floats(0.3, 9))
-def test_the_search_ends_at_the_best_half_step_with_a_worse_one_on_each_side(octaves, cliff):
-    def loss(rate):
-        away = math.log2(rate / 0.01) - octaves
-        return math.inf if away > cliff else 3 + 0.05 * away**2
-
-    tried = searched(loss, 0.01)
-    best = tuning.best(tried)
-    assert tried[best] == min(loss(tuning.rate_at(0.01, step)) for step in range(-16, 17))
-    assert min(tried) < best < max(tried)
-
-
-def test_the_search_leaves_a_plateau_where_nothing_is_learnt_and_always_ends():
-    def loss(rate):
-        return 3 + abs(math.log(rate / 0.006)) if rate < 0.02 else 6 + 0.005 * (rate != 0.096)
-
-    assert tuning.best(searched(loss, 0.096)) == 0.006
-    assert min(searched(lambda rate: math.inf, 1)) == pytest.approx(1 / 256, 0.01)
-    assert tuning.best(searched(lambda rate: -rate, 1)) == 256
 
 
 def test_a_tuned_rate_scales_the_whole_schedule():
@@ -155,11 +133,7 @@ def test_each_row_is_matched_tuned_and_seeded_until_it_is_decided(trial, tmp_pat
         "rms-norm": 8,
     }
     lines = table(tmp_path / "differences.csv")
-    assert [(line["verdict"], line["within_margin"]) for line in lines] == [
-        ("better", "False"),
-        ("no clear difference", "True"),
-        ("no clear difference", "False"),
-    ]
+    assert [line["verdict"] for line in lines] == ["better", "equal", "no clear difference"]
     assert float(lines[0]["low"]) < 100 * math.expm1(-0.1) < float(lines[0]["high"])
     better, equal, undecided = findings.sentences(report)
     assert better.startswith("pre-norm is better than base: −9.5% in perplexity")
@@ -207,13 +181,13 @@ def tables(folder):
 
 def test_spare_runs_save_waits_and_change_no_result(trial, tmp_path, monkeypatch):
     class InWaves(Pretend):
-        def run(self, agenda, out):
+        def run(self, queue, out):
             self.waves = []
-            while jobs := agenda.new_jobs():
+            while jobs := queue.new_jobs():
                 self.waves.append(len(jobs))
                 once = iter([list(jobs)])
                 super().run(
-                    SimpleNamespace(new_jobs=functools.partial(next, once, []), ended=agenda.ended),
+                    SimpleNamespace(new_jobs=functools.partial(next, once, []), ended=queue.ended),
                     out,
                 )
 
@@ -240,11 +214,97 @@ def test_spare_runs_save_waits_and_change_no_result(trial, tmp_path, monkeypatch
 def test_a_launcher_judges_once_a_round_and_reads_each_record_once(trial, monkeypatch):
     looks, reads = [], []
     existing = identity.existing_record
-    monkeypatch.setattr(schedule, "read_report", lambda x: looks.append(x) or read_report(x))
+    monkeypatch.setattr(schedule, "judge", lambda *x: looks.append(x) or judge(*x))
     monkeypatch.setattr(identity, "existing_record", lambda *x: reads.append(x) or existing(*x))
     ran = trial("pre-norm", "rms-norm", trial=dataclasses.replace(FAIR, sizes=(2,)))
-    assert len(looks) <= 2 * 3  # sizes × rounds
+    assert 0 < len(looks) <= 2 * 3  # sizes × rounds
     assert len(reads) <= 2 * len(ran)  # before it is trained, and after
+
+
+def regression(measure, chance):
+    """Makes records as a workload with no tokens would. `formula` gives the loss."""
+
+    def record(job, loss):
+        data = {"name": "a line", "examples": {"dev": 64}}
+        data |= {key: job.store.facts[key] for key in ("train_hash", "dev_hash")}
+        fields = {"main_metric": measure.key, "chance": chance, "tokens": 0, "data": data}
+        fields |= {"diagnostics": {"step": [1, 2], "loss": [2, 1]}, "status": "diverged"}
+        if loss is not None:
+            value = 90 - 50 * (loss - 3) if measure.higher_is_better else loss - 8
+            described = {"measure": dataclasses.asdict(measure), "without_block": [0.0] * 4}
+            fields |= {
+                "status": "done",
+                "metrics": {f"dev_{measure.key}": math.exp(value) if measure.is_log else value},
+                "measured": {f"dev_{measure.key}": described},
+                "curve": [[1, 2, 2], [2, 1, 1]],
+            }
+        return dataclasses.replace(identity.new_record(job.config, job.store), **fields)
+
+    return record
+
+
+MSE = Measure(key="mse", label="MSE", name="MSE", higher_is_better=False, tie=0.01, unit="percent")
+HITS = Measure(key="hits", label="hits", name="hits", higher_is_better=True, tie=0.5)
+
+
+@pytest.mark.parametrize(
+    ("measure", "chance", "gain", "lost"),
+    [(MSE, None, 100 * math.expm1(-0.1), 100 * math.expm1(0.05)), (HITS, 10.0, 5, 2.5)],
+    ids=["mse", "hits"],
+)
+def test_a_workload_with_no_tokens_is_tuned_judged_and_rendered(
+    trial, tmp_path, monkeypatch, measure, chance, gain, lost
+):
+    def loss(job):
+        found = formula(job)
+        return found and found - 0.2 * math.log(job.config.train.steps / 1500)
+
+    def existing(folder, config, store):
+        """The real one would ask for the tokenizer of the config, which stands in for another."""
+        return Record.read(folder) if (folder / "record.json").exists() else None
+
+    monkeypatch.setattr(identity, "existing_record", existing)
+    executor = Pretend(loss, record=regression(measure, chance))
+    ladder = dataclasses.replace(FAIR, sizes=(2,))
+    trial("pre-norm", out=(whole := tmp_path / "whole"), executor=executor, trial=ladder)
+    report = write_report(whole, out=tmp_path, records=True)
+    [line], rows = table(tmp_path / "differences.csv"), table(tmp_path / "rows.csv")
+    assert (line["metric"], line["verdict"], line["seeds"]) == (measure.key, "better", "3")
+    assert float(line["difference"]) == pytest.approx(gain, 0.02)
+    assert [row["peak_rate"] for row in rows] == ["0.006", "0.024"]
+    assert [float(row["rate_sensitivity"]) for row in rows] == pytest.approx([lost] * 2, 0.03)
+    assert 1 < float(table(tmp_path / "sizes.csv")[2]["compute_saved_low"]) < 4
+    assert all(x[f"dev_{measure.key}"] for x in table(tmp_path / "tuning.csv"))
+    files = ("report.md", "report.html", "table.tex", "results.csv", "rates.svg", "sizes.svg")
+    for text in (str(report), *((tmp_path / name).read_text("utf-8") for name in files)):
+        assert not re.search(
+            r"(?i)\b(perplexity|ppl|tokens?|nats|None)\b", re.sub(NOT_SHOWN, "", text)
+        )
+        assert measure.key in text.lower()
+    assert formats.markdown(read_report([tmp_path])) == formats.markdown(read_report([whole]))
+
+    # Its first seed diverges and its second collapses; then no run at all has a score.
+    for seed, loss in enumerate([None, 4.0]):
+        job = executor.jobs[f"pre-norm seed {seed}"]
+        executor.record(job, loss).write(job.folder)
+    report = read_report([whole])
+    assert report.rows[1].differences[measure.key].verdict == "no clear difference"
+    assert f"seed 1, collapsed: its {measure.name} is" in str(notes.notes(report))
+    assert failure_plots.diagnostics(report) is not None
+    for job in executor.jobs.values():
+        executor.record(job, None).write(job.folder)
+    assert "has no finished run" in formats.markdown(read_report([whole]))
+
+
+def test_a_spare_run_is_tracked_once_it_is_needed(config, tmp_path):
+    selection = Selection(Sweep(rows={}, base=config), seeds=2, trial=Trial(max_seeds=8))
+    (folder := SweepFolder(selection, tmp_path, 1.0, {})).outline.write(tmp_path)
+    queue = JobQueue([Scheduler(folder, None, lanes=8)])
+    needed, spare = queue.tracked("trial"), next(tmp_path.glob(f"runs/base/*/{SPARE}"))
+    assert (len(needed), len(queue.jobs)) == (3, 8)
+    assert needed[0] == Tracked(tmp_path / "runs/base/seed-0", "base seed 0", "base", "trial")
+    spare.unlink()
+    assert {run.folder for run in set(queue.tracked("trial")) - set(needed)} == {spare.parent}
 
 
 def test_condensed_records_give_the_same_tables_and_the_sweep_goes_on_from_them(
@@ -422,7 +482,7 @@ def test_changes_are_read_as_typed(tmp_path):
         (["idea.py"], "idea.py:NAME"),
         (["swiglu+"], "a change is empty"),
         (["swiglu", "swiglu"], "given twice"),
-        (["swiglu+model.activation=gelu"], "sets model.activation twice"),
+        (["model.heads=1+model.heads=4"], "sets model.heads twice"),
         (["pre-norm", "model.pre_norm=true"], "same as row pre-norm"),
         (["optimizer.peak_rate=0.01"], "only in its learning rate"),
         (["decode.beam=2"], "changes nothing that its model uses"),
@@ -460,5 +520,5 @@ def test_any_sweep_can_be_tuned_and_its_baseline_comes_with_it(config, tmp_path)
     with pytest.raises(UserError, match="--shard cannot go with --tune"):
         launch(selection, tmp_path, Pretend(), shard="0/2")
     launch(selection, tmp_path, Pretend())
-    found = [(row.name, row.peak_rate, len(row.runs)) for row in write_report(tmp_path).rows]
+    found = [(row.name, row.record.peak_rate, len(row.runs)) for row in write_report(tmp_path).rows]
     assert found == [("base", 0.006, 2), ("pre", 0.024, 2)]

@@ -4,30 +4,71 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from attn_research.core.errors import require
+from attn_research.core.specs.serialise import display
 from attn_research.runs.record import DATA_HASHES, Record
+from attn_research.runs.settings import HOW_IT_RAN, changed_fields, setting
 from attn_research.runs.sweep_folder import archive, layout
 from attn_research.runs.sweep_folder.outline import Outline
+from attn_research.trial.plan import RATE, RunKey
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     seed: int
     folder: Path
     record: Record
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredSweep:
     """By row, for those that have any. A run that is in several folders counts once."""
 
     outline: Outline
-    runs: dict[str, list[Run]]  # that judge
-    tuning: dict[str, list[Run]]
+    runs: dict[str, list[StoredRun]]  # that judge
+    tuning: dict[str, list[StoredRun]]
+
+    def declared_runs(self) -> dict[RunKey, Record]:
+        """The runs that a trial may go by."""
+        found = {}
+        for tuning, rows in (False, self.runs), (True, self.tuning):
+            for row, runs in rows.items():
+                for run in [] if self.undeclared(row) else runs:
+                    settings = ((RATE, run.record.peak_rate),) * (row in self.outline.tuned_from)
+                    found[RunKey(row, run.seed, settings, tuning)] = run.record
+        return found
+
+    def undeclared(self, row: str) -> list[str]:
+        """How a row differs from the baseline other than as declared, as one copied in may."""
+        name, declared = self.outline.baseline, self.outline.changes.get(row)
+        if declared is None or not self.runs.keys() >= {row, name}:
+            return []
+        ours, base = self.runs[row][0].record, self.runs[name][0].record
+        found = changed_fields(base.config, ours.config, tuned=bool(self.outline.tuned_from))
+        reasons = [
+            f"{path} is {display(value)} where {name} has {display(setting(base.config, path))}"
+            for path, value in found.items()
+            if path not in declared or _wherever(path, value) != _wherever(path, declared[path])
+        ]
+        unchanged = (path for path in declared if path not in found and path not in HOW_IT_RAN)
+        reasons += [f"{path} does not differ from {name}'s" for path in unchanged]
+        if not any(path.startswith(("data.", "task", "start")) for path in declared):
+            reasons += [f"its {what} is not {name}'s" for what in _other_data(ours, base)]
+        return reasons
 
 
-def read_sweep(folders: Sequence[Path]) -> Stored:
+def _wherever(path: str, value: Any) -> Any:
+    """The weights that a run starts from count by their digest, as they may move."""
+    return value | {"source": None} if path == "start" and isinstance(value, dict) else value
+
+
+def _other_data(one: Record, other: Record) -> list[str]:
+    return [what for key, what in DATA_HASHES.items() if one.data.get(key) != other.data.get(key)]
+
+
+def read_sweep(folders: Sequence[Path]) -> StoredSweep:
     outline, archives = _merged_outline(folders), {each: archive.read(each) for each in folders}
     by_parent: dict[Path, list[Path]] = {}
     for place in (place for each in archives.values() for place in each):
@@ -43,18 +84,21 @@ def read_sweep(folders: Sequence[Path]) -> Stored:
         for folder in folders:
             parent = layout.run_folder(folder, row, 0).parent
             found = records(folder, parent, list(layout.run_folders(folder, row).values()))
-            judging += [Run(seed, x, found[x]) for seed, x in layout.by_seed(found).items()]
+            judging += [StoredRun(seed, x, found[x]) for seed, x in layout.by_seed(found).items()]
             if row in outline.tuned_from:
                 parent = layout.tuning_folder(folder, row, 1).parent
                 found = records(folder, parent, layout.tuning_folders(folder, row))
-                tuned += [Run(record.config["seed"], x, record) for x, record in found.items()]
+                tuned += [
+                    StoredRun(record.config["seed"], x, record) for x, record in found.items()
+                ]
         for run in judging:
             _check_belongs(run, judging[0])
         runs[row], tuning[row] = _once_each(judging), _once_each(tuned)
-    return Stored(outline, *({row: x for row, x in each.items() if x} for each in (runs, tuning)))
+    runs, tuning = ({row: x for row, x in each.items() if x} for each in (runs, tuning))
+    return StoredSweep(outline, runs, tuning)
 
 
-def _once_each(runs: list[Run]) -> list[Run]:
+def _once_each(runs: list[StoredRun]) -> list[StoredRun]:
     finished_last = sorted(runs, key=lambda run: (run.seed, run.folder.name, run.record.finished))
     return list({run.folder.name: run for run in finished_last}.values())
 
@@ -75,13 +119,13 @@ def _merged_outline(folders: Sequence[Path]) -> Outline:
     return outline
 
 
-def _check_belongs(run: Run, first: Run) -> None:
+def _check_belongs(run: StoredRun, first: StoredRun) -> None:
     """A folder copied by hand must not pass for a further seed."""
     seed = run.record.config.get("seed")
     require(seed == run.seed, f"{run.folder} holds the run of seed {seed}")
     require(
         run.record.fingerprint == first.record.fingerprint
-        and all(run.record.data[key] == first.record.data[key] for key in DATA_HASHES),
+        and not _other_data(run.record, first.record),
         f"{run.folder} and {first.folder} differ in config or data, so they are not one row",
     )
     sources = [each.record.code.get("sources") for each in (run, first)]

@@ -12,16 +12,18 @@ import jax
 from attn_research.core.errors import UserError, log, require
 from attn_research.core.specs import to_json
 from attn_research.layers.kernels.plain import KernelUnavailable
-from attn_research.report.basis import changed_fields
-from attn_research.report.rates import peak_rate
 from attn_research.report.write import REPORT_FILES
 from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, Record
+from attn_research.runs.settings import changed_fields
+from attn_research.runs.size import run_flops
 from attn_research.runs.sweep_folder import archive, layout
 from attn_research.runs.sweep_folder.outline import FILE, Outline
+from attn_research.runs.sweep_folder.results import STAND_INS
 from attn_research.sweeps import sizing, tuning
 from attn_research.sweeps.declaration import repeats, what_it_computes
+from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.selection import Selection
 from attn_research.testing.check import CannotRun, check_config
 from attn_research.text.data import sources
@@ -29,6 +31,7 @@ from attn_research.text.data.config import DataConfig
 from attn_research.text.data.store import Store
 from attn_research.text.tasks import Task
 from attn_research.training import hosts
+from attn_research.trial.plan import RATE, Plan, RunKey
 
 _Tokens = tuple[Task, DataConfig, str | None]
 Stores = dict[_Tokens, Store]
@@ -45,26 +48,23 @@ def _workers_differ() -> bool:
     return jax.config.values["jax_platforms"] == "cpu" and not asked.startswith("cpu")
 
 
-class Experiment:
-    """Making one refuses all that can be refused without data; `prepare` refuses the rest."""
+class SweepFolder:
+    """The constructor makes the checks that need no data, and `prepare` makes the rest."""
 
     def __init__(self, selection: Selection, out: Path, size: float, stores: Stores) -> None:
-        self.selection, self.trial, self.size, self._stores = (
-            selection,
-            selection.trial,
-            size,
-            stores,
-        )
-        self.folder, self.baseline = layout.size_folder(out, size), selection.sweep.baseline
-        require(not self.folder.is_file(), f"{self.folder} is a file, not a folder")
-        self.old = Outline.read(self.folder) if (self.folder / FILE).exists() else None
-        hosts.on_leader(lambda: archive.unpack(self.folder))
+        self.selection, self.trial = selection, selection.trial
+        self.size, self._stores = size, stores
+        self._at_size = f" at size {size:g}" * (size != 1)
+        self.path, self.baseline = layout.size_folder(out, size), selection.sweep.baseline
+        require(not self.path.is_file(), f"{self.path} is a file, not a folder")
+        self.old = Outline.read(self.path) if (self.path / FILE).exists() else None
+        hosts.on_leader(lambda: archive.unpack(self.path))
         self._check_folder()
         # With the rows that were not asked for but would be reported.
         self.declared = {
             row: sizing.resized(selection.config(row), size)
             for row in selection.sweep.named_rows
-            if row in selection.runs or row == self.baseline or self._has_runs(row)
+            if row in selection.runs or row == self.baseline or self._folders(row)
         }
         self.configs = dict(self.declared)
         for row in selection.runs:
@@ -85,8 +85,7 @@ class Experiment:
         try:
             start.transfer(config)
         except UserError as error:
-            size = f" at size {self.size:g}" * (self.size != 1)
-            raise UserError(f"row {row}{size}: {error}") from None
+            raise UserError(f"row {row}{self._at_size}: {error}") from None
 
     def _check_parts(self, row: str) -> None:
         """Before any row trains. Each worker checks again, if its device is of another kind."""
@@ -118,15 +117,46 @@ class Experiment:
         config = self.declared[row]
         return config.optimizer.peak(config.model.d_model)
 
+    @functools.cached_property
+    def flops(self) -> dict[str, float]:
+        """Of one run of each row that was asked for."""
+        configs = {row: self.configs[row] for row in self.selection.runs}
+        return {row: run_flops(x, self.store(x).facts["vocab_size"]) for row, x in configs.items()}
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(
+            rows=list(self.selection.runs),
+            baseline=self.baseline,
+            seeds=self.selection.seeds or self.selection.sweep.seeds,
+            first_seed=self.configs[self.baseline].seed,
+            max_seeds=self.trial.max_seeds,
+            first_rates=self.outline.tuned_from if self.trial.tune else {},
+            in_rounds=self.outline.in_rounds,
+            stand_ins=STAND_INS,
+        )
+
+    def job(self, run: RunKey, mesh: str | None) -> Job:
+        config, rate = self.configs[run.row], dict(run.settings).get(RATE)
+        if run.tuning and rate:
+            config, which = tuning.tuning_run(config, rate), f"at rate {rate:g}"
+            folder = layout.tuning_folder(self.path, run.row, rate)
+        else:
+            config, which = dataclasses.replace(config, seed=run.seed), f"seed {run.seed}"
+            config = tuning.at_rate(config, rate) if rate else config
+            folder = layout.run_folder(self.path, run.row, run.seed)
+        name = f"{run.row}{self._at_size}{',' * (self.size != 1)} {which}"
+        return Job(name, run.row, config, self.store(config), folder, mesh, self.flops[run.row])
+
     def stored_runs(self) -> Iterator[tuple[Path, RunConfig]]:
         """Every run of the rows in the folder, spare ones too, with the config it ought to have."""
         for row, config in self.configs.items():
-            for folder in layout.tuning_folders(self.folder, row, spares=True):
-                yield folder, tuning.tuning_run(config, peak_rate(Record.read(folder).config))
-            for seed, folder in layout.run_folders(self.folder, row, spares=True).items():
+            for folder in layout.tuning_folders(self.path, row, spares=True):
+                yield folder, tuning.tuning_run(config, Record.read(folder).peak_rate)
+            for seed, folder in layout.run_folders(self.path, row, spares=True).items():
                 run = dataclasses.replace(config, seed=seed)
                 if self.trial.tune:
-                    run = tuning.at_rate(run, peak_rate(Record.read(folder).config))
+                    run = tuning.at_rate(run, Record.read(folder).peak_rate)
                 yield folder, run
 
     @functools.cached_property
@@ -156,7 +186,7 @@ class Experiment:
         )
         if self.old is None:
             return outline
-        kept = {row for row in outline.rows if self._has_runs(row)}
+        kept = {row for row in outline.rows if self._folders(row)}
         others = kept - self.configs.keys()
         old = self.old
         return outline.over(
@@ -180,17 +210,14 @@ class Experiment:
             }
         return changes
 
-    def _has_runs(self, row: str) -> bool:
-        return bool(self._folders(row))
-
     def _folders(self, row: str) -> list[Path]:
         if self.old is None:
             return []
-        judging = layout.run_folders(self.folder, row, spares=True).values()
-        return [*judging, *layout.tuning_folders(self.folder, row, spares=True)]
+        judging = layout.run_folders(self.path, row, spares=True).values()
+        return [*judging, *layout.tuning_folders(self.path, row, spares=True)]
 
     def _check_folder(self) -> None:
-        old, folder, rows = self.old, self.folder, self.selection.sweep.named_rows
+        old, folder, rows = self.old, self.path, self.selection.sweep.named_rows
         if old is None:
             ours = [name for name in (*REPORT_FILES, "record.json") if (folder / name).exists()]
             require(
@@ -199,10 +226,10 @@ class Experiment:
             )
             return
         require(
-            old.baseline in rows or not self._has_runs(old.baseline),
+            old.baseline in rows or not self._folders(old.baseline),
             f"{folder} holds another sweep, whose baseline is {old.baseline}; choose another --out",
         )
-        if not (begun := list(filter(self._has_runs, old.rows))):
+        if not (begun := list(filter(self._folders, old.rows))):
             return
         require(
             bool(old.tuned_from) == self.trial.tune,
@@ -227,10 +254,10 @@ class Experiment:
                 "To start the search at another rate, give it with --set"
             )
         for row in self.declared:
-            before = self.old.tuned_from.get(row) if self.old and self._has_runs(row) else None
+            before = self.old.tuned_from.get(row) if self.old and self._folders(row) else None
             require(
                 before in (None, self.first_rate(row)),
-                f"row {row} in {self.folder} was tuned from a rate of {before or 0:.3g}, and would "
+                f"row {row} in {self.path} was tuned from a rate of {before or 0:.3g}, and would "
                 f"now start from {self.first_rate(row):.3g}; choose another --out",
             )
 
@@ -250,15 +277,15 @@ class Experiment:
     def _check_distinct(self) -> None:
         """Settings that differ can still give the same model and the same tokens."""
 
-        def key(config: RunConfig) -> tuple[str, ...]:
+        def key(config: RunConfig) -> tuple[str | None, ...]:
             identity.check_data(config, store := self.store(config))
             on_tokens = dataclasses.replace(
                 config, data=DataConfig(max_length=config.data.max_length)
             )
-            return *what_it_computes(on_tokens), *(store.facts[name] for name in DATA_HASHES)
+            return *what_it_computes(on_tokens), *(store.facts.get(name) for name in DATA_HASHES)
 
         for row, first in repeats((row, key(self.configs[row])) for row in self.selection.runs):
             raise UserError(
-                f"row {row} changes nothing{f' at size {self.size:g}' * (self.size != 1)}: it has "
-                f"the model and the tokens of row {first}. Remove it, or choose other rows"
+                f"row {row} changes nothing{self._at_size}: it has the model and the tokens of "
+                f"row {first}. Remove it, or choose other rows"
             )

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from attn_research.report.statistics import ALPHA, Errors, Score, compare, round_of, rounds
+from attn_research.trial.intervals import ALPHA, PairedMean, Score, compare_rows, round_of, rounds
+from attn_research.trial.measures import Measure
 
 
 def scores(values):
@@ -33,7 +34,8 @@ def simulated(random, seeds, *, seed_noise=1.0, block_noise=5.0, effect=0.0, blo
 
 def differences(rows, tie=0.0, **options):
     others = {name: row for name, row in rows.items() if name != 0}
-    return compare(others, rows[0], higher_is_better=True, tie=tie, **options)
+    measure = Measure(key="m", label="m", name="m", higher_is_better=True, tie=tie)
+    return compare_rows(others, rows[0], measure, **options)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_with_no_sampling_error_the_interval_is_the_paired_t_tests():
     bounds = found.estimate - found.margin, found.estimate + found.margin
     assert bounds == pytest.approx(tuple(test.confidence_interval()))
     assert (found.seeds, found.level) == (3, 0.95)
-    assert Errors.of(flat(*second), flat(*first)).p_value() == pytest.approx(test.pvalue)
+    assert PairedMean.of(flat(*second), flat(*first)).p_value() == pytest.approx(test.pvalue)
 
 
 def test_with_no_seed_noise_the_interval_is_the_paired_t_test_over_blocks():
@@ -105,7 +107,7 @@ def test_the_rounds_spend_the_error_rate_once():
 
 def test_an_effect_of_the_detectable_size_is_seen_four_times_in_five():
     random = np.random.default_rng(3)
-    size = Errors(0, 8, 1 / np.sqrt(8), 100, 0).detectable(0.05)
+    size = PairedMean(0, 8, 1 / np.sqrt(8), 100, 0).detectable(0.05)
     draws = ({0: flat(*[0] * 8), 1: flat(*random.normal(size, 1, 8))} for _ in range(600))
     assert np.mean([differences(x)[1].verdict == "better" for x in draws]) == pytest.approx(
         0.8, 0.06

@@ -1,23 +1,25 @@
-"""Intervals that cover both seed noise and the sampling of the held-out text.
+"""Intervals that cover both seed noise and the sampling of the held-out set.
 
 Rows that share a seed share their data order and initial weights, so a row is compared with the
 baseline seed by seed, and only the spread of its own differences is used. The sampling error
-comes from leaving out one block of text at a time. The two margins add in quadrature.
+comes from leaving out one block of it at a time. The two margins add in quadrature.
 """
 
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import special
+
+from attn_research.trial.measures import Measure
 
 ALPHA = 0.05  # the chance of any false verdict in one metric, over all rows and rounds
 POWER = 0.8
-Verdict = Literal["better", "worse", "no clear difference"]
+Verdict = Literal["better", "worse", "equal", "no clear difference"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Score:
     """One run in one metric."""
 
     value: float
-    # How the value moves when each block is left out. None if the record has no counts.
+    # How the value moves when each block is left out. None if that is not known.
     without_block: Float[np.ndarray, " #blocks"] | None
     diverged: bool = False
 
@@ -33,30 +35,32 @@ class Score:
 Scores = Mapping[int, Score]  # by seed
 
 
-def rounds() -> Iterator[tuple[int, float]]:
-    """The seeds that a row has after each round, and the share of ALPHA spent on looking then.
+class Round(NamedTuple):
+    seeds: int  # that a row has after it
+    share: float  # of ALPHA, spent on looking then
 
-    The shares sum to 1 and do not depend on the budget, so a budget can be raised afterwards.
-    """
-    yield from ((3, 0.1), (5, 0.3))
+
+def rounds() -> Iterator[Round]:
+    """The shares sum to 1 and do not depend on the budget, so a budget can be raised afterwards."""
+    yield from (Round(3, 0.1), Round(5, 0.3))
     for later in itertools.count():
-        yield math.floor(8 * 1.5**later), 0.3 / 2**later
+        yield Round(math.floor(8 * 1.5**later), 0.3 / 2**later)
 
 
-def round_of(seeds: int) -> tuple[int, float]:
+def round_of(seeds: int) -> Round:
     """The first round with at least so many seeds."""
-    return next(each for each in rounds() if each[0] >= seeds)
+    return next(each for each in rounds() if each.seeds >= seeds)
 
 
 @dataclass(frozen=True)
-class Errors:
-    """The mean of the paired differences, and its standard errors."""
+class PairedMean:
+    """The mean of the paired differences, and its two standard errors."""
 
     estimate: float
     seeds: int
-    of_seeds: float
+    seed_error: float
     blocks: int
-    of_sampling: float
+    sampling_error: float
 
     @classmethod
     def of(cls, row: Scores, baseline: Scores) -> Self | None:
@@ -73,21 +77,21 @@ class Errors:
         if len(move) < 2:
             return None
         paired = np.array([ours.value - theirs.value for ours, theirs in pairs])
-        of_seeds = paired.std(ddof=1) / math.sqrt(len(paired))
+        seed_error = paired.std(ddof=1) / math.sqrt(len(paired))
         jackknife = math.sqrt((len(move) - 1) * move.var())
-        return cls(float(paired.mean()), len(paired), float(of_seeds), len(move), jackknife)
+        return cls(float(paired.mean()), len(paired), float(seed_error), len(move), jackknife)
 
-    def margin(self, miss: float) -> float:
-        """Half of the interval that misses the truth so often."""
-        t_seeds, t_blocks = special.stdtrit([self.seeds - 1, self.blocks - 1], miss / 2)
-        return math.hypot(t_seeds * self.of_seeds, t_blocks * self.of_sampling)
+    def margin(self, alpha: float) -> float:
+        """Half of the interval whose confidence is 1 − alpha."""
+        t_seeds, t_blocks = scipy.special.stdtrit([self.seeds - 1, self.blocks - 1], alpha / 2)
+        return math.hypot(t_seeds * self.seed_error, t_blocks * self.sampling_error)
 
-    def detectable(self, miss: float) -> float:
+    def detectable(self, alpha: float) -> float:
         """The true effect whose interval would exclude zero with a chance of POWER."""
-        return self.margin(miss) + self.margin(2 * (1 - POWER))
+        return self.margin(alpha) + self.margin(2 * (1 - POWER))
 
     def p_value(self) -> float:
-        """The smallest chance of a miss at which the interval excludes zero, by bisection."""
+        """The smallest alpha at which the interval excludes zero, by bisection."""
         low, high = -100.0, 0.0  # logarithms
         for _ in range(40):
             middle = (low + high) / 2
@@ -107,50 +111,42 @@ class Difference:
     level: float | None = None  # the interval's confidence, after all corrections
     within_margin: bool | None = None  # the whole interval is within the metric's `tie` of zero
     detectable: float | None = None
-    borrowed: bool = False  # never: a row's noise is its own
 
     @property
-    def decided(self) -> bool:
-        return self.verdict in ("better", "worse") or bool(self.within_margin)
+    def ends(self) -> tuple[float, float] | None:
+        margin = self.margin
+        return None if margin is None else (self.estimate - margin, self.estimate + margin)
 
 
-def mostly_diverged(row: Scores) -> bool:
-    return 2 * sum(score.diverged for score in row.values()) > len(row)
-
-
-def compare(
-    rows: Mapping[str, Scores],
-    baseline: Scores,
-    *,
-    higher_is_better: bool,
-    tie: float,
-    in_rounds: Collection[str] = (),
+def compare_rows(
+    rows: Mapping[str, Scores], baseline: Scores, measure: Measure, in_rounds: Collection[str] = ()
 ) -> dict[str, Difference]:
     """Every row against the baseline, corrected over the rows by Holm's method.
 
     `in_rounds` are the rows whose number of seeds depended on their results.
     """
-    found = {name: without_interval(row, baseline) for name, row in rows.items()}
-    errors = {name: each for name, row in rows.items() if (each := Errors.of(row, baseline))}
-    shares = {name: round_of(e.seeds)[1] if name in in_rounds else 1 for name, e in errors.items()}
-    undecided = len(errors)
-    order = list(errors)
+    means = {name: mean for name, row in rows.items() if (mean := PairedMean.of(row, baseline))}
+    shares = {
+        name: round_of(x.seeds).share if name in in_rounds else 1 for name, x in means.items()
+    }
+    found, order, remaining = {}, list(means), len(means)
     if len(order) > 1:
-        order.sort(key=lambda name: errors[name].p_value() / shares[name])
+        order.sort(key=lambda name: means[name].p_value() / shares[name])
     for name in order:
-        own, miss = errors[name], ALPHA * shares[name] / undecided
-        margin = own.margin(miss)
-        verdict: Verdict = "no clear difference"
-        if abs(own.estimate) > margin:
-            verdict = "better" if (own.estimate > 0) == higher_is_better else "worse"
-            undecided -= 1
-        tied = abs(own.estimate) + margin <= tie
+        mean, alpha = means[name], ALPHA * shares[name] / remaining
+        margin = mean.margin(alpha)
+        tied = abs(mean.estimate) + margin <= measure.tie
+        verdict: Verdict = "equal" if tied else "no clear difference"
+        if abs(mean.estimate) > margin:
+            verdict = "better" if measure.sign * mean.estimate < 0 else "worse"
+            remaining -= 1
         # Against a baseline that diverges more often still, the sums alone could favour it.
-        if not (mostly_diverged(rows[name]) and (tied or verdict == "better")):
+        mostly_diverged = 2 * sum(x.diverged for x in rows[name].values()) > len(rows[name])
+        if not (mostly_diverged and (tied or verdict == "better")):
             found[name] = Difference(
-                own.estimate, own.seeds, margin, verdict, 1 - miss, tied, own.detectable(miss)
+                mean.estimate, mean.seeds, margin, verdict, 1 - alpha, tied, mean.detectable(alpha)
             )
-    return found
+    return {name: found.get(name) or without_interval(row, baseline) for name, row in rows.items()}
 
 
 def without_interval(row: Scores, baseline: Scores) -> Difference:

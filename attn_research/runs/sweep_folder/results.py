@@ -1,0 +1,92 @@
+"""A record as a trial sees it: a loss, and a score in each metric."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from attn_research.core.errors import UserError, require
+from attn_research.core.specs.fields import construct
+from attn_research.runs.record import Record
+from attn_research.text.metrics.measures import BITS, CHRF, MEASURES, PPL
+from attn_research.trial.intervals import Score
+from attn_research.trial.measures import MOST_BLOCKS, Measure, jackknife
+from attn_research.trial.plan import PENDING, RunResult
+
+STAND_INS = {BITS.key: PPL.key}  # on the same tokens, the two make the same comparison
+_BITS_IN_A_BYTE = 8.0
+
+
+def measures_in(records: Sequence[Record]) -> list[Measure]:
+    """The main one, then those that every report knows, then those that the records describe."""
+    known = {measure.key: measure for measure in MEASURES}
+    described = {x["measure"]["key"]: x["measure"] for r in records for x in r.measured.values()}
+    try:
+        known |= {key: construct(Measure, fields, "") for key, fields in described.items()}
+    except UserError as error:
+        raise UserError(f"a record's description of a metric is damaged: {error}") from None
+    for record in records:
+        if (key := record.main_metric) not in known:
+            require(record.status != "done", f"a record does not describe its main metric, {key}")
+            # No run has a score in it yet, so only its name is used.
+            known[key] = Measure(key=key, label=key, name=key, higher_is_better=False, tie=1)
+    main = records[0].main_metric if records else None
+    return sorted(known.values(), key=lambda measure: measure.key != main)
+
+
+def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -> RunResult:
+    if record.status not in ("done", "diverged"):
+        return PENDING
+    scores, unscored, chance, basis = {}, {}, {}, {}
+    for measure in measures:
+        key, name = measure.key, f"{split}_{measure.key}"
+        counts, measured = record.counts(split, key), record.measured.get(name, {})
+        moves, signature = measured.get("without_block"), record.signatures.get(key)
+        if "cannot" in measured:
+            unscored[key] = measured["cannot"]
+        elif measure in MEASURES and counts is not None:
+            scores[key] = Score(*jackknife(MEASURES[measure], np.array(counts, float)))
+        elif name in record.metrics:
+            scores[key] = Score(measure.judged(record.metrics[name]), moves and np.array(moves))
+        if (floor := _chance(record, measure)) is not None:
+            chance[key] = floor
+        # Perplexities need the same tokens, and any score the same held-out set and scorer.
+        basis[key] = (
+            record.data.get(f"{split}_hash"),
+            record.data.get("tokenizer_hash") if measure.per_token else None,
+            min(len(counts or moves or ()), MOST_BLOCKS) or None,
+            signature and signature.partition("|version")[0],
+        )
+    if record.status == "diverged":
+        return RunResult("diverged", chance=chance, basis=basis)
+    return RunResult("done", loss_of(record), scores, unscored, chance, basis)
+
+
+def loss_of(record: Record) -> float:
+    """What tuning goes by. It is infinite for a run that has no score."""
+    if record.status != "done" or (name := f"dev_{record.main_metric}") not in record.metrics:
+        return math.inf
+    main = measures_in([record])[0]
+    # The logarithm of a stored perplexity can differ from its loss in the last bit.
+    if main is PPL and "dev_loss" in record.metrics:
+        return record.metrics["dev_loss"]
+    return main.sign * main.judged(record.metrics[name])
+
+
+def _chance(record: Record, measure: Measure) -> float | None:
+    is_perplexity = measure.is_log and measure.per_token and not measure.higher_is_better
+    if record.main_metric == (PPL.key if is_perplexity else measure.key):
+        return record.chance
+    if measure is BITS:
+        return _BITS_IN_A_BYTE
+    return 0.0 if measure.higher_is_better and not measure.is_log else None
+
+
+def headline(record: Record) -> str:
+    """A finished run's main dev scores."""
+    measures = (m for m in measures_in([record]) if m not in (BITS, CHRF) and not m.extra)
+    return ", ".join(
+        f"{measure.name} {figure:{'.2f' if abs(figure) >= 1 else '.3g'}}"
+        for measure in measures
+        if (figure := record.metrics.get(f"dev_{measure.key}")) is not None
+    )
