@@ -33,7 +33,7 @@ from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.data.tokenizer import BOS, EOS, Tokenizer
 from attn_research.text.tasks.evaluate import Evaluator
 from attn_research.tools.export import fit, to_ctranslate2, to_safetensors, to_transformers
-from attn_research.tools.export.source import Source
+from attn_research.tools.export.source import Exported
 from attn_research.tools.export.tokenizer import tokenizer_json
 from attn_research.training.mesh import Layout
 from experiments.modern import sweep as modern
@@ -57,7 +57,7 @@ def tokenizer():
 def source_of(tokenizer, task=None, **changes):
     model, params = random_model(tokenizer.vocab_size, **changes)
     task = task or (LanguageModelling() if model.config.decoder_only else RunConfig().task)
-    return Source(RunConfig(model=model.config, task=task), params, tokenizer, LINES)
+    return Exported(RunConfig(model=model.config, task=task), params, tokenizer, LINES)
 
 
 def text_model(source):
@@ -147,7 +147,7 @@ class Sharper(Plain):
 def test_a_model_that_does_not_fit_is_refused_by_name(tokenizer, tool, changes, named):
     config = RunConfig(model=dataclasses.replace(MODEL, **changes))
     with pytest.raises(UserError, match=named):
-        tool.convert(Source(config, {}, tokenizer, []))
+        tool.convert(Exported(config, {}, tokenizer, []))
 
 
 def test_only_the_known_modern_rows_pass_for_marian(tokenizer):
@@ -155,7 +155,7 @@ def test_only_the_known_modern_rows_pass_for_marian(tokenizer):
     for name, row in modern.rows.items():
         config = override(SCALES["small"], getattr(row, "changes", row))
         try:
-            to_transformers.convert(Source(config, {}, tokenizer, []))
+            to_transformers.convert(Exported(config, {}, tokenizer, []))
             fitting.add(name)
         except UserError as error:
             assert "Marian cannot hold model." in str(error)
@@ -175,7 +175,7 @@ def test_a_field_added_later_is_refused():
 
 def test_a_task_that_does_not_fit_is_refused_by_name(tokenizer):
     with pytest.raises(UserError, match="task=Parsing"):
-        to_transformers.convert(Source(RunConfig(task=Parsing()), {}, tokenizer, []))
+        to_transformers.convert(Exported(RunConfig(task=Parsing()), {}, tokenizer, []))
     with pytest.raises(UserError, match="task=LanguageModelling"):
         to_ctranslate2.convert(source_of(tokenizer, **LLAMA))
 
@@ -185,7 +185,7 @@ def test_a_task_that_does_not_fit_is_refused_by_name(tokenizer):
 def test_the_tokenizer_gives_our_ids_and_our_text(unit, task):
     ours = Tokenizer.train(LINES, vocab_size=400, unit=unit)
     config = RunConfig(model=dataclasses.replace(MODEL, decoder_only=True), task=task)
-    source = Source(config, {}, ours, [])
+    source = Exported(config, {}, ours, [])
     theirs = tokenizers.Tokenizer.from_str(json.dumps(tokenizer_json(source)))
     model, texts = text_model(source), [*AWKWARD, *PAIRS[200], *PAIRS[201]]
     for text, ids in zip(texts, model.encode(texts), strict=True):
@@ -198,7 +198,7 @@ def test_the_tokenizer_gives_our_ids_and_our_text(unit, task):
 def test_a_tokenizer_that_would_cut_differently_is_refused():
     ours = Tokenizer.train(LINES, vocab_size=400, unit="subword", whole_words=["(NP-SBJ"])
     with pytest.raises(UserError, match="tokenizer: it would cut 'a .NP-SBJ'"):
-        tokenizer_json(Source(RunConfig(), {}, ours, ["a (NP-SBJ"]))
+        tokenizer_json(Exported(RunConfig(), {}, ours, ["a (NP-SBJ"]))
 
 
 UNUSUAL = {

@@ -1,7 +1,6 @@
 """Looking at attention, and measuring it."""
 
-from attn_research.analysis.capture import capture_attention
-from attn_research.analysis.inspection import Inspection, inspect
+from attn_research.analysis.inspection import Inspection, capture_attention, inspect
 from attn_research.analysis.interventions import (
     gradient_saliency,
     head_importance,

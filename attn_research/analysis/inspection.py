@@ -1,20 +1,54 @@
-"""Every head's attention on one text."""
+"""The attention weights inside a model: of any call, and of every head on one text."""
 
+import contextlib
 import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from attn_research.analysis.capture import capture_attention
 from attn_research.analysis.reading import teacher_forced
 from attn_research.analysis.view import AttentionMaps, View
 from attn_research.core.errors import log, require
+from attn_research.layers import MultiHeadAttention
+from attn_research.layers.attention import Weights
 from attn_research.layers.params import Params
 from attn_research.layers.tokens import Batch
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.training.mesh import products_in
+
+
+@contextlib.contextmanager
+def capture_attention() -> Iterator[dict[str, Weights]]:
+    """Fills a dict, by each layer's path, while a model runs. Under jit, return the dict.
+
+    Examples:
+        >>> attention = MultiHeadAttention(d_model=8, heads=2, d_k=4, d_v=4)
+        >>> def weights(x):
+        ...     with capture_attention() as found:
+        ...         attention.init(jax.random.key(0), x)
+        ...     return found
+        >>> jax.eval_shape(weights, jnp.ones((1, 5, 8)))[""].shape  # the outermost module's path
+        (1, 2, 5, 5)
+    """
+    found: dict[str, Weights] = {}
+
+    def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        layer = context.module
+        if isinstance(layer, MultiHeadAttention) and context.method_name == "attend":
+            given = dict(zip(("x", "places", "source"), args, strict=False)) | kwargs
+            x, places, source = given["x"], given["places"], given["source"]
+            if len(x) == len(source.keys):  # and not beams that share a source
+                found["/".join(layer.path)] = layer._weights(x, places, source)
+        return call(*args, **kwargs)
+
+    with nn.intercept_methods(record):
+        yield found
+
 
 MAX_TOKENS = 256
 _KINDS = {  # the stack, the sublayer, and the stack that has the keys

@@ -206,7 +206,8 @@ class BlockSettings:
         """The settings of a layer that has this entry of the pattern."""
         own = {name: getattr(entry, name) for name in ("attention", "mixer", "feed_forward")}
         own = {name: part for name, part in own.items() if part is not None}
-        return type(self)(**(vars(self) | own | {"pattern": ()}))
+        values: dict[str, Any] = vars(self) | own | {"pattern": ()}
+        return type(self)(**values)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

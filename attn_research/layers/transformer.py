@@ -291,7 +291,8 @@ class Decoder(Stack, kw_only=True):
 
         x = self._place(x, places_for(x, places))
         if cache and isinstance(cache[0], PastStackInputs):
-            x, past = cache[0].rerun(lambda *read: run(*read, [None] * self.layers)[0], x, places)
+            full = [None] * self.layers
+            x, past = cache[0].rerun(lambda x, places: run(x, places, full)[0], x, places)
             return x, (past,)
         return run(x, places, cache)
 

@@ -25,14 +25,20 @@ from attn_research.parts.attention import (
     SoftCap,
     ValueResidual,
 )
-from attn_research.parts.delta_net import GatedDeltaNet
 from attn_research.parts.feed_forward import Experts, SquaredReLU
-from attn_research.parts.initialisations import DeepNormInit, DepthScaled
-from attn_research.parts.latent import LatentAttention
-from attn_research.parts.normalisers import DynamicTanh, NoNorm
-from attn_research.parts.objectives import LogitCap, ZLoss
-from attn_research.parts.optimizers import Muon
-from attn_research.parts.wirings import DeepNorm, Parallel, ReZero, Sandwich, SublayerNorm
+from attn_research.parts.mixers import GatedDeltaNet, LatentAttention
+from attn_research.parts.objectives import LogitCap, Muon, ZLoss
+from attn_research.parts.residuals import (
+    DeepNorm,
+    DeepNormInit,
+    DepthScaled,
+    DynamicTanh,
+    NoNorm,
+    Parallel,
+    ReZero,
+    Sandwich,
+    SublayerNorm,
+)
 from attn_research.text.loss import CrossEntropy, Loss
 from attn_research.training.optimizer import Adam, Optimizer
 

@@ -1,15 +1,18 @@
 """Settings that the chosen parts never read: the traced program is the same with another value."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from attn_research.layers import Kernel, NoPositions, Rotary, Window
-from attn_research.layers.changes import AttentionChange
+from attn_research.core.errors import UserError
+from attn_research.core.specs import override
+from attn_research.layers import Kernel, Mask, NoPositions, Window
 from attn_research.layers.model_config import ModelConfig, is_standard
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
@@ -30,113 +33,112 @@ def _halved(value: float) -> float:
     return value / 2
 
 
-# For each slot, the settings that its part may fail to read, and another value for each.
-_Others = dict[str, Callable[[Any], Any]]
+def _other_mask(value: Mask) -> Mask:
+    return Window(3 if value == Window(2) else 2)
+
+
+# For each slot, the settings that its part may fail to read, and another value for each. None
+# stands for the setting's default.
+_Others = dict[str, Callable[[Any], Any] | None]
 _BESIDE: dict[str, _Others] = {
-    "feed_forward": {
-        "activation": lambda _: "relu",
-        "gated": lambda _: False,
-        "activation_dropout": _halved,
-    },
-    "mixer": {
-        "kv_heads": lambda _: None,
-        "attention": lambda _: tuple[AttentionChange, ...](),
+    "model.feed_forward": {"activation": None, "gated": None, "activation_dropout": _halved},
+    "model.mixer": {
+        "kv_heads": None,
+        "attention": None,
         "temperature": _halved,
         "attention_dropout": _halved,
-        "positions": lambda x: Rotary() if x == NoPositions() else NoPositions(),
-        "encoder_mask": lambda x: Window(3 if x == Window(2) else 2),
-        "decoder_mask": lambda x: Window(3 if x == Window(2) else 2),
+        "positions": lambda _: NoPositions(),
+        "encoder_mask": _other_mask,
+        "decoder_mask": _other_mask,
         "encoder_kernel": lambda _: _OtherKernel(),
         "decoder_kernel": lambda _: _OtherKernel(),
     },
-    "normaliser": {"norm_epsilon": _halved},
-    "wiring": {"norm": lambda _: "layer", "normaliser": lambda _: None, "norm_epsilon": _halved},
-    "output": {"logit_scale": _halved, "tie_output": lambda _: True},
+    "model.normaliser": {"norm_epsilon": _halved},
+    "model.wiring": {"norm": None, "normaliser": None, "norm_epsilon": _halved},
+    "model.output": {"logit_scale": _halved, "tie_output": None},
+    "optimizer.method": dict.fromkeys(("beta1", "beta2", "epsilon", "weight_decay"), _halved),
+    "train.loss": {"label_smoothing": lambda _: 0.0},
 }
-_IN_A_PATTERN: _Others = {
-    "mask": _BESIDE["mixer"]["decoder_mask"],
-    "positions": _BESIDE["mixer"]["positions"],
-    "kernel": _BESIDE["mixer"]["decoder_kernel"],
+_IN_A_PATTERN: dict[str, Callable[[Any], Any]] = {
+    "mask": _other_mask,
+    "positions": lambda _: NoPositions(),
+    "kernel": lambda _: _OtherKernel(),
     "attention": lambda _: (),
 }
-_PAPERS = ModelConfig()
-_OF_AN_OPTIMIZER = ("beta1", "beta2", "epsilon", "weight_decay")
+_PAPERS = Slots(model=ModelConfig())
 
-# The setting, the part that is suspected, and the two functions that would differ if it were read.
-Doubt = tuple[str, str, Any, Any, Callable[[Any], str]]
+
+class Doubt(NamedTuple):
+    setting: str
+    parts: str  # that are suspected of not reading it
+    other: Slots | None  # with another value of it; None if there is no doubt that it is unread
 
 
 def doubts(slots: Slots) -> list[Doubt]:
     """Found without tracing. Most configs have none."""
-    found = list(_in_the_model(slots.model))
-    optimizer, train = slots.optimizer, slots.train
-    for name in _OF_AN_OPTIMIZER if optimizer.method != type(optimizer).method else ():
-        if (value := getattr(optimizer, name)) not in (0, getattr(type(optimizer), name)):
-            other = dataclasses.replace(optimizer, **{name: value / 2})
-            versions = slots, dataclasses.replace(slots, optimizer=other)
-            found.append((f"optimizer.{name}", _named(optimizer.method), *versions, _optimizer))
-    if train.loss != type(train).loss and train.label_smoothing not in (
-        0,
-        type(train).label_smoothing,
-    ):
-        unsmoothed = dataclasses.replace(train, label_smoothing=0.0)
-        found.append(("train.label_smoothing", _named(train.loss), train, unsmoothed, _loss))
-    return found
+    found = []
+    for setting, parts, changes in (*_beside_parts(slots), *_in_the_pattern(slots.model)):
+        names = " and ".join(dict.fromkeys(type(part).__name__ for part in parts))
+        # A part that refuses the other value does read the setting.
+        with contextlib.suppress(UserError):
+            if (other := override(slots, changes)) != slots:
+                found.append(Doubt(setting, names, other))
+    replacing = "a pattern that replaces it in every layer"
+    return found + [Doubt(setting, replacing, None) for setting in _replaced(slots.model)]
 
 
 def ignored_settings(slots: Slots) -> Iterator[str]:
-    programs: dict[Any, str] = {}
-    for setting, parts, own, other, trace in doubts(slots):
-        programs |= {each: trace(each) for each in (own, other) if each not in programs}
-        if programs[own] == programs[other]:
+    @functools.cache
+    def program(section: str, slots: Slots) -> str:
+        return {"model": _model, "optimizer": _optimizer, "train": _loss}[section](slots)
+
+    for setting, parts, other in doubts(slots):
+        section = setting.partition(".")[0]
+        if other is None or program(section, slots) == program(section, other):
             yield f"{setting} has no effect beside {parts}; leave it at its default"
 
 
-def _named(*parts: Any) -> str:
-    return " and ".join(dict.fromkeys(type(part).__name__ for part in parts))
+# A setting, the parts that may not read it, and the changes that give it another value.
+_Suspects = Iterator[tuple[str, list[Any], dict[str, Any]]]
 
 
-def _in_the_model(model: ModelConfig) -> Iterator[Doubt]:
-    def changed(spec: Any, name: str, other: Callable[[Any], Any]) -> Any:
-        return dataclasses.replace(spec, **{name: other(getattr(spec, name))})
-
-    def doubt(setting: str, parts: list[Any], make: Callable[..., ModelConfig]) -> Iterator[Doubt]:
-        try:
-            yield f"model.{setting}", _named(*parts), model, make(), _model
-        except ValueError:  # a part refuses the other value, so it does read the setting
-            return
-
-    for slot, others in _BESIDE.items():
-        layers = [getattr(each, slot, None) or getattr(model, slot) for each in model.pattern]
-        if any(map(is_standard, parts := layers or [getattr(model, slot)])):
+def _beside_parts(slots: Slots) -> _Suspects:
+    for path, others in _BESIDE.items():
+        section, slot = path.split(".")
+        own, papers = getattr(slots, section), getattr(_PAPERS, section)
+        layers = map(own.of_layer, own.pattern) if getattr(own, "pattern", ()) else [own]
+        parts = [getattr(layer, slot) for layer in layers]
+        if any(is_standard(part) or part == getattr(papers, slot) for part in parts):
             continue
         for name, other in others.items():
-            if getattr(model, name) not in (getattr(_PAPERS, name), NoPositions()):
-                yield from doubt(name, parts, lambda n=name, o=other: changed(model, n, o))
+            if (value := getattr(own, name)) != (default := getattr(papers, name)):
+                setting = f"{section}.{name}"
+                yield setting, parts, {setting: default if other is None else other(value)}
+
+
+def _in_the_pattern(model: ModelConfig) -> _Suspects:
     for index, entry in enumerate(model.pattern):
-        for name, other in (
-            _IN_A_PATTERN.items() if not is_standard(entry.mixer or model.mixer) else ()
-        ):
-            if getattr(entry, name) not in (None, (), NoPositions()):
+        mixer = entry.mixer or model.mixer
+        for name, other in () if is_standard(mixer) else _IN_A_PATTERN.items():
+            if (value := getattr(entry, name)) is not None:
                 pattern = list(model.pattern)
-                pattern[index] = changed(entry, name, other)
-                yield from doubt(
-                    f"pattern[{index}].{name}",
-                    [entry.mixer or model.mixer],
-                    lambda p=tuple(pattern): dataclasses.replace(model, pattern=p),
-                )
-    # A setting that every entry of the pattern replaces. Shorthand reaches the entries too.
+                pattern[index] = dataclasses.replace(entry, **{name: other(value)})
+                yield f"model.pattern[{index}].{name}", [mixer], {"model.pattern": pattern}
+
+
+def _replaced(model: ModelConfig) -> Iterator[str]:
+    """The slots that are set, and that every entry of the pattern fills with its own part."""
+    # Shorthand sets the stack's network along with the entries', which is no mistake.
     read = {(x.activation, x.gated) for x in map(model.of_layer, model.pattern)}
-    is_read = is_standard(model.feed_forward) and (model.activation, model.gated) in read
-    plain = dataclasses.replace(model, feed_forward=_PAPERS.feed_forward) if is_read else model
-    for name in ("mixer", "feed_forward", "attention"):
+    by_shorthand = is_standard(model.feed_forward) and (model.activation, model.gated) in read
+    for name in ("mixer", "attention") if by_shorthand else ("mixer", "feed_forward", "attention"):
         entries = [getattr(each, name) for each in model.pattern]
-        if getattr(plain, name) != getattr(_PAPERS, name) and entries and None not in entries:
-            yield f"model.{name}", "a pattern that replaces it in every layer", 0, 0, str
+        if getattr(model, name) != getattr(_PAPERS.model, name) and entries and None not in entries:
+            yield f"model.{name}"
 
 
-def _model(config: ModelConfig) -> str:
-    model = Transformer(config=config, vocab_size=PROBE_VOCABULARY)
+def _model(slots: Slots) -> str:
+    model = Transformer(config=slots.model, vocab_size=PROBE_VOCABULARY)
 
     def logits(batch: Any) -> Any:
         # Each parameter is a constant made of its path, so that an unused one changes nothing.
@@ -159,7 +161,9 @@ def _optimizer(slots: Slots) -> str:
     return traced(update, params, params, jax.ShapeDtypeStruct((), jnp.float32))[0]
 
 
-def _loss(train: Any) -> str:
+def _loss(slots: Slots) -> str:
+    train = slots.train
+
     def total(logits: Any, labels: Any, weights: Any) -> Any:
         return train.loss.total(logits, labels, weights, {}, smoothing=train.label_smoothing)
 

@@ -43,7 +43,6 @@ class _HubVocabulary:
     eos: int
     suppressed: Sequence[int]
     marks_start: bool = False  # whether a text starts as the tokenizer says, often with BOS
-    unspoken = property(lambda self: self.suppressed)  # the older name
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         encodings = self.tokenizer.encode_batch(list(lines), add_special_tokens=self.marks_start)

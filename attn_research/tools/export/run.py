@@ -12,7 +12,7 @@ from attn_research.core.files import flush_folder, local_path, opened
 from attn_research.runs.load import Folder, open_run
 from attn_research.text.data.store import read_examples
 from attn_research.tools.export import to_ctranslate2, to_safetensors, to_transformers
-from attn_research.tools.export.source import Source, Write
+from attn_research.tools.export.source import Exported, Write
 
 _FORMATS = {  # with the libraries that each needs
     "safetensors": (to_safetensors.convert, ["safetensors"]),
@@ -57,12 +57,12 @@ def export_run(
     return target
 
 
-def _read(folder: Folder, variants: Iterable[type]) -> Source:
+def _read(folder: Folder, variants: Iterable[type]) -> Exported:
     with opened(folder) as path:
         evaluator, params = open_run(path, variants, "data=1")
         examples = read_examples(path / "dev.json")[:_TRIED_EXAMPLES]
     texts = [text for example in examples for text in example if text]
-    return Source(evaluator.config, jax.device_get(params), evaluator.tokenizer, texts)
+    return Exported(evaluator.config, jax.device_get(params), evaluator.tokenizer, texts)
 
 
 def _require_empty(target: Path, scratch: Path | None = None) -> None:

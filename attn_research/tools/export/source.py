@@ -21,7 +21,7 @@ Write = Callable[[Path], None]  # fills a folder
 
 
 @dataclass(frozen=True)
-class Source:
+class Exported:
     config: RunConfig
     params: Tree
     tokenizer: Tokenizer

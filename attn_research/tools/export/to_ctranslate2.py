@@ -13,12 +13,12 @@ from attn_research.layers.model_config import ModelConfig
 from attn_research.parts import LayerNorm, PostNorm, PreNorm, RMSNorm
 from attn_research.text.tasks import Translation
 from attn_research.tools.export.fit import Rule, check_fit, even_heads, free, network, one_of
-from attn_research.tools.export.source import Source, Tree, Weight, Write
+from attn_research.tools.export.source import Exported, Tree, Weight, Write
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "silu": "SWISH"}
 
 
-def convert(source: Source) -> Write:
+def convert(source: Exported) -> Write:
     source.check_task("CTranslate2", Translation)
     pieces = source.tokenizer.pieces(range(source.tokenizer.vocab_size))
     spec = specification(source.config.model, source.params, pieces, source.longest)

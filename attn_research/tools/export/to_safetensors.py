@@ -7,12 +7,12 @@ from flax import traverse_util
 
 from attn_research.core.specs import to_json
 from attn_research.text.data.hub_tokenizer import HubTokenizer
-from attn_research.tools.export.source import Source, Write, save_json, save_weights
+from attn_research.tools.export.source import Exported, Write, save_json, save_weights
 
 FORMAT = 1
 
 
-def convert(source: Source) -> Write:
+def convert(source: Exported) -> Write:
     def write(folder: Path) -> None:
         flat: Any = traverse_util.flatten_dict(source.params, sep="/")
         save_weights(folder, flat)

@@ -7,13 +7,13 @@ from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.data.tokenizer import BOS, EOS, PAD, UNK
 from attn_research.text.tasks import LanguageModelling, Translation
 from attn_research.tools.export import llama, marian
-from attn_research.tools.export.source import Source, Write, save_json, save_weights
+from attn_research.tools.export.source import Exported, Write, save_json, save_weights
 from attn_research.tools.export.tokenizer import tokenizer_json
 
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_pytorch_tanh", "silu": "silu"}
 
 
-def convert(source: Source) -> Write:
+def convert(source: Exported) -> Write:
     source.check_task("transformers", Translation, LanguageModelling)
     config = source.config.model
     architecture = llama if config.decoder_only else marian
@@ -43,7 +43,7 @@ def convert(source: Source) -> Write:
     return write
 
 
-def _generation(source: Source) -> dict[str, Any]:
+def _generation(source: Exported) -> dict[str, Any]:
     """Greedy, since `transformers`' beam search has another length penalty."""
     settings: dict[str, Any] = {"suppress_tokens": list(source.tokenizer.suppressed) or None}
     if not source.config.model.decoder_only:
@@ -53,7 +53,7 @@ def _generation(source: Source) -> dict[str, Any]:
     return settings
 
 
-def _tokenizer_settings(source: Source) -> dict[str, Any]:
+def _tokenizer_settings(source: Exported) -> dict[str, Any]:
     own = not isinstance(source.tokenizer, HubTokenizer)
     markers = {"pad_token": PAD, "unk_token": UNK} if own else {}
     if source.translates:

@@ -8,12 +8,12 @@ from attn_research.core.errors import UserError
 from attn_research.text.data.hub_tokenizer import HubTokenizer, compiled
 from attn_research.text.data.tokenizer import BOS, EOS, RESERVED, Tokenizer
 from attn_research.tools.export.fit import OTHERWISE
-from attn_research.tools.export.source import Source
+from attn_research.tools.export.source import Exported
 
 Step = dict[str, Any]
 
 
-def tokenizer_json(source: Source) -> dict[str, Any]:
+def tokenizer_json(source: Exported) -> dict[str, Any]:
     """It gives the ids that the run's model reads for a text, with their markers."""
     if isinstance(source.tokenizer, HubTokenizer):
         converted = _by_lines(source.tokenizer.settings)
@@ -32,7 +32,7 @@ def _by_lines(pretrained: dict[str, Any]) -> dict[str, Any]:
     return pretrained | off | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
 
 
-def _from_sentencepiece(source: Source) -> dict[str, Any]:
+def _from_sentencepiece(source: Exported) -> dict[str, Any]:
     ours, translates = source.tokenizer, source.translates
     # With plain spaces, so that a "▁" in the text is spelt in bytes, as it is by us.
     pieces = [piece.replace("▁", " ") for piece in ours.pieces(range(ours.vocab_size))]
@@ -99,13 +99,13 @@ def _template(markers: dict[str, int]) -> Step:
     }
 
 
-def _check(converted: dict[str, Any], source: Source) -> None:
+def _check(converted: dict[str, Any], source: Exported) -> None:
     theirs, texts = compiled(converted), source.texts
     if source.translates:
         texts = [unicodedata.normalize("NFC", text).strip() for text in texts]
     else:
         texts = [f"{line}\n\n{following}" for line, following in itertools.pairwise(texts)]
-    ours = source.config.task.text_settings(source.tokenizer)["vocabulary"]
+    ours = source.config.text_task.text_settings(source.tokenizer)["vocabulary"]
     for text, ids in zip(texts, ours.encode(texts), strict=True):
         if list(theirs.encode(text, add_special_tokens=False).ids) != ids:
             raise UserError(

@@ -1,12 +1,66 @@
-"""Ways to join a block's sublayers. Dropout falls on each sublayer's output, as in the paper."""
+"""Norms, ways to join a block's sublayers, and the first weights that go with deep stacks.
 
+In every wiring, dropout falls on each sublayer's output, as in the paper.
+"""
+
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
 
-from attn_research.layers.model_config import ModelConfig
-from attn_research.layers.slots import Features, Layer, Sublayer, Wire, Wiring
+from attn_research.layers.model_config import Initialisation, ModelConfig, Weight
+from attn_research.layers.slots import (
+    Features,
+    Layer,
+    Normaliser,
+    Sublayer,
+    Transform,
+    Wire,
+    Wiring,
+)
+
+
+@dataclass(frozen=True)
+class NoNorm(Normaliser):
+    """x itself.
+
+    Examples:
+        >>> config = ModelConfig(normaliser=NoNorm())
+    """
+
+    def build(self, layer: Layer) -> Transform:
+        return lambda x: x
+
+
+@dataclass(frozen=True)
+class DynamicTanh(Normaliser):
+    """Zhu et al. 2025: γ · tanh(αx) + β, with one learned α.
+
+    Args:
+        alpha: Where α starts.
+
+    Examples:
+        >>> config = ModelConfig(pre_norm=True, normaliser=DynamicTanh())
+    """
+
+    alpha: float = 0.5
+
+    def build(self, layer: Layer) -> nn.Module:
+        return _DynamicTanh(self.alpha, layer.config.biases)
+
+
+class _DynamicTanh(nn.Module):
+    alpha: float
+    biases: bool
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        alpha = self.param("alpha", nn.initializers.constant(self.alpha), (1,))
+        y = self.param("scale", nn.initializers.ones, x.shape[-1:]) * jnp.tanh(alpha * x)
+        return y + self.param("bias", nn.initializers.zeros, x.shape[-1:]) if self.biases else y
 
 
 @dataclass(frozen=True)
@@ -118,3 +172,33 @@ class DeepNorm(Wiring):
             return x
 
         return wire
+
+
+@dataclass(frozen=True)
+class DepthScaled(Initialisation):
+    """Radford et al. 2019: what writes to the residual stream is divided by √(such sublayers).
+
+    Examples:
+        >>> config = ModelConfig(pre_norm=True, initialisation=DepthScaled())
+    """
+
+    def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: ModelConfig) -> Weight:
+        if not path.endswith("/out/kernel"):
+            return usual
+        stack = path.partition("/")[0]
+        in_a_block = 3 if stack == "decoder" and not config.decoder_only else 2
+        return usual / (in_a_block * config.depths[stack]) ** 0.5
+
+
+@dataclass(frozen=True)
+class DeepNormInit(Initialisation):
+    """Wang et al. 2022: the value, output and feed-forward matrices are multiplied by β.
+
+    Examples:
+        >>> config = ModelConfig(wiring=DeepNorm(), initialisation=DeepNormInit())
+    """
+
+    def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: ModelConfig) -> Weight:
+        if not re.search(r"/(value|out|hidden|gate)/kernel$", path):
+            return usual
+        return usual * deep_norm_constants(config.depths, path.partition("/")[0])[1]
