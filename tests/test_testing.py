@@ -11,7 +11,7 @@ import pytest
 from attn_research import SCALES, UserError, override, parts
 from attn_research.layers import Bidirectional, Kernel, Plain, Positions, Rotary, Window, sinusoids
 from attn_research.testing import BrokenVariant, check, check_variant, ignored
-from attn_research.training import program
+from attn_research.testing.probe import Slots
 
 ONE_LAYER = dataclasses.replace(check.TINY, layers=1)
 
@@ -220,9 +220,9 @@ def test_settings_that_the_parts_read_pass():
         "train.label_smoothing": 0.2,
     }
     config = override(SCALES["mini"], row)
-    recipe = program.probe_recipe(config.model, config.train, config.optimizer)
-    assert len(ignored.doubts(recipe)) == 5
-    assert not list(ignored.ignored_settings(recipe))
+    slots = Slots(model=config.model, train=config.train, optimizer=config.optimizer)
+    assert len(ignored.doubts(slots)) == 5
+    assert not list(ignored.ignored_settings(slots))
 
 
 @dataclass(frozen=True)
