@@ -19,6 +19,7 @@ from attn_research.core.errors import UserError, log
 CLAIMS = ".claims"
 # Seconds between renewals; without one until the holder stops; and until others take it for dead.
 BEAT, PATIENCE, SILENCE = 5.0, 15.0, 30.0
+_TIMEOUT = 5.0  # for each request of a renewal, which the library would retry for too long
 
 
 @contextlib.contextmanager
@@ -48,12 +49,12 @@ class Lease:
         self._folder = PurePosixPath(url.removeprefix("gs://"))
         self._file = f"{self._folder}/{CLAIMS}/lease"
 
-    def check(self) -> str:
+    def check(self, timeout: float | None = None) -> str:
         """The lease's generation, or an error if it is no longer ours."""
         if self._lapse.exists():
             raise OSError(self._lapse.read_text("utf-8"))
         with storage(self._url) as bucket, contextlib.suppress(FileNotFoundError):
-            found = bucket.info(self._file, timeout=BEAT + 1)
+            found = bucket.info(self._file, timeout=timeout)
             if found.get("metadata", {}).get("holder") == self._holder:
                 return found["generation"]
         raise PermissionError(f"another command has taken {self._url} over")
@@ -66,7 +67,7 @@ class Lease:
             renewed = time.monotonic()
             while not ended.wait(BEAT):
                 try:
-                    self._upload(self.check())
+                    self._upload(self.check(_TIMEOUT), _TIMEOUT)
                     renewed = time.monotonic()
                 except OSError as error:
                     if time.monotonic() - renewed >= PATIENCE:
@@ -95,11 +96,11 @@ class Lease:
         if self._lapse.exists():
             self.check()
 
-    def _upload(self, generation: str | int) -> None:
+    def _upload(self, generation: str | int, timeout: float | None = None) -> None:
         mine = {"holder": self._holder}
         with storage(self._url) as bucket:
             bucket.pipe_file(
-                self._file, b"held", metadata=mine, if_generation_match=generation, timeout=BEAT + 1
+                self._file, b"held", metadata=mine, if_generation_match=generation, timeout=timeout
             )
 
     def _claims(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -52,6 +53,8 @@ class StandIn:
         self.refuses = lambda name: False
 
     def upload(self, request, response, storage):
+        if "upload_id" in request.query:  # a later part of a large file
+            return objects.insert(request, response, storage)
         meta = request.data.get("meta", request.data)
         name, wanted = meta["name"], request.query.get("ifGenerationMatch")
         stored = storage.objects.get("lab", {}).get(name, {"generation": "0"})
@@ -251,10 +254,10 @@ def test_of_two_writers_that_start_together_one_goes_on(bucket, left, monkeypatc
     put(bucket, left)
     upload, together, refused = lease.Lease._upload, threading.Barrier(2), threading.Event()
 
-    def at_once(self, generation):
+    def at_once(*given):
         if threading.current_thread().name.startswith("writer"):
             together.wait(60)
-        upload(self, generation)
+        upload(*given)
 
     def write(name):
         try:
@@ -304,6 +307,17 @@ def test_a_refused_upload_is_an_error_and_nothing_vouches_for_it(bucket):
         (folder / "metrics.jsonl").write_text("{}")
         write_atomically(folder / "record.json", "new")
     assert contents(bucket) == {"record.json": b"old"}
+
+
+def test_a_file_too_large_for_one_request_comes_back_whole(bucket):
+    weights = random.Random(0).randbytes(6 * 2**20)
+    with opened(URL, write=True) as folder:
+        (folder / "weights/arrays").mkdir(parents=True)
+        (folder / "weights/arrays/a").write_bytes(weights)
+        write_atomically(folder / "record.json", "done")
+    with opened(URL) as folder:
+        buckets.fetch(folder / "weights")
+        assert weights == (folder / "weights/arrays/a").read_bytes(), "it has changed"
 
 
 def test_a_reader_that_looks_again_sees_what_changed(bucket):

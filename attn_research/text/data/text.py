@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from attn_research.core.errors import UserError
 from attn_research.text.data.compressed import Chunks, Unreadable, file_chunks, stream_chunks
@@ -22,12 +22,18 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# A byte that cannot be decoded becomes a NUL and a lone surrogate, so that its line can be named.
-codecs.register_error("attn", lambda e: (f"\0{0xDC00 + e.object[e.start]:c}", e.end))  # type: ignore[attr-defined]
 
 
 class Unfinished(str):
     """A part of a line that is too long to hold at once. The line goes on in the next item."""
+
+
+def _marked(error: Any) -> tuple[str, int]:
+    """A byte that cannot be decoded becomes a NUL and a surrogate, so that its line is known."""
+    return "\0" + chr(0xDC00 + error.object[error.start]), error.end
+
+
+codecs.register_error("attn", _marked)
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -94,7 +100,7 @@ def _opened(chunks: Iterator[bytes]) -> tuple[io.TextIOWrapper, str]:
         encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8")
         start = head.decode(encoding, "replace")
     ending = "\r" if "\n" not in start and "\r" in start[:-1] else "\n"
-    return io.TextIOWrapper(Chunks(head, chunks), encoding, "attn", ending), ending  # type: ignore[type-var]
+    return io.TextIOWrapper(Chunks(head, chunks), encoding, "attn", ending), ending  # type: ignore[arg-type]
 
 
 def read_aligned(paths: Sequence[Path]) -> Iterator[tuple[str, ...]]:
