@@ -28,7 +28,6 @@ from attn_research.cli.main import main
 from attn_research.core.specs import from_json
 from attn_research.layers import ALiBi, Blockwise, Learned, Plain, Rotary, Window
 from attn_research.layers.tokens import Tokens
-from attn_research.parts.catalogue import CATALOGUE
 from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.data.tokenizer import BOS, EOS, Tokenizer
 from attn_research.text.tasks.evaluate import Evaluator
@@ -39,9 +38,8 @@ from attn_research.training.mesh import Layout
 from experiments.modern import sweep as modern
 from tests.support import MODEL, PAIRS, random_model, weights_of
 
-LLAMA = {name.removeprefix("model."): x for name, x in CATALOGUE["llama"].items()} | {
-    "decoder_only": True
-}
+LLAMA = {"activation": "silu", "gated": True, "pre_norm": True, "norm": "rms", "biases": False}
+LLAMA |= {"positions": Rotary(), "decoder_only": True}
 LINES = [line for pair in PAIRS[:100] for line in pair]
 AWKWARD = [
     *("", " ", "  two  spaces ", "a\tb", "▁", "▁a ▁ b▁", "猫 🐈 café", "cafe\u0301", "<0x41>"),

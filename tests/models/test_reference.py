@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from attn_research import OptimizerConfig, TrainConfig
+from attn_research.text.objective import NextToken
 from attn_research.training.step import Recipe, TrainState
 from tests.support import VOCAB, assert_close, batch_of, random_model, random_sides
 
@@ -78,13 +79,15 @@ def test_logits_loss_and_gradients_match_pytorch(pre_norm, tuned):
     loss.backward()
 
     logits = jax.jit(model.apply)({"params": params}, BATCH.target, BATCH.source)
-    recipe = Recipe(model, TrainConfig(), OptimizerConfig(), tuned)
+    recipe = Recipe.of(NextToken(model, tuned_for_cpu=tuned), TrainConfig(), OptimizerConfig())
     state = TrainState(0, params, None, None, np.zeros(2, np.uint32))
     gradient, sums = jax.jit(recipe.gradient)(state, jax.tree.map(lambda x: x[None], BATCH))
 
     assert_close(logits[real], expected.detach().numpy(), 1e-4)
-    assert_close(sums.loss / sums.tokens, loss.item(), 1e-5)
-    assert_close(sums.nll / sums.tokens, torch.nn.functional.cross_entropy(expected, labels).item())
+    assert_close(sums.loss / sums.size, loss.item(), 1e-5)
+    assert_close(
+        sums.others["nll"] / sums.size, torch.nn.functional.cross_entropy(expected, labels).item()
+    )
     assert_close(gradient, jax.tree.map(lambda x: x.grad.numpy(), leaves), 1e-4)
 
 
@@ -138,10 +141,10 @@ def test_unequal_head_sizes_and_an_odd_width_match_numpy():
     logits = jax.jit(model.apply)({"params": params}, batch.target, batch.source)
     assert_close(logits[0], numpy_logits(precise, model.config, source, target), 1e-4)
 
-    recipe = Recipe(model, TrainConfig(), OptimizerConfig(), tuned_for_cpu=True)
+    recipe = Recipe.of(NextToken(model, tuned_for_cpu=True), TrainConfig(), OptimizerConfig())
     state = TrainState(0, params, None, None, np.zeros(2, np.uint32))
     gradient, sums = jax.jit(recipe.gradient)(state, jax.tree.map(lambda x: x[None], batch))
-    assert_close(sums.loss / sums.tokens, numpy_loss(precise), 1e-5)
+    assert_close(sums.loss / sums.size, numpy_loss(precise), 1e-5)
     random = np.random.default_rng(0)
     for leaf, found in zip(jax.tree.leaves(precise), jax.tree.leaves(gradient), strict=True):
         direction = random.normal(size=leaf.shape)

@@ -16,6 +16,7 @@ from attn_research.text.decoding.beam import BeamSearch
 from attn_research.text.decoding.engine import Engine
 from attn_research.text.decoding.programs import SpecialTokens
 from attn_research.text.decoding.shapes import Request
+from attn_research.text.objective import NextToken
 from attn_research.text.tasks.task import Feed
 from attn_research.training import compile as compiling
 from attn_research.training.mesh import Layout
@@ -33,7 +34,7 @@ def test_the_two_models_hold_every_part_of_a_model():
     held = repr((TRANSLATOR, LANGUAGE_MODEL))
     kinds = (x for x in map(vars(parts).get, parts.__all__) if dataclasses.is_dataclass(x))
     left = {x.__name__ for x in kinds if not re.search(rf"\b{x.__name__}\(", held)}
-    defaults = {"Attention", "PositionWise", "LayerNorm", "PostNorm", "PreNorm", "NoNorm"}
+    defaults = {"Activated", "LayerNorm", "PostNorm", "PreNorm", "NoNorm", "Xavier"}
     others = {"Adam", "Muon", "CrossEntropy", "ZLoss", "Cache", "KeyValues", "Layer", "Sublayer"}
     assert left == defaults | others
 
@@ -68,7 +69,7 @@ def test_beams_from_prompts_padded_on_the_left_score_as_the_full_pass_does(confi
 def gradient_on(config, mesh, microbatches=1, *, tuned=False, **options):
     model, params = random_model(**vars(config))
     train = TrainConfig(loss=parts.ZLoss(0.1))
-    recipe = Recipe(model.clone(**options), train, OptimizerConfig(), tuned)
+    recipe = Recipe.of(NextToken(model.clone(**options), train, tuned), train, OptimizerConfig())
     feed = Feed(lambda numbers: batch_of(SIDES, ROWS[numbers], (9, 12), config.decoder_only), 1)
     layout, state = Layout.of(mesh), TrainState(np.int32(0), params, None, None, np.uint32([0, 0]))
     batch = compiling.Batches(feed, layout, 3, microbatches).on_devices(0)
@@ -86,7 +87,7 @@ def test_eight_devices_with_remat_give_one_devices_gradient_and_logs(config):
     layers = {
         f"activation/{name}.{n}" for name, depth in config.depths.items() for n in range(depth)
     }
-    assert expected[1].diagnostics.keys() == {"attention_logit", *layers, *own}
+    assert (expected[1].means | expected[1].peaks).keys() == {"attention_logit", *layers, *own}
 
 
 @both
@@ -95,7 +96,7 @@ def test_in_bfloat16_a_step_traces_and_a_state_keeps_its_type(config):
     model = model.clone(dtype=jnp.bfloat16)
     batch = batch_of(SIDES, ROWS, (9, 12), config.decoder_only)
     state = TrainState(0, params, None, None, np.uint32([0, 0]))
-    recipe = Recipe(model, TrainConfig(), OptimizerConfig())
+    recipe = Recipe.of(NextToken(model), TrainConfig(), OptimizerConfig())
     shapes = jax.eval_shape(recipe.gradient, state, jax.tree.map(lambda x: x[None], batch))
     assert {x.dtype.name for x in jax.tree.leaves(shapes)} == {"float32"}
 

@@ -14,6 +14,7 @@ from attn_research.layers import NoPositions
 from attn_research.layers.params import init_params
 from attn_research.layers.transformer import Transformer
 from attn_research.text import counts, flops
+from attn_research.text.objective import NextToken
 from attn_research.training.optimizer import Rates
 from attn_research.training.step import Recipe, TrainState
 from tests.support import MODEL, VOCAB, assert_close, batch_of, random_model, random_sides
@@ -98,7 +99,8 @@ def test_the_loss_the_gradient_and_the_diagnostics(changes, residual):
     assert batch.target.segments.all()
     # With so large an epsilon, Adam's first update is g / (|g| + 1), and gives g back.
     optimizer = OptimizerConfig(warmup_steps=1, epsilon=1.0)
-    recipe = Recipe(model, TrainConfig(label_smoothing=0.0), optimizer, tuned_for_cpu=True)
+    train = TrainConfig(label_smoothing=0.0)
+    recipe = Recipe.of(NextToken(model, train, tuned_for_cpu=True), train, optimizer)
 
     @jax.jit
     def update(params):
@@ -118,8 +120,8 @@ def test_the_loss_the_gradient_and_the_diagnostics(changes, residual):
     gradient = jax.tree.map(lambda x: x / (1 - np.abs(x)), change)
     loss, seen = reference(precise)
     sizes = {"gradient_norm": norm(gradient), "update_ratio": norm(change) / norm(state.params)}
-    del sums.diagnostics["learning_rate"]
-    assert_close((sums.loss / sums.tokens, sums.diagnostics), (loss, seen | sizes), 1e-4)
+    del sums.means["learning_rate"]
+    assert_close((sums.loss / sums.size, sums.means | sums.peaks), (loss, seen | sizes), 1e-4)
     random = np.random.default_rng(0)
     for leaf, found in zip(jax.tree.leaves(precise), jax.tree.leaves(gradient), strict=True):
         leaf += 1e-7 * (direction := random.normal(size=leaf.shape))

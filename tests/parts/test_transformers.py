@@ -11,6 +11,7 @@ import pytest
 from attn_research import OptimizerConfig, TrainConfig, parts
 from attn_research.layers import ALiBi, NoPositions, Rotary, Window
 from attn_research.layers.tokens import Batch, Tokens
+from attn_research.text.objective import NextToken
 from attn_research.training.step import Recipe, TrainState
 from tests.support import VOCAB, assert_close, random_model
 
@@ -113,9 +114,9 @@ def compare(model, params, reference, rename, *, loss=None, extra=None, tuned=()
     state = TrainState(0, params, None, None, np.zeros(2, np.uint32))
     for for_cpu in tuned:
         train = TrainConfig(label_smoothing=0.0, loss=loss)
-        recipe = Recipe(model, train, OptimizerConfig(), for_cpu)
+        recipe = Recipe.of(NextToken(model, train, for_cpu), train, OptimizerConfig())
         gradient, sums = jax.jit(recipe.gradient)(state, jax.tree.map(lambda x: x[None], BATCH))
-        assert_close(sums.loss / sums.tokens, total.item())
+        assert_close(sums.loss / sums.size, total.item())
         assert_close(gradient, expected, 1e-4)
 
 
