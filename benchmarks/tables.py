@@ -99,11 +99,10 @@ def worded(line: Line, form: str) -> str:
     ends, digits = (float(line["low"]), float(line["high"])), 1
     while any(end and not round(end, digits) for end in ends):  # to show its side of zero
         digits += 1
-    tied = line.get("within_margin") == "True" and line["verdict"] == "no clear difference"
     return form.format(
         change=signed(float(line["difference"])) + "%" * (line["unit"] == "percent"),
         interval=f"[{signed(ends[0], digits)}, {signed(ends[1], digits)}]",
-        verdict="equal" if tied else line["verdict"],
+        verdict=line["verdict"],
     )
 
 

@@ -11,7 +11,6 @@ import pytest
 from scipy import stats
 
 from attn_research import LongContext, load_sweep, write_report
-from attn_research.report.rates import peak_rate
 from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.sweep_folder.layout import size_folder
 from attn_research.runs.sweep_folder.outline import Outline
@@ -73,7 +72,7 @@ def test_the_records_are_finished_runs_of_what_is_declared_today(name, size):
         if outline.match:
             config = matched(config, base, (base.data.vocab_size,) * 2, outline.match) or config
         if outline.tuned_from:
-            config = at_rate(config, peak_rate(runs[0].record.config))
+            config = at_rate(config, runs[0].record.peak_rate)
         declared = row_fingerprint(config)
         assert {(run.record.finished, run.record.fingerprint) for run in runs} == {(True, declared)}
 
