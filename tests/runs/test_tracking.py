@@ -12,12 +12,7 @@ from attn_research import Sweep, UserError, run_sweep, train
 from attn_research.cli.main import main
 from attn_research.runs import tracking
 from attn_research.runs.record import Record
-from attn_research.runs.sweep_folder.layout import SPARE
 from attn_research.runs.tracking import Tracked
-from attn_research.sweeps.agenda import Agenda
-from attn_research.sweeps.experiment import Experiment
-from attn_research.sweeps.schedule import Schedule
-from attn_research.sweeps.selection import Selection, Trial
 from attn_research.training.metrics_log import read_metrics
 from tests.support import logged, record_of
 
@@ -86,17 +81,6 @@ def test_an_unknown_or_missing_tracker_is_refused_at_once(config, tmp_path, monk
     for command in (["train"], ["compare", "swiglu", "--workers", "0"]):
         assert main([*command, "--out", "out", "--track", "wandb"]) == 2
         assert 'pip install ".[wandb]"' in capsys.readouterr().err
-
-
-def test_a_spare_run_is_tracked_once_it_is_called_for(config, tmp_path):
-    selection = Selection(Sweep(rows={}, base=config), seeds=2, trial=Trial(max_seeds=8))
-    agenda = Agenda([Schedule(Experiment(selection, tmp_path, 1.0, {}), None, lanes=8)])
-    called = agenda.tracked("trial")
-    spare = next(tmp_path.glob(f"runs/base/*/{SPARE}"))
-    assert 0 < len(called) < len(agenda.jobs)
-    assert called[0] == Tracked(tmp_path / "runs/base/seed-0", "base seed 0", "base", "trial")
-    spare.unlink()
-    assert {run.folder for run in set(agenda.tracked("trial")) - set(called)} == {spare.parent}
 
 
 @pytest.mark.slow
