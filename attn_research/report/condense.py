@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from attn_research.core.errors import require
-from attn_research.report.failures import failures
+from attn_research.report.failure_plots import failures
 from attn_research.report.summary import Summary
 from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder import archive, layout

@@ -3,6 +3,7 @@
 import bisect
 import math
 import re
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,11 +12,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from attn_research.core.figures import GREY, ORANGE, styled
-from attn_research.report.failures import Failure, failures
 from attn_research.report.plots import CURVE_COLOURS, caption, inches_high, inches_wide
 from attn_research.report.summary import Summary
 from attn_research.report.wording import wrapped
 from attn_research.runs.record import Record
+from attn_research.runs.sweep_folder.results import failed, loss_of
 
 _MOST_RUNS = 8
 _PARTS = "part/.*"
@@ -27,6 +28,34 @@ _PANELS = {  # each title with the columns that it shows
     "activations, by layer": "activation/.*",
     "the parts' own": _PARTS,
 }
+
+
+class Failure(NamedTuple):
+    row: str
+    run: str  # which of the row's
+    record: Record
+    reference: Record | None
+
+
+def failures(report: Summary) -> list[Failure]:
+    """Of each row its first seed that failed, then of each its lowest rate that did.
+
+    Of the rates, those that diverged come first. Only runs that kept their diagnostics count.
+    """
+    seeds, rates = [], []
+    base = report.baseline
+    sound = (each for each in (base.done if base else ()) if each.diagnostics)
+    reference = min(sound, key=loss_of, default=None)
+    for row in report.rows:
+        found = failed([run.record for run in row.runs], report.main)
+        for record in [each for each in found if each.diagnostics][:1]:
+            seeds.append(Failure(row.name, f"seed {record.config['seed']}", record, reference))
+    for name, search in report.searches.items():
+        best = min(search.losses, key=search.losses.__getitem__, default=0)
+        found = failed(list(report.tuning[name].values()), report.main, best)
+        for record in [each for each in found if each.diagnostics][:1]:
+            rates.append(Failure(name, f"rate {record.peak_rate:.3g}", record, reference))
+    return [*seeds, *sorted(rates, key=lambda each: each.record.status != "diverged")]
 
 
 def _columns(record: Record | None, pattern: str, until: float = math.inf) -> dict[str, np.ndarray]:

@@ -5,9 +5,9 @@ import shlex
 from attn_research.core.errors import counted
 from attn_research.report import findings, ladder, speed, wording
 from attn_research.report.claims import rank_correlation, withheld
-from attn_research.report.failures import failed
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import listed
+from attn_research.runs.sweep_folder.results import failed
 from attn_research.text.data.sources import label
 from attn_research.text.metrics.measures import BITS
 from attn_research.trial.intervals import round_of

@@ -1,4 +1,4 @@
-"""The rounds of `attn compare`, replayed on draws from real runs. tests/tools/pool.py made them."""
+"""The trial's own rounds, run on draws from real runs. tests/tools/pool.py made those."""
 
 import functools
 import json

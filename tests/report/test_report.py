@@ -12,7 +12,7 @@ from attn_research import SCALES, RunConfig, UserError, override, write_report
 from attn_research.core.specs import to_json
 from attn_research.core.specs.serialise import operational_paths
 from attn_research.report import claims, findings, formats, notes, plots, speed, wording
-from attn_research.report.failures import failures
+from attn_research.report.failure_plots import failures
 from attn_research.report.summary import read_report
 from attn_research.runs.config import Start
 from attn_research.runs.identity import row_fingerprint

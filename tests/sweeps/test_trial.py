@@ -18,7 +18,7 @@ from attn_research.layers import Rotary, Window
 from attn_research.layers.params import abstract_params, count_params
 from attn_research.layers.transformer import Transformer
 from attn_research.report import failure_plots, findings, formats, notes, spreadsheets, write
-from attn_research.report.failures import failures
+from attn_research.report.failure_plots import failures
 from attn_research.report.summary import read_report
 from attn_research.runs import identity
 from attn_research.runs.record import Record

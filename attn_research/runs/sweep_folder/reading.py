@@ -1,5 +1,6 @@
 """Reading a sweep's records, from one folder or several."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,33 +70,28 @@ def _other_data(one: Record, other: Record) -> list[str]:
 
 
 def read_sweep(folders: Sequence[Path]) -> StoredSweep:
-    outline, archives = _merged_outline(folders), {each: archive.read(each) for each in folders}
-    by_parent: dict[Path, list[Path]] = {}
-    for place in (place for each in archives.values() for place in each):
-        by_parent.setdefault(place.parent, []).append(place)
-
-    def records(folder: Path, parent: Path, unpacked: list[Path]) -> dict[Path, Record]:
-        packed = {place: archives[folder][place] for place in by_parent.get(parent, [])}
-        return packed | {place: Record.read(place) for place in unpacked}
-
-    runs, tuning = {}, {}
+    outline = _merged_outline(folders)
+    packed = collections.defaultdict[Path, dict[Path, Record]](dict)  # by the row's own folder
+    for folder in folders:
+        for place, record in archive.read(folder).items():
+            packed[place.parent][place] = record
+    stored = StoredSweep(outline, {}, {})
     for row in outline.rows:
         judging, tuned = [], []
         for folder in folders:
-            parent = layout.run_folder(folder, row, 0).parent
-            found = records(folder, parent, list(layout.run_folders(folder, row).values()))
+            found = packed[layout.run_folder(folder, row, 0).parent]
+            found |= {x: Record.read(x) for x in layout.run_folders(folder, row).values()}
             judging += [StoredRun(seed, x, found[x]) for seed, x in layout.by_seed(found).items()]
-            if row in outline.tuned_from:
-                parent = layout.tuning_folder(folder, row, 1).parent
-                found = records(folder, parent, layout.tuning_folders(folder, row))
-                tuned += [
-                    StoredRun(record.config["seed"], x, record) for x, record in found.items()
-                ]
+            found = packed[layout.tuning_folder(folder, row, 1).parent]
+            found |= {x: Record.read(x) for x in layout.tuning_folders(folder, row)}
+            tuned += [StoredRun(record.config["seed"], x, record) for x, record in found.items()]
         for run in judging:
             _check_belongs(run, judging[0])
-        runs[row], tuning[row] = _once_each(judging), _once_each(tuned)
-    runs, tuning = ({row: x for row, x in each.items() if x} for each in (runs, tuning))
-    return StoredSweep(outline, runs, tuning)
+        if judging:
+            stored.runs[row] = _once_each(judging)
+        if tuned and row in outline.tuned_from:
+            stored.tuning[row] = _once_each(tuned)
+    return stored
 
 
 def _once_each(runs: list[StoredRun]) -> list[StoredRun]:

@@ -12,6 +12,7 @@ from attn_research.text.metrics.measures import BITS, CHRF, MEASURES, PPL
 from attn_research.trial.intervals import Score
 from attn_research.trial.measures import MOST_BLOCKS, Measure, jackknife
 from attn_research.trial.plan import PENDING, RunResult
+from attn_research.trial.verdicts import COLLAPSE
 
 STAND_INS = {BITS.key: PPL.key}  # on the same tokens, the two make the same comparison
 _BITS_IN_A_BYTE = 8.0
@@ -71,6 +72,20 @@ def loss_of(record: Record) -> float:
     if main is PPL and "dev_loss" in record.metrics:
         return record.metrics["dev_loss"]
     return main.sign * main.judged(record.metrics[name])
+
+
+def failed(records: list[Record], main: Measure, least_rate: float = -1) -> list[Record]:
+    """Those that diverged, or collapsed: ended far behind the best.
+
+    A rate that is too low can do that too, so only those above `least_rate` can collapse.
+    """
+    limit = min(map(loss_of, records), default=math.inf) + main.gap(COLLAPSE)
+    return [
+        each
+        for each in records
+        if each.status == "diverged"
+        or (limit < loss_of(each) < math.inf and each.peak_rate > least_rate)
+    ]
 
 
 def _chance(record: Record, measure: Measure) -> float | None:
