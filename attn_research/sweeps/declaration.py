@@ -110,7 +110,6 @@ class Sweep:
         base: One config, or one for each scale; by default `SCALES`.
         baseline: The row that the others are compared with, or a name for the unchanged base.
         seeds: For each row.
-        baseline_seeds: The fewest for the baseline.
         claims: Statements for the report to check.
         published_on: What the rows' published figures were measured on.
 
@@ -125,7 +124,6 @@ class Sweep:
     base: RunConfig | Mapping[str, RunConfig] = field(default_factory=SCALES.copy)
     baseline: str = "base"
     seeds: int = 1
-    baseline_seeds: int = 3
     claims: Sequence[Claim] = ()
     published_on: str = ""
 
@@ -162,7 +160,7 @@ class Sweep:
                 raise unknown("baseline", self.baseline, [name])
         names = [name.casefold() for name in self.named_rows]
         require(len(set(names)) == len(names), "two rows' names differ only in case")
-        require(min(self.seeds, self.baseline_seeds) >= 1, "seeds must be at least 1")
+        require(self.seeds >= 1, "seeds must be at least 1")
         for claim in self.claims:
             self.select(claim.expects)
             for named in (each for each in claim.expects.values() if not isinstance(each, str)):

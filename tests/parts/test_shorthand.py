@@ -23,7 +23,7 @@ from attn_research.parts import (
     Sandwich,
     SquaredReLU,
 )
-from attn_research.runs.migration.config import migrated, moved_parts, with_stored_changes
+from attn_research.runs.migration.config import migrated, with_stored_changes
 from tests.support import assert_close
 
 GELU, SWIGLU = PositionWise("gelu"), PositionWise("silu", gated=True)
@@ -170,5 +170,3 @@ def test_stored_flags_become_the_parts_that_the_shorthand_gives():
     assert (base := migrated(stored)) == declared(**flags)
     changes = {"model.pre_norm": False, "model.activation": "gelu"}
     assert with_stored_changes(base, changes) == declared(norm="rms", activation="gelu", gated=True)
-    path = "model.pattern[0].feed_forward.expert"
-    assert moved_parts({path: 1, "model.mixer": 2}, base) == {f"{path}.part": 1, "model.mixer": 2}

@@ -113,7 +113,7 @@ def compare(model, params, reference, rename, *, loss=None, extra=None, tuned=()
         assert_close(gradient, expected, 1e-4)
     state = TrainState(0, params, None, None, np.zeros(2, np.uint32))
     for for_cpu in tuned:
-        train = TrainConfig(label_smoothing=0.0, loss=loss)
+        train = TrainConfig(label_smoothing=0.0, loss=loss or parts.CrossEntropy())
         recipe = Recipe.of(NextToken(model, train, for_cpu), train, OptimizerConfig())
         gradient, sums = jax.jit(recipe.gradient)(state, jax.tree.map(lambda x: x[None], BATCH))
         assert_close(sums.loss / sums.size, total.item())

@@ -55,23 +55,12 @@ def migrated(stored: Settings) -> Settings:
             config[section][slot] = config[section][slot] or {"@type": part}
     flags = {name: model.pop(name) for name in _RELU}
     config = _with_network_fields(config)
-    for owner, slot, _ in _networks(config["model"]):
+    for owner, slot in _networks(config["model"]):
         if "@code" not in owner[slot]:
             owner[slot] |= flags
         elif flags != _RELU:
             owner[slot] = {"@type": "Activated", "part": owner[slot], **flags}
     return config
-
-
-def moved_parts(by_path: Settings, config: Settings) -> Settings:
-    """Re-keys an old record's hashes of code, where `config` now holds a part in `Activated`."""
-    for owner, slot, path in _networks(config["model"]):
-        if owner[slot]["@type"] == "Activated":
-            by_path = {
-                f"{path}.part{key[len(path) :]}" if f"{key}.".startswith(f"{path}.") else key: value
-                for key, value in by_path.items()
-            }
-    return by_path
 
 
 def with_stored_changes(base: Settings, changes: Settings) -> Settings:
@@ -80,7 +69,7 @@ def with_stored_changes(base: Settings, changes: Settings) -> Settings:
     `base` is already today's, so what its old flags said must be read back from its parts.
     """
     base = with_settings(base, {f"model.{name}": value for name, value in _RELU.items()})
-    for owner, slot, _ in _networks(model := base["model"]):
+    for owner, slot in _networks(model := base["model"]):
         if "@code" not in (network := owner[slot]):
             model |= {name: network[name] for name in _RELU}
             owner[slot] = network.get("part", network)
@@ -98,12 +87,11 @@ def _with_network_fields(value: Any) -> Any:
     return {k: _with_network_fields(x) for k, x in value.items()} | (_RELU if is_network else {})
 
 
-def _networks(model: Settings) -> Iterator[tuple[Settings, str, str]]:
-    """Where each network that could read the flags is held: its owner, its slot and its path."""
-    owners = {"model": model} | {f"model.pattern[{n}]": x for n, x in enumerate(model["pattern"])}
-    for path, owner in owners.items():
+def _networks(model: Settings) -> Iterator[tuple[Settings, str]]:
+    """Where each network that could read the flags is held: its owner, and its slot there."""
+    for owner in (model, *model["pattern"]):
         slot = "feed_forward"
         while (part := owner[slot]) and part["@type"] == "Experts" and "@code" not in part:
-            owner, slot, path = part, "expert", f"{path}.{slot}"
+            owner, slot = part, "expert"
         if part and (part["@type"] != "SquaredReLU" or "@code" in part):
-            yield owner, slot, f"{path}.{slot}"
+            yield owner, slot
