@@ -13,8 +13,6 @@ def flops_per_token(config: "ModelConfig", vocab_size: int, context: float) -> f
     """
     head_width = config.heads * (config.d_k + config.d_v)
     attention = head_width * (2 * config.d_model + context)
-    network = config.feed_forward  # a report gives it as the record holds it
-    gated = network.get("gated") if isinstance(network, dict) else config.gated
-    feed_forward = (3 if gated else 2) * config.d_model * config.d_ff
+    feed_forward = (3 if config.gated else 2) * config.d_model * config.d_ff
     layer = attention + feed_forward if config.decoder_only else 3 * attention + 2 * feed_forward
     return 6.0 * (config.layers * layer + config.d_model * vocab_size)
