@@ -24,7 +24,7 @@ from attn_research.cli.arguments import parser
 from attn_research.parts import QKNorm
 from attn_research.runs import identity, start
 from attn_research.runs.train import Request, train_together
-from attn_research.sweeps.experiment import Experiment
+from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.selection import Selection, Trial
 from attn_research.training import checkpoint, dispatch
 from attn_research.training.compile import Batches
@@ -135,11 +135,11 @@ def test_a_row_that_does_not_fit_is_refused_before_any_trains(started, changes, 
 def test_matching_resizes_only_what_is_not_taken(started, tmp_path, caplog):
     anew = {"model.gated": True, "start.skip": "*/feed_forward/*"}
     sweep = Sweep(rows={"kept": {"model.gated": True}, "anew": anew}, base=started)
-    experiment = Experiment(Selection(sweep, trial=Trial(match="params")), tmp_path, 1.0, {})
-    experiment.prepare()
-    assert experiment.configs["anew"].model.d_ff < experiment.configs["kept"].model.d_ff == 16
+    folder = SweepFolder(Selection(sweep, trial=Trial(match="params")), tmp_path, 1.0, {})
+    folder.prepare()
+    assert folder.configs["anew"].model.d_ff < folder.configs["kept"].model.d_ff == 16
     assert "row kept is not matched" in caplog.text
-    kept, anew = (start.transfer(experiment.configs[row]) for row in ("kept", "anew"))
+    kept, anew = (start.transfer(folder.configs[row]) for row in ("kept", "anew"))
     assert {path.split("/")[-2] for path in kept.new} == {"gate"}
     assert anew.new.keys() == kept.new.keys() | anew.skipped.keys()
     assert "model.gated was False and is True" in str(kept)
