@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from attn_research.runs.load import load_run as load_run
     from attn_research.runs.own_loop import TokenBatches as TokenBatches
     from attn_research.runs.own_loop import TrainingStep as TrainingStep
-    from attn_research.runs.start_from import start_from as start_from
+    from attn_research.runs.source import start_from as start_from
     from attn_research.runs.trackers import RunUpdate as RunUpdate
     from attn_research.runs.train import train as train
     from attn_research.sweeps.comparison import compare as compare

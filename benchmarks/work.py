@@ -21,9 +21,9 @@ from attn_research.core.files import local_path, write_atomically
 from attn_research.layers.params import init_params
 from attn_research.layers.transformer import Transformer
 from attn_research.runs import identity
+from attn_research.text.counts import papers_flops
 from attn_research.text.data.store import SIDES, Sequences, read_examples
 from attn_research.text.data.text import Pair
-from attn_research.text.flops import flops_per_token
 
 SEARCH = DecodeConfig()
 
@@ -51,7 +51,7 @@ class Training:
         """The products that a real target token needs. Padding and masked keys earn nothing."""
         if isinstance(task := self.config.task, LanguageModelling):
             vocab_size = self.config.data.vocab_size
-            return flops_per_token(self.config.model, vocab_size, (task.context + 1) / 2)
+            return papers_flops(self.config.model, vocab_size, (task.context + 1) / 2)
         model, (source, target) = self.config.model, (x.lengths * 1.0 for x in self.sides())
         width = model.heads * (model.d_k + model.d_v)
         projection, feed_forward = model.d_model * width, 2 * model.d_model * model.d_ff

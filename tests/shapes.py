@@ -6,7 +6,7 @@ import typing
 import jaxtyping
 
 PACKAGES = ("layers", "parts", "training", "analysis")
-PACKAGES += ("text.loss", "text.decoding.beam", "text.decoding.method", "text.decoding.sampling")
+PACKAGES += ("text.decoding.beam", "text.decoding.method", "text.decoding.sampling")
 ENFORCED = importlib.util.find_spec("beartype") is not None
 
 

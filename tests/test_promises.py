@@ -1,16 +1,19 @@
 """The order of the packages, and lists that must agree across them."""
 
 import ast
+import collections
+import dataclasses
 import graphlib
 import re
 
 from attn_research import RunConfig
-from attn_research.core.specs.serialise import operational_paths
+from attn_research.core.specs.fields import join, specs_in
 from attn_research.runs.config import Start
 from attn_research.runs.settings import HOW_IT_RAN
-from tests.support import ROOT
+from attn_research.text.data.store import Store
+from tests.support import PAIRS, ROOT
 
-ORDER = """core trial layers training text parts testing analysis runs tools report sweeps
+ORDER = """core trial layers training parts text testing analysis runs tools report sweeps
 cli""".split()  # noqa: SIM905
 
 
@@ -57,4 +60,19 @@ def test_no_modules_import_each_other_in_a_circle(tmp_path):
 
 def test_the_settings_that_records_ignore_are_the_operational_fields():
     config = RunConfig(start=Start(digest=""))
-    assert set(HOW_IT_RAN) == {"seed", *operational_paths(config)}
+    fields = ((path, x) for path, spec in specs_in(config) for x in dataclasses.fields(spec))
+    operational = {join(path, x.name) for path, x in fields if x.metadata.get("operational")}
+    assert set(HOW_IT_RAN) == {"seed", *operational}
+
+
+def test_no_class_name_has_two_meanings():
+    files = (ROOT / "attn_research").rglob("*.py")
+    names = [x for file in files for x in re.findall(r"^class ([A-Z]\w*)", file.read_text(), re.M)]
+    assert [name for name, count in collections.Counter(names).items() if count > 1] == []
+
+
+def test_a_stored_token_store_opens():
+    store = Store(ROOT / "tests/stored/format-1/store")
+    target = store.side("target")
+    assert store.tokenizer.decode(target.tokens[: target.lengths[0]].tolist()) == PAIRS[0][1]
+    assert store.held_out("dev") == PAIRS[20:23]

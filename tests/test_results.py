@@ -70,7 +70,7 @@ def test_the_records_are_finished_runs_of_what_is_declared_today(name, size):
             for x in (row, outline.baseline)
         )
         if outline.match:
-            config = matched(config, base, (base.data.vocab_size,) * 2, outline.match) or config
+            config = matched(config, base, outline.match) or config
         if outline.tuned_from:
             config = at_rate(config, runs[0].record.peak_rate)
         declared = row_fingerprint(config)

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from attn_research.layers import Context, Places, Plain
+from attn_research.layers.loss import cross_entropy
 from attn_research.parts import shift
 from attn_research.text.decoding.method import top_k
-from attn_research.text.loss import cross_entropy
 from tests import shapes
 
 pytestmark = pytest.mark.skipif(not shapes.ENFORCED, reason="needs beartype")

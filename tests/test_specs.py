@@ -196,12 +196,8 @@ def test_what_a_slot_cannot_hold_is_named(changes, message):
         to_json(override(Slots(), changes))
 
 
-def test_a_field_that_a_record_lacks_has_its_default():
-    def found(old, new):
-        return list(differences(old, new, kind=Slots))
-
-    capped = to_json(Slots(changes=(Cap(),)))
-    assert found({}, to_json(Slots())) == found({"changes": [{"@type": "Cap"}]}, capped) == []
-    assert found({}, capped) == [("changes", [], capped["changes"])]
-    assert found(capped, {}) == [("changes", capped["changes"], [])]
-    assert found({"gone": 1}, {}) == [("gone", 1, "(absent)")]
+def test_differences_go_into_parts_of_one_type_and_name_a_field_that_one_side_lacks():
+    capped, more = (to_json(Slots(one=Cap(at))) for at in (1.0, 2.0))
+    assert list(differences(capped, more)) == [("one.at", 1.0, 2.0)]
+    assert [path for path, *_ in differences(capped, to_json(Slots(one=Norm())))] == ["one"]
+    assert list(differences({"gone": 1}, {})) == [("gone", 1, "(absent)")]

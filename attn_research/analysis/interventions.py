@@ -17,8 +17,8 @@ from attn_research.analysis.inspection import attention_of
 from attn_research.analysis.reading import teacher_forced
 from attn_research.core.errors import require
 from attn_research.layers import Decoder, Encoder
+from attn_research.layers.loss import cross_entropy
 from attn_research.text.decoding.text_model import TextModel
-from attn_research.text.loss import cross_entropy
 from attn_research.training.mesh import products_in
 
 Input = Float[Array, "length features"]

@@ -25,7 +25,7 @@ def start_settings(arguments: Namespace) -> dict[str, Any]:
     if arguments.start is None and extended is None:
         return {}
     from attn_research.cli.variants import classes_in
-    from attn_research.runs.start_from import start_from
+    from attn_research.runs.source import start_from
 
     require(None in (arguments.start, extended), "give --start or --extend, not both")
     source = arguments.start if extended is None else extended

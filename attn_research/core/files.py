@@ -81,7 +81,11 @@ def write_json(path: Path, fields: dict[str, Any], *, version: int) -> None:
 
 
 def read_json(path: Path, *, version: int) -> dict[str, Any]:
-    """The fields of a file from `write_json`, refusing a format newer than `version`."""
+    return read_versioned(path, version=version)[0]
+
+
+def read_versioned(path: Path, *, version: int) -> tuple[dict[str, Any], int]:
+    """The fields of a file from `write_json`, and its format, which may be at most `version`."""
     try:
         fields = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -92,7 +96,7 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
         raise NewerFormat(
             f"{path} has format {found}, and this attn-research reads up to {version}; upgrade it"
         )
-    return fields
+    return fields, found
 
 
 def digest(value: Any) -> str:

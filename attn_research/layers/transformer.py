@@ -61,6 +61,7 @@ class Block(nn.Module, kw_only=True):
     index: int = 0
     layers: int = 1
     dtype: DTypeLike = jnp.float32
+    split_by_rows = ("__call__",)  # on a mesh
 
     @property
     def layer(self) -> Layer:
@@ -304,6 +305,7 @@ class Transformer(nn.Module, kw_only=True):
     vocab_size: int
     dtype: DTypeLike = jnp.float32
     remat: bool = False
+    split_by_rows = ("_embed",)  # on a mesh
 
     def setup(self) -> None:
         config = self.config

@@ -3,6 +3,7 @@
 from attn_research.layers.cache import Cache, KeyValues
 from attn_research.layers.changes import AttentionChange
 from attn_research.layers.logs import add_loss, flop_share, log_value
+from attn_research.layers.loss import CrossEntropy, Loss
 from attn_research.layers.model_config import Initialisation, Linear, Output, Xavier
 from attn_research.layers.recurrence import recur, shift
 from attn_research.layers.shorthand import PreNorm, RMSNorm
@@ -39,7 +40,6 @@ from attn_research.parts.residuals import (
     Sandwich,
     SublayerNorm,
 )
-from attn_research.text.loss import CrossEntropy, Loss
 from attn_research.training.optimizer import Adam, Optimizer
 
 __all__ = [

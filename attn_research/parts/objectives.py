@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from attn_research.layers.loss import CrossEntropy, Labels, Loss, PerToken
 from attn_research.layers.model_config import Logits, ModelConfig, Output, Project
 from attn_research.layers.slots import Features
-from attn_research.text.loss import CrossEntropy, Labels, Loss, PerToken
 from attn_research.training.optimizer import Adam, Optimizer, OptimizerConfig
 
 

@@ -5,9 +5,9 @@ from typing import Any
 from attn_research.core.errors import UserError
 from attn_research.layers import Kernel, Mask, Positions
 from attn_research.layers.changes import AttentionChange
+from attn_research.layers.loss import Loss
 from attn_research.layers.model_config import Initialisation, ModelConfig, Output
 from attn_research.layers.slots import FFN, Mixer, Normaliser, Wiring
-from attn_research.text.loss import Loss
 from attn_research.training.optimizer import Optimizer
 
 _SLOTS = {

@@ -9,15 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from attn_research.core import figures
-from attn_research.report import (
-    claims,
-    failure_plots,
-    findings,
-    notes,
-    plots,
-    table,
-    wording,
-)
+from attn_research.report import claims, failure_plots, findings, notes, plots, table, wording
 from attn_research.report.summary import Summary
 from attn_research.text.data.store import read_examples
 from attn_research.trial.verdicts import COLLAPSE

@@ -16,7 +16,7 @@ from attn_research.core.errors import UserError, require
 from attn_research.core.locks import locked
 from attn_research.core.specs import differences, to_json
 from attn_research.core.specs.fields import own_classes
-from attn_research.core.specs.serialise import CODE, display, operational_paths
+from attn_research.core.specs.serialise import CODE, display
 from attn_research.core.specs.source import one_version
 from attn_research.layers.model_config import for_any_device
 from attn_research.layers.params import abstract_params
@@ -25,7 +25,6 @@ from attn_research.runs import edits, settings, source, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.testing.check import check_config
-from attn_research.text.counts import parameter_counts as parameter_counts
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.training.compile import Batches
 from attn_research.training.mesh import compute_type
@@ -99,9 +98,6 @@ def new_record(config: RunConfig, dataset: Dataset) -> Record:
         data={"name": task.data_name(config.data), **data},
         params=cost.params,
         position_params=cost.position_params,
-        flops_per_token=cost.flops
-        / cost.units
-        / (1 + (config.model.decoder_only and getattr(task, "has_source", False))),
         main_metric=task.main_metric,
         chance=task.chance(dataset),
         peak_rate=config.optimizer.peak(config.model.d_model),
@@ -114,7 +110,7 @@ def new_record(config: RunConfig, dataset: Dataset) -> Record:
 @one_version()
 def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) -> Record | None:
     """The folder's record, if it is this run's; None if the folder is free; else an error."""
-    own = row_fingerprint(config)  # first, so that the code is read before any of it runs
+    ours = to_json(config)  # first, so that the code is read before any of it runs
     require(not folder.is_file(), f"{folder} is a file, not a folder")
     if not (folder / FILE).exists():
         others = sorted(path.name for path in folder.glob("[!.]*") if path.name != "log.txt")
@@ -123,18 +119,13 @@ def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) ->
         )
         return None
     record, found = Record.read(folder), []
-    stored = edits.as_now_named(record, own_classes(config))
-    if stored != record.config or (record.fingerprint, stored["seed"]) != (own, config.seed):
-        free = operational_paths(config)
-        for path, old, new in differences(stored, to_json(config), kind=RunConfig):
-            if path == "start.digest":
-                found.append("it started from other weights")
-            elif path.endswith(CODE) or (display(old) == display(new) and isinstance(old, list)):
-                found.append(f"the code of {path.removesuffix(f'.{CODE}')} has been edited")
-            elif path not in free:
-                found.append(f"{path} was {display(old)} and is now {display(new)}")
-        if not found and stored == record.config:
-            found = ["its config differs"]
+    for path, old, new in differences(edits.as_now_named(record, own_classes(config)), ours):
+        if path == "start.digest":
+            found.append("it started from other weights")
+        elif path.endswith(CODE) or (display(old) == display(new) and isinstance(old, list)):
+            found.append(f"the code of {path.removesuffix(f'.{CODE}')} has been edited")
+        elif path == "seed" or path not in settings.HOW_IT_RAN:
+            found.append(f"{path} was {display(old)} and is now {display(new)}")
     if not found and (edit := edits.hidden_edit(record, config)):
         found = [edit]
     if not found and dataset is not None:

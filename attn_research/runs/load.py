@@ -13,8 +13,9 @@ from attn_research.layers.params import Params, abstract_params
 from attn_research.runs import edits
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import Record
-from attn_research.runs.source import tokenizer_of
+from attn_research.text.data.hub_tokenizer import read_tokenizer
 from attn_research.text.data.store import read_examples
+from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.tasks.evaluate import Evaluator
 from attn_research.training import checkpoint
@@ -90,6 +91,15 @@ def open_run(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[
     evaluator = Evaluator(config, tokenizer_of(folder, record), Layout.of(mesh))
     like = evaluator.layout.abstract({"params": abstract_params(evaluator.model)})
     return evaluator, checkpoint.restore(saved, like)[0]["params"]
+
+
+def tokenizer_of(folder: Path, record: Record) -> Tokenizer:
+    tokenizer = read_tokenizer((folder / "tokenizer.model").read_bytes())
+    require(
+        tokenizer.fingerprint == record.data.get("tokenizer_hash"),
+        f"{folder / 'tokenizer.model'} is not the tokenizer that the run was trained with",
+    )
+    return tokenizer
 
 
 def _saved_weights(folder: Path, record: Record) -> Path:

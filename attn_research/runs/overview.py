@@ -17,7 +17,7 @@ _SAMPLES, _SAMPLE_TOKENS, _SHOWN = 3, 10_000, 300
 
 def overview(config: RunConfig) -> dict[str, Any]:
     store = identity.prepared(config)
-    feed = config.task.feed(store, config.model, config.data, config.seed)
+    feed = config.text_task.feed(store, config.model, config.data, config.seed)
     sides = {name: store.side(name) for name in (SIDES if config.task.has_source else SIDES[1:])}
     count, tokenizer = store.facts["examples"]["train"], store.tokenizer
     picks = np.unique(np.linspace(0, count - 1, _SAMPLES).astype(int))
@@ -49,7 +49,7 @@ def _start(side: Sequences, number: int) -> list[int]:
 
 
 def _files(config: RunConfig) -> dict[str, Any]:
-    splits = config.task.corpus(config.data).splits
+    splits = config.text_task.corpus(config.data).splits
     named = sources.is_named(config.data.source)
     place = splits["train"].paths[0].parent if named else local_path(config.data.source)
     root = place if place.is_dir() else place.parent

@@ -50,7 +50,7 @@ class ProgressDisplay:
             nonlocal last_line
             state = (
                 f"step {now.step:,}/{now.steps:,}  loss {now.loss:.3f}  "
-                f"{now.tokens_per_second:,.0f} tokens/s  "
+                f"{now.speed}  "
                 f"{datetime.timedelta(seconds=round(now.seconds_left))} left"
             )
             shown = "evaluating" if now.step == now.steps else state

@@ -1,13 +1,12 @@
 """What a run leaves for reports to read. It holds no sentence of the corpus."""
 
 import dataclasses
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from attn_research.core.errors import UserError
-from attn_research.core.files import read_json, write_json
+from attn_research.core.files import read_versioned, write_json
 from attn_research.core.specs.fields import construct
 from attn_research.runs.migration import files as migration
 
@@ -29,7 +28,6 @@ class Record:
     data: dict[str, Any]
     params: int
     position_params: int
-    flops_per_token: float | None = None
     main_metric: str = "ppl"  # the key of the measure that tuning and the ladder go by
     chance: float | None = None  # that metric, as it is judged, for a model that learnt nothing
     peak_rate: float = 0.0
@@ -72,9 +70,9 @@ class Record:
             inside = next(folder.glob(f"runs/*/*/{FILE}"), None)
             hint = f"; a sweep's runs are inside it, as in {inside.parent}" if inside else ""
             raise UserError(f"{folder} is not a run folder: it has no {FILE}{hint}")
-        fields = read_json(path, version=FORMAT)
+        fields, version = read_versioned(path, version=FORMAT)
         try:
-            return cls.of(fields, json.loads(path.read_bytes())["format"], folder)
+            return cls.of(fields, version, folder)
         except (UserError, LookupError, TypeError) as error:
             raise UserError(f"{path} is damaged: {error}") from None
 

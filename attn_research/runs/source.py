@@ -1,5 +1,6 @@
 """The weights that a run starts from: a finished run's, or a pretrained model's."""
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Iterable
@@ -12,10 +13,11 @@ import numpy as np
 from attn_research.core.buckets import is_url
 from attn_research.core.errors import UserError, require
 from attn_research.core.files import digest, missing, opened, resolved
-from attn_research.core.specs import to_json
+from attn_research.core.specs import from_json, to_json
+from attn_research.layers.model_config import ModelConfig
 from attn_research.runs.config import Start
+from attn_research.runs.load import stored_config, tokenizer_of
 from attn_research.runs.record import Record
-from attn_research.text.data.hub_tokenizer import read_tokenizer
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.pretrained.load import read_language_model
 from attn_research.training import checkpoint
@@ -104,16 +106,48 @@ def _read_run(place: str) -> tuple[Weights, Tokenizer, dict[str, Any]]:
     return weights, tokenizer, record.config
 
 
-def tokenizer_of(folder: Path, record: Record) -> Tokenizer:
-    tokenizer = read_tokenizer((folder / "tokenizer.model").read_bytes())
-    require(
-        tokenizer.fingerprint == record.data.get("tokenizer_hash"),
-        f"{folder / 'tokenizer.model'} is not the tokenizer that the run was trained with",
-    )
-    return tokenizer
-
-
 def _read_pretrained(name: str) -> tuple[Weights, Tokenizer, dict[str, Any]]:
     model, weights, tokenizer = read_language_model(name)
     data = {"unit": "subword", "vocab_size": tokenizer.vocab_size}
     return weights, tokenizer, {"model": to_json(model), "data": data}
+
+
+def start_from(
+    source: str | os.PathLike[str], *, extend: bool = False, variants: Iterable[type] = ()
+) -> dict[str, Any]:
+    """The changes to a config that make its runs start from a source's weights and tokenizer.
+
+    They set `start`, `model` and the vocabulary's fields, and from a run also its `task`.
+
+    Args:
+        source: A finished run's folder, or a pretrained language model's folder or hub name.
+        extend: Also take the run's other settings, and go on through its data from where it
+            stopped. `train.steps` then counts the further steps.
+        variants: Your own classes that the run's config uses.
+
+    Returns:
+        Changes for `override`, for a row, or for the `settings` of a sweep.
+
+    Examples:
+        >>> override(SCALES["demo"], start_from("runs/base")).start is not None
+        True
+        >>> changes = start_from("distilbert/distilgpt2")  # doctest: +SKIP
+        >>> override(SCALES["mini"], changes).model.d_model  # doctest: +SKIP
+        768
+    """
+    place = place_of(source)
+    require(is_run(place) or not extend, f"{place} is not a run, so it cannot be extended")
+    found, _ = read(place)
+    start = Start(source=place, digest=found.digest)
+    changes = {f"data.{name}": found.config["data"][name] for name in ("unit", "vocab_size")}
+    if not is_run(place):
+        return changes | {"start": start, "model": from_json(ModelConfig, found.config["model"])}
+    with opened(place) as folder:
+        config = stored_config(folder, variants)
+    if not extend:
+        return changes | {"start": start, "model": config.model, "task": config.task}
+    seen = config.train.steps * config.train.batch_tokens + (
+        config.start.after_tokens if config.start else 0
+    )
+    fields = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    return fields | {"start": dataclasses.replace(start, after_tokens=seen)}

@@ -11,7 +11,7 @@ import jax
 from attn_research.core.errors import UserError, require
 from attn_research.core.specs import differences, to_json
 from attn_research.core.specs.serialise import display
-from attn_research.layers.model_config import ModelConfig, for_any_device
+from attn_research.layers.model_config import for_any_device
 from attn_research.layers.params import Params, abstract_params
 from attn_research.layers.transformer import Transformer
 from attn_research.runs import source as sources
@@ -85,7 +85,7 @@ def transfer(config: RunConfig) -> Transfer:
         f"this model has no place for some weights of {name}. If that is meant, name them in "
         f"start.skip: {_named(unused)}",
     )
-    changed = differences(source.config["model"], to_json(config.model), "model", kind=ModelConfig)
+    changed = differences(source.config["model"], to_json(config.model), "model")
     return Transfer(
         taken=taken,
         new={path: shape for path, shape in ours.items() if path not in taken},

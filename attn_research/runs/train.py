@@ -28,7 +28,7 @@ from attn_research.training.stopping import Interrupted, stop_requests
 from attn_research.training.workload import Dataset, Params
 
 
-class Request(NamedTuple):
+class Assignment(NamedTuple):
     config: RunConfig
     folder: Path
     on_progress: Callable[[Progress], None]
@@ -107,36 +107,42 @@ def train_prepared(
     layout: Layout,
     on_progress: Callable[[Progress], None],
 ) -> Record:
-    if train_together([Request(config, folder, on_progress)], dataset, layout, 1):
+    if train_together([Assignment(config, folder, on_progress)], dataset, layout, 1):
         raise Busy(f"another process is training {folder}")
     return Record.read(folder)
 
 
 @one_version()
 def train_together(
-    requests: Sequence[Request], dataset: Dataset, layout: Layout, lanes: int
+    assignments: Sequence[Assignment], dataset: Dataset, layout: Layout, lanes: int
 ) -> list[Path]:
     """The runs have one `program_key`. Returns the folders that another process holds."""
 
-    def is_finished(request: Request) -> bool:
+    def is_finished(assignment: Assignment) -> bool:
         def look() -> bool:
-            record = identity.existing_record(request.folder, request.config, dataset)
+            record = identity.existing_record(assignment.folder, assignment.config, dataset)
             return record is not None and record.finished
 
         return hosts.on_leader(look)
 
     runs, busy = [], []
     with contextlib.ExitStack() as locks:
-        for request in (each for each in requests if not is_finished(each)):
-            identity.check_parts(request.folder, request.config, layout.device)
+        for assignment in (each for each in assignments if not is_finished(each)):
+            identity.check_parts(assignment.folder, assignment.config, layout.device)
             try:
-                locks.enter_context(claimed(request.folder))
+                locks.enter_context(claimed(assignment.folder))
             except Busy:
-                busy.append(request.folder)
+                busy.append(assignment.folder)
                 continue
-            if not is_finished(request):  # again, now that no other process can finish it
+            if not is_finished(assignment):  # again, now that no other process can finish it
                 runs.append(
-                    Run(request.config, dataset, request.folder, layout, request.on_progress)
+                    Run(
+                        assignment.config,
+                        dataset,
+                        assignment.folder,
+                        layout,
+                        assignment.on_progress,
+                    )
                 )
         try:
             _carry_out(runs, lanes)

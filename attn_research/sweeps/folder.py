@@ -17,7 +17,6 @@ from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, Record
 from attn_research.runs.settings import changed_fields
-from attn_research.runs.size import run_flops
 from attn_research.runs.sweep_folder import archive, layout
 from attn_research.runs.sweep_folder.outline import FILE, Outline
 from attn_research.runs.sweep_folder.results import STAND_INS
@@ -28,17 +27,16 @@ from attn_research.sweeps.selection import Selection
 from attn_research.testing.check import CannotRun, check_config
 from attn_research.text.data import sources
 from attn_research.text.data.config import DataConfig
-from attn_research.text.data.store import Store
-from attn_research.text.tasks import Task
 from attn_research.training import hosts
+from attn_research.training.workload import Dataset, Task
 from attn_research.trial.plan import RATE, Plan, RunKey
 
-_Tokens = tuple[Task, DataConfig, str | None]
-Stores = dict[_Tokens, Store]
+_DataKey = tuple[Task, DataConfig, str | None]
+Datasets = dict[_DataKey, Dataset]
 
 
-def _tokens_of(config: RunConfig) -> _Tokens:
-    """Equal for configs that share a store. A source brings its own tokenizer."""
+def _data_key(config: RunConfig) -> _DataKey:
+    """Equal for configs that share a dataset. A source brings its own tokenizer."""
     return config.task, config.data, config.start.digest if config.start else None
 
 
@@ -51,9 +49,9 @@ def _workers_differ() -> bool:
 class SweepFolder:
     """The constructor makes the checks that need no data, and `prepare` makes the rest."""
 
-    def __init__(self, selection: Selection, out: Path, size: float, stores: Stores) -> None:
+    def __init__(self, selection: Selection, out: Path, size: float, datasets: Datasets) -> None:
         self.selection, self.trial = selection, selection.trial
-        self.size, self._stores = size, stores
+        self.size, self._datasets = size, datasets
         self._at_size = f" at size {size:g}" * (size != 1)
         self.path, self.baseline = layout.size_folder(out, size), selection.sweep.baseline
         require(not self.path.is_file(), f"{self.path} is a file, not a folder")
@@ -104,14 +102,14 @@ class SweepFolder:
             if (config := self.configs[row]).start is not None:
                 log.info("row %s, from %s: %s", row, config.start.source, start.transfer(config))
         for folder, config in self.stored_runs():
-            identity.existing_record(folder, config, self.store(config))
+            identity.existing_record(folder, config, self.dataset(config))
 
-    def store(self, config: RunConfig) -> Store:
-        if (key := _tokens_of(config)) not in self._stores:
-            alike = (row for row, other in self.declared.items() if _tokens_of(other) == key)
+    def dataset(self, config: RunConfig) -> Dataset:
+        if (key := _data_key(config)) not in self._datasets:
+            alike = (row for row, other in self.declared.items() if _data_key(other) == key)
             earlier = (folder for row in alike for folder in self._folders(row))
-            self._stores[key] = identity.prepared(config, earlier)
-        return self._stores[key]
+            self._datasets[key] = identity.prepared(config, earlier)
+        return self._datasets[key]
 
     def first_rate(self, row: str) -> float:
         config = self.declared[row]
@@ -121,7 +119,7 @@ class SweepFolder:
     def flops(self) -> dict[str, float]:
         """Of one run of each row that was asked for."""
         configs = {row: self.configs[row] for row in self.selection.runs}
-        return {row: run_flops(x, self.store(x).facts["vocab_size"]) for row, x in configs.items()}
+        return {row: x.task.cost(x, self.dataset(x)).flops for row, x in configs.items()}
 
     @property
     def plan(self) -> Plan:
@@ -146,7 +144,7 @@ class SweepFolder:
             config = tuning.at_rate(config, rate) if rate else config
             folder = layout.run_folder(self.path, run.row, run.seed)
         name = f"{run.row}{self._at_size}{',' * (self.size != 1)} {which}"
-        return Job(name, run.row, config, self.store(config), folder, mesh, self.flops[run.row])
+        return Job(name, run.row, config, self.dataset(config), folder, mesh, self.flops[run.row])
 
     def stored_runs(self) -> Iterator[tuple[Path, RunConfig]]:
         """Every run of the rows in the folder, spare ones too, with the config it ought to have."""
@@ -263,8 +261,7 @@ class SweepFolder:
 
     def _matched(self, row: str, match: str) -> RunConfig:
         pair = self.declared[row], self.declared[self.baseline]
-        ours, theirs = (self.store(config).facts["vocab_size"] for config in pair)
-        if (config := sizing.matched(*pair, (ours, theirs), match)) is None:
+        if (config := sizing.matched(*pair, match, [self.dataset(each) for each in pair])) is None:
             log.warning("row %s is not matched: it is larger than the base with any d_ff", row)
         elif config.start is not None and config != pair[0]:
             try:
@@ -278,11 +275,11 @@ class SweepFolder:
         """Settings that differ can still give the same model and the same tokens."""
 
         def key(config: RunConfig) -> tuple[str | None, ...]:
-            identity.check_data(config, store := self.store(config))
+            identity.check_data(config, dataset := self.dataset(config))
             on_tokens = dataclasses.replace(
                 config, data=DataConfig(max_length=config.data.max_length)
             )
-            return *what_it_computes(on_tokens), *(store.facts.get(name) for name in DATA_HASHES)
+            return *what_it_computes(on_tokens), *(dataset.facts.get(name) for name in DATA_HASHES)
 
         for row, first in repeats((row, key(self.configs[row])) for row in self.selection.runs):
             raise UserError(

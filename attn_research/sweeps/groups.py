@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from attn_research.runs.train import Request, train_together
+from attn_research.runs.train import Assignment, train_together
 from attn_research.sweeps.jobs import Job
 from attn_research.training.lane import Progress
 from attn_research.training.mesh import Layout
@@ -30,8 +30,8 @@ class Group:
         first = self.jobs[0]
         one = device is not None or self.lanes > 1
         layout = Layout.of("data=1" if one else first.mesh, None if device is None else [device])
-        requests = [Request(job.config, job.folder, on_progress) for job in self.jobs]
-        busy = train_together(requests, first.store, layout, self.lanes)
+        requests = [Assignment(job.config, job.folder, on_progress) for job in self.jobs]
+        busy = train_together(requests, first.dataset, layout, self.lanes)
         return [n for n, job in enumerate(self.jobs) if job.folder in busy]
 
 

@@ -12,9 +12,8 @@ from attn_research.core.specs.source import current_reach
 from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import FILE, Record
-from attn_research.runs.sharing import without_rates
 from attn_research.runs.train import Busy, claimed
-from attn_research.text.data.store import Store
+from attn_research.training.workload import Dataset
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Job:
     name: str
     row: str
     config: RunConfig
-    store: Store
+    dataset: Dataset
     folder: Path
     mesh: str | None
     flops: float
@@ -35,7 +34,7 @@ class Job:
     def program(self) -> str:
         """The same for jobs that one compiled program serves."""
         code = [current_reach(kind) for kind in own_classes(self.config)]
-        return digest([to_json(without_rates(self.config)), code, str(self.store.folder)])
+        return digest([to_json(self.config.program_key()), code, str(self.dataset.folder)])
 
     @property
     def record(self) -> Record | None:
@@ -50,7 +49,7 @@ class Job:
         """For a run that could not record its own end."""
         try:
             with claimed(self.folder):
-                record = self.record or identity.new_record(self.config, self.store)
+                record = self.record or identity.new_record(self.config, self.dataset)
                 if not record.finished:
                     dataclasses.replace(record, status="failed", error=reason).write(self.folder)
         except Busy:

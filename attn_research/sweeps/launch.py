@@ -17,7 +17,7 @@ from attn_research.runs.tracking import Track, tracking
 from attn_research.runs.train import notices
 from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.executors import Executor, Local
-from attn_research.sweeps.folder import Stores, SweepFolder
+from attn_research.sweeps.folder import Datasets, SweepFolder
 from attn_research.sweeps.grids import Changes
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.schedule import JobQueue, Scheduler
@@ -96,18 +96,18 @@ def launch(
     )
     if mesh not in (None, "pmap"):
         parse_mesh(str(mesh))
-    stores: Stores = {}
-    first = SweepFolder(selection, out, 1.0, stores)
+    datasets: Datasets = {}
+    first = SweepFolder(selection, out, 1.0, datasets)
     # A size from an earlier command is still reported, so it is checked too.
     sizes = sorted({*trial.sizes, *(first.old.sizes if first.old else ())} - {1})
-    checked = [first, *(SweepFolder(selection, out, size, stores) for size in sizes)]
+    checked = [first, *(SweepFolder(selection, out, size, datasets) for size in sizes)]
     folders = [each for each in checked if each.size in (1, *trial.sizes)]
     executor.check(mesh, [each.configs[row] for each in folders for row in selection.runs])
     for folder in checked:
         folder.prepare()
     hosts.on_leader(lambda: _renew_runs(checked))
     kinds = {(c.task, c.data): c for row in selection.runs for c in [first.configs[row]]}.values()
-    for notice in dict.fromkeys(text for c in kinds for text in notices(c, first.store(c))):
+    for notice in dict.fromkeys(text for c in kinds for text in notices(c, first.dataset(c))):
         log.warning("%s", notice)
     schedulers, runs = [], trial.runs_at_a_time
     for folder in folders:
@@ -132,7 +132,7 @@ def _renew_runs(folders: list[SweepFolder]) -> None:
     for folder in folders:
         for place, config in folder.stored_runs():
             adopt(place, config)
-            renew_test_set(place, config, folder.store(config))
+            renew_test_set(place, config, folder.dataset(config))
 
 
 def _adopt_jobs(queue: JobQueue) -> None:

@@ -7,7 +7,6 @@ from attn_research.core.errors import require
 from attn_research.core.specs.source import one_version
 from attn_research.runs import identity
 from attn_research.runs.record import FILE
-from attn_research.runs.size import run_flops
 from attn_research.runs.sweep_folder.layout import run_folder
 from attn_research.runs.sweep_folder.outline import FILE as SWEEP_FILE
 from attn_research.runs.sweep_folder.outline import Outline
@@ -25,7 +24,7 @@ def plan(selection: Selection, out: Path) -> list[dict[str, Any]]:
     rows = []
     for row, configs in selection.runs.items():
         first = configs[0]
-        params, position_params = identity.parameter_counts(first.model, first.data.vocab_size)
+        cost = first.task.cost(first)
         records = [
             identity.existing_record(folder, config, None)
             for config in configs
@@ -35,10 +34,10 @@ def plan(selection: Selection, out: Path) -> list[dict[str, Any]]:
         rows.append(
             {
                 "row": row,
-                "params": params,
-                "position_params": position_params,
+                "params": cost.params,
+                "position_params": cost.position_params,
                 "steps": first.train.steps,
-                "flops": run_flops(first),
+                "flops": cost.flops,
                 "runs": len(configs),
                 "runs_left": left,
             }

@@ -93,7 +93,7 @@ class Scheduler:
         # At the run's end too, in case a second launcher has marked it meanwhile.
         (job.folder / SPARE).unlink(missing_ok=True)
         self._needed[run.row].add(run)
-        self._take(run, identity.existing_record(job.folder, job.config, job.store))
+        self._take(run, identity.existing_record(job.folder, job.config, job.dataset))
 
     def _take(self, run: RunKey, record: Record | None) -> None:
         if record is None or not record.finished:

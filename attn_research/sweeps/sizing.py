@@ -1,37 +1,36 @@
 """Changing a row's size: to match the baseline's, or for a ladder."""
 
 import math
+from collections.abc import Sequence
 
 from attn_research.core.errors import UserError
 from attn_research.core.specs import override
 from attn_research.runs.config import RunConfig
-from attn_research.runs.size import run_flops
-from attn_research.text.counts import parameter_counts
+from attn_research.training.workload import Dataset
 
 _SIZE_FIELDS = ("layers", "encoder_layers", "d_model", "d_ff")
 _TOLERANCE = 0.005  # the share by which a matched row may differ from the base
 _STRIDE = 192  # of d_ff; a part may divide it among experts, or take two thirds of it
 
 
-def _amount(config: RunConfig, vocab_size: int, match: str) -> float:
-    if match == "params":
-        return parameter_counts(config.model, vocab_size)[0]
-    return run_flops(config, vocab_size) / (config.train.steps * config.train.batch_tokens)
+def _amount(config: RunConfig, dataset: Dataset | None, match: str) -> float:
+    cost = config.task.cost(config, dataset)
+    return cost.params if match == "params" else cost.flops / cost.units
 
 
 def matched(
-    row: RunConfig, base: RunConfig, vocab_sizes: tuple[int, int], match: str
+    row: RunConfig, base: RunConfig, match: str, datasets: Sequence[Dataset | None] = (None, None)
 ) -> RunConfig | None:
     """With the d_ff that gives it the base's parameters, or FLOPs a token; None if none does.
 
     A row that is close enough already, or whose change is its size, is left as it is.
     """
-    have, wanted = map(_amount, (row, base), vocab_sizes, (match, match))
+    have, wanted = map(_amount, (row, base), datasets, (match, match))
     resizes = any(getattr(row.model, name) != getattr(base.model, name) for name in _SIZE_FIELDS)
     if resizes or abs(have / wanted - 1) <= _TOLERANCE:
         return row
     wider = override(row, {"model.d_ff": row.model.d_ff + _STRIDE})
-    each_unit = (_amount(wider, vocab_sizes[0], match) - have) / _STRIDE
+    each_unit = (_amount(wider, datasets[0], match) - have) / _STRIDE
     if each_unit <= 0:  # a feed-forward part that sets its own size
         return None
     exact = row.model.d_ff + (wanted - have) / each_unit

@@ -17,7 +17,6 @@ from attn_research.layers.model_config import KERNEL_SLOTS, ModelConfig, for_any
 from attn_research.layers.params import abstract_params, count_params
 from attn_research.layers.tokens import Tokens
 from attn_research.layers.transformer import Transformer
-from attn_research.text import flops
 
 _ADD_NO_PARAMETERS = (
     "dropout attention_dropout activation_dropout temperature norm_epsilon "
@@ -67,7 +66,19 @@ def flops_per_token(model: ModelConfig, vocab_size: int, context: int) -> float:
             return traced_flops(model, vocab_size, context)
         except _Uncountable:
             log.warning("a part multiplies in a while loop, so the paper's FLOPs are counted")
-    return flops.flops_per_token(model, vocab_size, context)
+    return papers_flops(model, vocab_size, context)
+
+
+def papers_flops(config: ModelConfig, vocab_size: int, context: float) -> float:
+    """Matrix-product FLOPs, forward and backward, for one target token and one source token.
+
+    `context` is the number of keys that a query is compared with.
+    """
+    head_width = config.heads * (config.d_k + config.d_v)
+    attention = head_width * (2 * config.d_model + context)
+    feed_forward = (3 if config.gated else 2) * config.d_model * config.d_ff
+    layer = attention + feed_forward if config.decoder_only else 3 * attention + 2 * feed_forward
+    return 6.0 * (config.layers * layer + config.d_model * vocab_size)
 
 
 @functools.lru_cache(4096)

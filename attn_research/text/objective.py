@@ -15,12 +15,12 @@ from attn_research.core.specs import operational
 from attn_research.layers.attention import LARGEST_LOGIT
 from attn_research.layers.dropout import DropRate, residual_dropout_at
 from attn_research.layers.logs import LOGS, LOSSES
+from attn_research.layers.loss import CrossEntropy, Loss, cross_entropy, cross_entropy_of_features
 from attn_research.layers.model_config import ModelConfig
 from attn_research.layers.params import init_params
 from attn_research.layers.products import cpu_rules
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.layers.transformer import Transformer
-from attn_research.text.loss import CrossEntropy, Loss, cross_entropy, cross_entropy_of_features
 from attn_research.training.config import LoopConfig, at_least, fractions
 from attn_research.training.mesh import compute_type
 from attn_research.training.workload import Params, Sums

@@ -24,7 +24,7 @@ class Progress:
     step: int
     steps: int
     loss: float
-    tokens_per_second: float
+    speed: str  # such as "1,200 tokens/s"
     seconds_left: float
 
 
@@ -72,7 +72,8 @@ class Lane:
         self._window = [a + b for a, b in pairs]
         loss, *_, size, spent = self._window
         left = (self.steps - self.step) * sharing * self.seconds / self.step
-        self.on_progress(Progress(self.step, self.steps, loss / size, size / spent, left))
+        speed = f"{size / spent:,.0f} {self.workload.unit}/s"
+        self.on_progress(Progress(self.step, self.steps, loss / size, speed, left))
 
     def log(self, params: Params | None) -> None:
         """Losses are means since the last line, and the diagnostics are the last step's."""

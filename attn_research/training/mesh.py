@@ -18,8 +18,6 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool
 
 from attn_research.core.errors import require, unknown
-from attn_research.layers import Block
-from attn_research.layers.transformer import Transformer
 from attn_research.training.process import compiler_options
 
 AXES = ("data", "fsdp", "tensor")
@@ -182,14 +180,17 @@ class Layout:
 
     @contextlib.contextmanager
     def _split_by_rows(self) -> Iterator[None]:
-        """Keeps activations split by rows, so that it is the weights that travel."""
+        """Keeps activations split by rows, so that it is the weights that travel.
+
+        A Flax module names in `split_by_rows` the methods whose results this applies to.
+        """
         if self.mesh.size == 1:
             yield
             return
 
         def constrain(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            result, method = call(*args, **kwargs), (type(context.module), context.method_name)
-            if method in ((Block, "__call__"), (Transformer, "_embed")):
+            result = call(*args, **kwargs)
+            if context.method_name in getattr(context.module, "split_by_rows", ()):
                 return jax.lax.with_sharding_constraint(result, self.by_rows())
             return result
 

@@ -57,7 +57,7 @@ def test_without_affinity_a_worker_still_keeps_to_its_share_of_the_cores():
     program = """
 import os, sys
 del os.sched_setaffinity, os.sched_getaffinity
-from attn_research.devices import process
+from attn_research.training import process
 process.confine_to(range(int(sys.argv[1])))
 import jax, psutil
 jax.devices()

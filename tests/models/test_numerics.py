@@ -8,10 +8,10 @@ import pytest
 
 from attn_research import SCALES, UserError, override
 from attn_research.layers import Learned, Rotary
+from attn_research.layers.loss import cross_entropy
 from attn_research.layers.params import init_params
 from attn_research.layers.tokens import Tokens
 from attn_research.layers.transformer import Transformer
-from attn_research.text.loss import cross_entropy
 from tests.support import MODEL, assert_close, batch_of, random_model, random_sides
 
 SIDES = random_sides([5, 3, 7], [4, 6, 2])

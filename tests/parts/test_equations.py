@@ -13,7 +13,7 @@ from attn_research import OptimizerConfig, TrainConfig, parts
 from attn_research.layers import NoPositions
 from attn_research.layers.params import init_params
 from attn_research.layers.transformer import Transformer
-from attn_research.text import counts, flops
+from attn_research.text import counts
 from attn_research.text.objective import NextToken
 from attn_research.training.optimizer import Rates
 from attn_research.training.step import Recipe, TrainState
@@ -167,7 +167,7 @@ def test_rezero_starts_as_the_identity_and_dynamic_tanh_at_a_half():
 @pytest.mark.parametrize("changes", [{"d_v": 5}, {"decoder_only": True, "gated": True}])
 def test_traced_flops_are_the_formulas_for_the_papers_parts(changes):
     config = dataclasses.replace(MODEL, **changes)
-    assert counts.traced_flops(config, VOCAB, 7) == flops.flops_per_token(config, VOCAB, 7)
+    assert counts.traced_flops(config, VOCAB, 7) == counts.papers_flops(config, VOCAB, 7)
 
 
 ATTENTION, NETWORK = 4 * 12 * 12 + 2 * 12 * 7, 2 * 12 * 20  # multiplications for a token

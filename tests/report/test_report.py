@@ -8,16 +8,13 @@ import subprocess
 import numpy as np
 import pytest
 
-from attn_research import SCALES, RunConfig, UserError, override, write_report
+from attn_research import SCALES, UserError, override, write_report
 from attn_research.core.specs import to_json
-from attn_research.core.specs.serialise import operational_paths
 from attn_research.report import claims, findings, formats, notes, plots, speed, wording
 from attn_research.report.failure_plots import failures
 from attn_research.report.summary import read_report
-from attn_research.runs.config import Start
 from attn_research.runs.identity import row_fingerprint
 from attn_research.runs.record import Record
-from attn_research.runs.settings import HOW_IT_RAN
 from attn_research.runs.sweep_folder.layout import run_folder
 from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.text.data.store import write_examples
@@ -350,13 +347,3 @@ def test_names_and_sentences_stay_text(tmp_path):
             ["pdflatex", "-halt-on-error", "paper"], cwd=folder, capture_output=True
         )
         assert done.returncode == 0, done.stdout.decode()
-
-
-def test_the_table_hides_just_the_seed_and_the_fields_that_change_no_result():
-    assert set(HOW_IT_RAN) == {"seed", *operational_paths(RunConfig(start=Start(digest="0")))}
-
-
-def test_a_row_with_no_score_does_not_pass_for_a_second_data_set(tmp_path):
-    write_report(write_sweep(tmp_path, {"base": [2.0], "unstable": [None]}))
-    named = "Measured on Texts en-de (dev set of 30 lines), at demo scale."
-    assert named in (tmp_path / "report.md").read_text("utf-8")

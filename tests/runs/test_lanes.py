@@ -9,7 +9,7 @@ import pytest
 
 from attn_research import LanguageModelling, Sweep, UserError, override, run_sweep
 from attn_research.runs import identity
-from attn_research.runs.train import Request, claimed, train_together
+from attn_research.runs.train import Assignment, claimed, train_together
 from attn_research.sweeps import groups
 from attn_research.training import checkpoint, dispatch
 from attn_research.training.mesh import Layout
@@ -29,7 +29,7 @@ def several_steps(monkeypatch):
 
 
 def together(config, folder, names=LANES, on_progress=lambda now: None):
-    requests = [Request(override(config, LANES[x]), folder / x, on_progress) for x in names]
+    requests = [Assignment(override(config, LANES[x]), folder / x, on_progress) for x in names]
     return train_together(requests, identity.prepared(config), Layout.of("data=1"), 4)
 
 
@@ -59,7 +59,7 @@ def test_each_lane_is_the_run_alone_whatever_befalls_the_others(config, run, tmp
     monkeypatch.setattr(
         "attn_research.text.tasks.task._is_given_regularisers", lambda config: False
     )
-    alone = Request(override(config, LANES["other"]), tmp_path / "alone", lambda now: None)
+    alone = Assignment(override(config, LANES["other"]), tmp_path / "alone", lambda now: None)
     train_together([alone], identity.prepared(config), Layout.of("data=1"), 1)
     assert_close(logged(tmp_path / "other", *KEYS), logged(tmp_path / "alone", *KEYS), 1e-4)
     assert logged(tmp_path / "other", "loss") != logged(run, "loss")

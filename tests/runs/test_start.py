@@ -23,7 +23,7 @@ from attn_research.cli import experiments
 from attn_research.cli.arguments import parser
 from attn_research.parts import QKNorm
 from attn_research.runs import identity, start
-from attn_research.runs.train import Request, train_together
+from attn_research.runs.train import Assignment, train_together
 from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.selection import Selection, Trial
 from attn_research.training import checkpoint, dispatch
@@ -65,7 +65,7 @@ def test_a_run_goes_on_from_its_source_alone_in_a_lane_and_after_a_stop(
     }
 
     def together(on_progress):
-        requests = [Request(each, tmp_path / name, on_progress) for name, each in lanes.items()]
+        requests = [Assignment(each, tmp_path / name, on_progress) for name, each in lanes.items()]
         train_together(requests, identity.prepared(config), Layout.of("data=1"), 4)
 
     with pytest.raises(KeyboardInterrupt):
@@ -142,7 +142,7 @@ def test_matching_resizes_only_what_is_not_taken(started, tmp_path, caplog):
     kept, anew = (start.transfer(folder.configs[row]) for row in ("kept", "anew"))
     assert {path.split("/")[-2] for path in kept.new} == {"gate"}
     assert anew.new.keys() == kept.new.keys() | anew.skipped.keys()
-    assert "model.gated was False and is True" in str(kept)
+    assert "model.feed_forward.gated was False and is True" in str(kept)
 
 
 def test_the_command_makes_a_rows_changes_on_top_of_the_source(config, run):

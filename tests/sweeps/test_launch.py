@@ -11,7 +11,6 @@ import psutil
 import pytest
 
 from attn_research import SCALES, Sweep, UserError, override, run_sweep
-from attn_research.runs.size import run_flops
 from attn_research.sweeps import executors
 from attn_research.sweeps.lookup import load_value
 from tests.support import (
@@ -178,7 +177,7 @@ def test_small_models_share_a_gpu_and_large_ones_have_their_own(
     monkeypatch.setattr(executors, "gpu_kind", lambda gpu: "NVIDIA H200")
     monkeypatch.setattr(executors, "usable_cores", lambda: list(range(cores)))
     monkeypatch.setattr(executors, "dispatch", lambda *given: used.extend(given[-1]))
-    job = SimpleNamespace(step_flops=run_flops(config) / config.train.steps)
+    job = SimpleNamespace(step_flops=config.task.cost(config).flops / config.train.steps)
     queue = SimpleNamespace(most_runs=9, jobs={0: job}, at_a_time=dict.fromkeys(range(9), 1))
     (executor := executors.local_executor(None, None)).check(None, [config])
     executor.run(queue, None)

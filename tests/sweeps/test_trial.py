@@ -56,7 +56,7 @@ def language_model(job, loss):
     if loss is not None:
         metrics = {"dev_loss": loss, "dev_ppl": math.exp(loss)}
         results = {"status": "done", "metrics": metrics, "sentences": {"ppl": [[loss, 1]] * 4}}
-    return dataclasses.replace(identity.new_record(job.config, job.store), **results)
+    return dataclasses.replace(identity.new_record(job.config, job.dataset), **results)
 
 
 class Killed(Exception):
@@ -226,7 +226,7 @@ def regression(measure, chance):
 
     def record(job, loss):
         data = {"name": "a line", "examples": {"dev": 64}}
-        data |= {key: job.store.facts[key] for key in ("train_hash", "dev_hash")}
+        data |= {key: job.dataset.facts[key] for key in ("train_hash", "dev_hash")}
         fields = {"main_metric": measure.key, "chance": chance, "tokens": 0, "data": data}
         fields |= {"diagnostics": {"step": [1, 2], "loss": [2, 1]}, "status": "diverged"}
         if loss is not None:
@@ -238,7 +238,7 @@ def regression(measure, chance):
                 "measured": {f"dev_{measure.key}": described},
                 "curve": [[1, 2, 2], [2, 1, 1]],
             }
-        return dataclasses.replace(identity.new_record(job.config, job.store), **fields)
+        return dataclasses.replace(identity.new_record(job.config, job.dataset), **fields)
 
     return record
 
@@ -437,19 +437,21 @@ def test_no_saving_is_given_where_the_base_does_not_improve_with_size(trial, tmp
 )
 def test_matched_rows_have_the_bases_parameters_by_a_full_count(scale, changes):
     base = SCALES[scale]
-    row = sizing.matched(override(base, changes), base, (2000, 2000), "params")
+    row = sizing.matched(override(base, changes), base, "params")
     ours, theirs = (
-        count_params(abstract_params(Transformer(config=x.model, vocab_size=2000)))[0]
+        count_params(abstract_params(Transformer(config=x.model, vocab_size=base.data.vocab_size)))[
+            0
+        ]
         for x in (row, base)
     )
-    assert ours == identity.parameter_counts(row.model, 2000)[0]
+    assert ours == row.task.cost(row).params
     assert row.model.d_ff != base.model.d_ff
     assert ours == pytest.approx(theirs, 0.005)
 
 
 def test_matching_flops_and_what_is_not_matched():
     def d_ff(changes, match="params"):
-        row = sizing.matched(override(SCALES["mini"], changes), SCALES["mini"], (2000,) * 2, match)
+        row = sizing.matched(override(SCALES["mini"], changes), SCALES["mini"], match)
         return row and row.model.d_ff
 
     assert d_ff({"model.gated": True}, "flops") == round(256 * 2 / 3)

@@ -8,12 +8,12 @@ import sys
 import numpy as np
 import pytest
 
-from attn_research import RunConfig, override, train
-from attn_research.runs.train import Request, train_together
+from attn_research import RunConfig, Sweep, override, run_sweep, train
+from attn_research.runs.train import Assignment, train_together
 from attn_research.training import checkpoint, dispatch
 from attn_research.training.mesh import Layout
 from tests.regression import Regression, Table
-from tests.support import assert_close, environment, logged, record_of
+from tests.support import assert_close, environment, logged, record_of, table
 
 CONFIG = override(
     RunConfig(task=Regression()),
@@ -74,7 +74,7 @@ def test_lanes_are_their_runs_alone_across_a_stop(alone, tmp_path, monkeypatch):
         if now.step >= 50 and signals:
             signal.raise_signal(signals.pop())
 
-    requests = [Request(override(CONFIG, x), tmp_path / name, stop) for name, x in rows.items()]
+    requests = [Assignment(override(CONFIG, x), tmp_path / name, stop) for name, x in rows.items()]
     with pytest.raises(KeyboardInterrupt, match="and saved"):
         train_together(requests, Table(), Layout.of("data=1"), 3)
     train_together(requests, Table(), Layout.of("data=1"), 3)
@@ -94,3 +94,12 @@ def test_a_killed_run_resumes_to_the_same_bits(alone, tmp_path, caplog):
     assert "from step 40" in caplog.text
     assert logged(tmp_path, *KEYS) == logged(alone, *KEYS)
     assert_close(weights(tmp_path), weights(alone), 0)
+
+
+def test_a_trial_tunes_and_judges_it_by_its_own_metric(tmp_path):
+    sweep = Sweep(base=CONFIG, rows={"decayed": {"optimizer.weight_decay": 3.0}})
+    options = {"tune": True, "max_seeds": 3, "workers": 0, "mesh": "data=1"}
+    report = run_sweep(sweep, out=tmp_path, **options)
+    [line] = table(tmp_path / "differences.csv")
+    assert (line["metric"], line["verdict"]) == ("mse", "worse")
+    assert "perplexity" not in str(report).lower()

@@ -11,11 +11,9 @@ from attn_research.core.specs.fields import (
     checked,
     code_advice,
     construct,
-    default_of,
     field_types,
     is_built_in,
     is_code,
-    is_spec,
     item_type,
     join,
     kinds_for,
@@ -33,10 +31,7 @@ def to_json(spec: Any) -> dict[str, Any]:
 
 
 def fingerprint(spec: Any) -> str:
-    """A hash of what decides the result.
-
-    Fields at their defaults are left out, so adding a field leaves old fingerprints unchanged.
-    """
+    """Hashes every field but the operational ones, which do not decide the result."""
     return digest(_encode(spec, type(spec), "", identity=True))
 
 
@@ -60,16 +55,10 @@ def _encode(value: Any, hint: Any, path: str, *, identity: bool) -> Any:
     if not is_built_in(kind):
         encoded |= {TYPE: kind.__name__, CODE: source_digest(kind)}
     for field in dataclasses.fields(value):
-        inner, inner_hint = getattr(value, field.name), field_types(kind)[field.name]
-        item = _encode(inner, inner_hint, join(path, field.name), identity=identity)
-        if identity and is_built_in(kind):
-            default = default_of(field)
-            is_default = inner == default
-            if item == {} and is_spec(default):  # it may still differ in operational fields
-                is_default = _encode(default, inner_hint, path, identity=True) == {}
-            if is_default or field.metadata.get("operational"):
-                continue
-        encoded[field.name] = item
+        if not (identity and field.metadata.get("operational")):
+            inner, where = getattr(value, field.name), join(path, field.name)
+            inner_hint = field_types(kind)[field.name]
+            encoded[field.name] = _encode(inner, inner_hint, where, identity=identity)
     return encoded
 
 
@@ -119,41 +108,13 @@ def _own_kind(value: dict[str, Any], path: str, variants: dict[str, type]) -> ty
     return variants[name]
 
 
-def differences(
-    old: Any, new: Any, path: str = "", *, kind: Any = Any
-) -> Iterator[tuple[str, Any, Any]]:
-    """Each dotted path at which two results of `to_json` differ, with both values.
-
-    A field that one side lacks, as an older record does, has its default if `kind`, the type of
-    the config, gives one. Otherwise it is ABSENT.
-    """
-    return _differences(old, new, path, kind, kind)
-
-
-def _differences(
-    old: Any, new: Any, path: str, hint: Any, root: Any
-) -> Iterator[tuple[str, Any, Any]]:
-    if old == new:
-        return
+def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each dotted path at which two results of `to_json` differ, with both values."""
     if isinstance(old, dict) and isinstance(new, dict) and old.get(TYPE) == new.get(TYPE):
-        kind = None if CODE in old or CODE in new else _built_in_kind(new, hint, root)
-        hints = field_types(kind) if kind else {}
         for name in new | old:
-            was, now = (x[name] if name in x else _default_json(kind, name) for x in (old, new))
-            yield from _differences(was, now, join(path, name), hints.get(name, Any), root)
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        pairs = zip(old, new, strict=True)
-        if any(any(_differences(*pair, path, item_type(hint), root)) for pair in pairs):
-            yield path, old, new
-    else:
+            yield from differences(old.get(name, ABSENT), new.get(name, ABSENT), join(path, name))
+    elif old != new:
         yield path, old, new
-
-
-def _default_json(kind: Any, name: str) -> Any:
-    for field in dataclasses.fields(kind) if kind else ():
-        if field.name == name and (default := default_of(field)) is not dataclasses.MISSING:
-            return _encode(default, field_types(kind)[name], name, identity=False)
-    return ABSENT
 
 
 def display(value: Any) -> str:
@@ -171,13 +132,3 @@ def _display_item(item: Any) -> str:
     if isinstance(item, dict) and CODE not in item:
         item = {name: value for name, value in item.items() if value is not None}
     return display(item) if isinstance(item, dict | list) else repr(item)
-
-
-def operational_paths(spec: Any, path: str = "") -> set[str]:
-    paths = set()
-    for field in dataclasses.fields(spec):
-        if field.metadata.get("operational"):
-            paths.add(join(path, field.name))
-        elif is_spec(inner := getattr(spec, field.name)):
-            paths |= operational_paths(inner, join(path, field.name))
-    return paths

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from attn_research.core.errors import UserError, require
-from attn_research.core.files import read_json, write_json
+from attn_research.core.files import read_versioned, write_json
 from attn_research.core.specs.fields import construct
 from attn_research.runs.migration import files as migration
 from attn_research.runs.record import Record
@@ -40,8 +39,7 @@ class Outline:
     @classmethod
     def read(cls, folder: Path) -> Self:
         require((folder / FILE).is_file(), f"{folder} is not a sweep's folder: it has no {FILE}")
-        fields = read_json(folder / FILE, version=FORMAT)
-        version = json.loads((folder / FILE).read_bytes())["format"]
+        fields, version = read_versioned(folder / FILE, version=FORMAT)
         try:
             fields = migration.outline(fields, version, functools.partial(_any_config, folder))
             return construct(cls, fields, "")

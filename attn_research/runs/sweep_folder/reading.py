@@ -124,8 +124,3 @@ def _check_belongs(run: StoredRun, first: StoredRun) -> None:
         and not _other_data(run.record, first.record),
         f"{run.folder} and {first.folder} differ in config or data, so they are not one row",
     )
-    sources = [each.record.code.get("sources") for each in (run, first)]
-    require(
-        None in sources or sources[0] == sources[1],
-        f"{run.folder} and {first.folder} were trained with different versions of your code",
-    )

@@ -13,6 +13,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from attn_research.core.errors import require
+from attn_research.layers.loss import cross_entropy
 from attn_research.layers.params import Params
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.layers.transformer import Transformer
@@ -27,7 +28,6 @@ from attn_research.text.decoding.shapes import (
     power_of_two,
 )
 from attn_research.text.decoding.stepping import LiveBatch, search_in_step
-from attn_research.text.loss import cross_entropy
 from attn_research.training.mesh import KEPT_PROGRAMS, Layout
 
 _WORTH_COMPILING = 10**9  # sentences × parameters, from which more shapes repay their compiling

@@ -1,4 +1,4 @@
-"""A task supplies text, batches and evaluation. All tasks share one loss and one loop."""
+"""The tasks on text. Each names a workload: a corpus, its batches and its scores."""
 
 from attn_research.text.tasks.generated import GeneratedTask
 from attn_research.text.tasks.language import LanguageModelling
@@ -6,7 +6,6 @@ from attn_research.text.tasks.long_context import LongContext
 from attn_research.text.tasks.metric import Accuracy, HeldOut, Metric
 from attn_research.text.tasks.parsing import Parsing
 from attn_research.text.tasks.translation import Translation
-from attn_research.training.workload import Task
 
 __all__ = [
     "Accuracy",
@@ -16,6 +15,5 @@ __all__ = [
     "LongContext",
     "Metric",
     "Parsing",
-    "Task",
     "Translation",
 ]

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from attn_research.layers.loss import cross_entropy
 from attn_research.layers.params import Params
 from attn_research.layers.tokens import Batch
 from attn_research.layers.transformer import Transformer
 from attn_research.text.decoding.text_model import TextModel
-from attn_research.text.loss import cross_entropy
 from attn_research.training.mesh import KEPT_PROGRAMS, Layout
 from attn_research.training.workload import Diverged, RowNumbers
 
