@@ -60,6 +60,7 @@ class TrainConfig(LoopConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "loss", self.loss or CrossEntropy())  # as in every slot
         at_least(self, 1, "batch_tokens")
         fractions(self, "label_smoothing", below_one=True)
         fractions(self, "scheduled_sampling", below_one=False)

@@ -100,6 +100,7 @@ class OptimizerConfig:
     method: Optimizer = Adam()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "method", self.method or Adam())  # as in every slot
         at_least(self, 1, "warmup_steps")
         at_least(self, 0, "final_rate", "weight_decay")
         fractions(self, "beta1", "beta2", below_one=True)
