@@ -149,3 +149,11 @@ def test_the_whole_less_its_parts_is_a_paired_t_interval_widened_for_the_dev_tex
         excess = effects[way][ingredients.EXCESS]
         assert excess.estimate == pytest.approx((low + high) / 2, abs=1e-5)
         assert 1 < excess.margin / ((high - low) / 2) < 1.1
+
+
+def test_the_readmes_headline_figures_are_those_of_the_generated_tables():
+    readme, page = ((ROOT / x).read_text("utf-8") for x in ("README.md", "docs/results.md"))
+    generated = "".join(re.findall(r"(?s)<!-- \w+: .*?-->(.*?)<!-- ", page))
+    figures = re.findall(r"([\d.]+) BLEU|([+−][\d.]+) in (?:perplexity|BLEU)", readme)
+    assert len(figures) == 3
+    assert [x for x in map("".join, figures) if x not in generated] == []

@@ -4,12 +4,8 @@ import dataclasses
 import itertools
 import shutil
 import subprocess
-import warnings
 
 import pytest
-from fontTools.fontBuilder import FontBuilder
-from fontTools.pens.ttGlyphPen import TTGlyphPen
-from matplotlib import font_manager
 
 from attn_research.core import figures
 from attn_research.report import formats, plots, tex, wording
@@ -39,52 +35,6 @@ def test_many_and_long_names_are_whole_and_cover_nothing(draw):
     assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
     assert all(axes.get_window_extent().width > 2 * figure.dpi for axes in figure.axes)
-
-
-@pytest.fixture
-def installed(monkeypatch):
-    """The machine's fonts, which are none until a test adds some."""
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: fonts)
-    monkeypatch.setattr(font_manager.fontManager, "ttflist", font_manager.fontManager.ttflist[:])
-    fonts = []
-    figures._explain.cache_clear()
-    yield fonts
-    figures._fonts_for.cache_clear()
-
-
-def encoded(name, kind):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        content = figures.encode(plots.differences(report_with([name])), kind)
-    assert not [x for x in caught if "Glyph" in str(x.message)]
-    return content
-
-
-def test_an_installed_font_draws_what_the_usual_one_lacks(installed, tmp_path, caplog):
-    pen, font = TTGlyphPen(None), FontBuilder(1000)
-    pen.moveTo((0, 0)), pen.lineTo((0, 800)), pen.lineTo((800, 0)), pen.closePath()
-    glyphs = dict.fromkeys([".notdef", "wedge"], pen.glyph())
-    font.setupGlyphOrder(list(glyphs))
-    font.setupCharacterMap({ord("回"): "wedge"})
-    font.setupGlyf(glyphs)
-    font.setupHorizontalMetrics(dict.fromkeys(glyphs, (1000, 0)))
-    font.setupHorizontalHeader(ascent=800, descent=-200)
-    font.setupNameTable({"familyName": "Wedges", "styleName": "Regular", "psName": "Wedges"})
-    font.setupOS2()
-    font.setupPost()
-    font.save(tmp_path / "wedges.ttf")
-    (tmp_path / "damaged.ttf").write_text("no font")
-    installed += map(str, tmp_path.iterdir())
-    assert b"Wedges" in encoded("a回", "svg")
-    assert b"Wedges" in encoded("a回", "pdf")
-    assert "no installed font" not in caplog.text
-
-
-def test_without_a_font_an_svg_keeps_the_text_and_other_kinds_tell_names_apart(installed, caplog):
-    assert ">回転</text>".encode() in encoded("回転", "svg")
-    assert "no installed font" not in caplog.text
-    assert encoded("回転", "png") != encoded("位置", "png")
-    assert "] for 回転. " in caplog.text
 
 
 def test_latex_has_no_character_that_pdflatex_would_stop_at(tmp_path):

@@ -53,6 +53,8 @@ _HOLD_A_FUNCTION = (
     types.MethodType,
 )
 _GENERATED = ("__create_fn__", "<lambda>")  # by dataclass and NamedTuple
+# A method counts by its name if a base class of ours has it, or had it when a hash was stored.
+_NO_LONGER_INHERITED = {"ignores"}
 _LIBRARY_DEPTH = 6
 _ABSENT = object()
 
@@ -175,7 +177,7 @@ class _Walk:
     def _class(self, kind: type) -> None:
         self.values("class", kind.__bases__)
         fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-        fixed = {field.name for field in fields}
+        fixed = {field.name for field in fields} | _NO_LONGER_INHERITED
         fixed |= {name for base in kind.__mro__ if not self._is_own(base) for name in dir(base)}
         members = {name: x for name, x in vars(kind).items() if self._is_written(kind, name, x)}
         helpers = [name for name in members if name not in fixed and not name.startswith("__")]
