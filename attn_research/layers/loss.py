@@ -64,7 +64,9 @@ def cross_entropy(
     smoothing: float | Float[Array, ""] = 0.0,
 ) -> tuple[PerToken, PerToken]:
     """Smoothed and unsmoothed."""
-    vocab = logits.shape[-1]
+    vocab, logits = logits.shape[-1], logits.astype(jnp.float32)
+    # Beside logits of 1e9, the log of the softmax's sum would round away and leave a loss of 0.
+    logits -= jax.lax.stop_gradient(logits.max(-1, keepdims=True))
     gold = jnp.where(labels[..., None] == jnp.arange(vocab), logits, 0).sum(-1)
     return _smooth(jax.nn.logsumexp(logits, axis=-1), gold, logits.sum(-1), vocab, smoothing)
 
@@ -90,5 +92,5 @@ def _smooth(
     smoothing: float | Float[Array, ""],
 ) -> tuple[PerToken, PerToken]:
     """The gold token gets 1 - ε of the target, and each of the others ε / (V - 1)."""
-    others = (logit_sum - gold) / (vocab - 1)
+    others = jnp.where(smoothing > 0, (logit_sum - gold) / (vocab - 1), 0)  # a logit may be -inf
     return log_total - (1 - smoothing) * gold - smoothing * others, log_total - gold

@@ -42,6 +42,7 @@ class Record:
     sentences: dict[str, list[Any]] = field(default_factory=dict)
     # For a metric that reports do not know: its `measure`, and `without_block` or why it `cannot`.
     measured: dict[str, dict[str, Any]] = field(default_factory=dict)
+    checks: dict[str, str] = field(default_factory=dict)  # what the final weights passed, by name
 
     @property
     def finished(self) -> bool:

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import uuid
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from attn_research.core.errors import UserError, describe, log, require
 from attn_research.core.files import cache_folder, digest, write_atomically
@@ -20,13 +22,18 @@ from attn_research.parts.slots import changes_for
 from attn_research.testing.contract import Probe
 from attn_research.testing.ignored import doubts, ignored_settings
 from attn_research.testing.probe import Slots, digests
+from attn_research.text.causality import Leak
 from attn_research.text.objective import TrainConfig
+from attn_research.text.tasks.task import TextTask
 from attn_research.training import program
 from attn_research.training.mesh import compute_type
 from attn_research.training.optimizer import OptimizerConfig
 
-TINY = ModelConfig(layers=2, d_model=16, d_ff=16, heads=4, d_k=8, d_v=6, dropout=0.0)
+TINY = ModelConfig(layers=6, d_model=16, d_ff=16, heads=4, d_k=8, d_v=6, dropout=0.0)
 _WIDEST_FEED_FORWARD = 256
+_WITHOUT_A_TASK = 16, 64  # rows and length, as at `mini`
+_MOST_TOKENS = 4096  # in a batch of the check before training
+T = TypeVar("T")
 
 
 class BrokenVariant(UserError, AssertionError):
@@ -67,29 +74,53 @@ def check_variant(variant: Any, *, model: ModelConfig = TINY) -> None:
     check_in(Slots(model=model), variant)
 
 
-def check_in(base: Any, variant: Any) -> None:
+def check_in(base: Any, variant: Any) -> str:
+    """Returns the shape at which the model was found to be causal."""
     is_row = isinstance(variant, Mapping)
     config = override(base, variant if is_row else changes_for(variant, base.model))
-    check_config(config, name="the row" if is_row else type(variant).__name__)
+    return check_config(config, name="the row" if is_row else type(variant).__name__)
 
 
 @one_version()
-def check_config(config: Any, device: Any = None, *, name: str | None = None) -> None:
-    """The user's own parts in a run's config, or all its parts if they are given a `name`."""
-    device, slots = device or jax.local_devices()[0], _small(config)
+def check_config(config: Any, device: Any = None, *, name: str | None = None) -> str:
+    """Checks the user's own parts in a config, or all its parts if they are given a `name`."""
+    device, slots, checked = device or jax.local_devices()[0], _small(config), ""
     to_json(slots)  # a record must be able to describe it
     own = " and ".join(sorted({kind.__name__ for kind in own_classes(slots)}))
     subject = name or own
     if doubts(slots):
         with _once("settings", slots) as is_needed:
             if is_needed:
-                faults = _running(subject or "the model", ignored_settings(slots))
+                faults = _running(subject or "the model", lambda: list(ignored_settings(slots)))
                 require(not faults, "; ".join(faults))
-    if subject:
-        dtypes = dict.fromkeys([jnp.float32, compute_type(config.train.precision, device)])
-        with _once(("contract", bool(name), device.device_kind, len(dtypes)), slots) as is_needed:
-            if is_needed:
-                _keeps_contract(slots, device, list(dtypes), subject, everything=bool(name))
+    if not subject:
+        return checked
+    dtypes = list(dict.fromkeys([jnp.float32, compute_type(config.train.precision, device)]))
+    where = device.device_kind, len(dtypes)
+    if name or any(own_classes(config.model)):
+        whole, shape = Slots(model=for_any_device(config.model)), _training_shape(config)
+        with _once(("causality", shape, *where), whole) as is_needed:
+            if is_needed or name:
+                checked = _on_device(
+                    subject, device, dtypes, lambda x: Probe(whole, x, device).causality(*shape)
+                )
+    with _once(("contract", bool(name), *where), slots) as is_needed:
+        if is_needed:
+            log.info("checking %s on %s; this is done once", subject, device.device_kind)
+            faults_in = functools.partial(_faults, slots, device, subject, bool(name))
+            if found := _on_device(subject, device, dtypes, faults_in):
+                raise BrokenVariant("\n- ".join([f"{subject} breaks the contract:", *found]))
+    return checked
+
+
+def _training_shape(config: Any) -> tuple[int, int]:
+    """The rows and the length of a batch, with fewer rows if it would need microbatches."""
+    if not isinstance(task := getattr(config, "task", None), TextTask):
+        return _WITHOUT_A_TASK
+    feed = task.typical_feed(config.model, config.data).feed(config.train.batch_tokens)
+    length = feed.rows(np.array([0])).labels.shape[1]
+    length = min(length, config.model.positions.limit() or length)
+    return max(1, min(feed.rows_per_update, _MOST_TOKENS // length)), length
 
 
 def _small(config: Any) -> Slots:
@@ -137,50 +168,44 @@ def _once(what: Any, slots: Slots) -> Iterator[bool]:
         write_atomically(mark, traced())
 
 
-def _keeps_contract(
-    slots: Slots, device: Any, dtypes: list[Any], name: str, *, everything: bool
-) -> None:
-    log.info("checking %s on %s; this is done once", name, device.device_kind)
-    loss, method = slots.train.loss, slots.optimizer.method
-
+def _faults(slots: Slots, device: Any, name: str, everything: bool, dtype: Any) -> list[str]:
     def is_checked(part: Any) -> bool:
         is_papers = part in (TrainConfig.loss, OptimizerConfig.method)
         return not is_papers and (everything or any(own_classes(part)))
 
-    def faults(dtype: Any) -> Iterator[str]:
-        probe = Probe(slots, dtype, device)
-        model, found = slots.model, list[str]()
-        if is_checked(model):
-            found += probe.model_faults(with_prompts=everything or model.decoder_only)
-            for fault in probe.inspection_faults():
-                if everything:
-                    found.append(fault)
-                else:  # which is no reason not to train
-                    log.warning("%s: %s", name, fault)
-        if not found and (is_checked(model) or is_checked(loss)):  # the slowest to compile
-            found += probe.training_faults(own_loss=is_checked(loss))
-        yield from found
-        if is_checked(method):
-            yield from probe.optimizer_faults()
-
-    # Float32 shows a smaller leak, but an accelerator's kernel may take only the type of training.
-    for dtype in dtypes:
-        precision = "highest" if dtype == jnp.float32 else "default"
-        try:
-            with jax.default_device(device), jax.default_matmul_precision(precision):
-                found = _running(name, faults(dtype))
-            break
-        except (CannotRun, KernelUnavailable):
-            if dtype is dtypes[-1]:
-                raise
-    if found:
-        raise BrokenVariant("\n- ".join([f"{name} breaks the contract:", *found]))
+    probe, found = Probe(slots, dtype, device), list[str]()
+    model, loss = slots.model, slots.train.loss
+    if is_checked(model):
+        found += probe.model_faults(with_prompts=everything or model.decoder_only)
+        for fault in probe.inspection_faults():
+            if everything:
+                found.append(fault)
+            else:  # which is no reason not to train
+                log.warning("%s: %s", name, fault)
+    if not found and (is_checked(model) or is_checked(loss)):  # the slowest to compile
+        found += probe.training_faults(own_loss=is_checked(loss))
+    return [*found, *(probe.optimizer_faults() if is_checked(slots.optimizer.method) else ())]
 
 
-def _running(name: str, faults: Iterator[str]) -> list[str]:
+def _on_device(name: str, device: Any, dtypes: list[Any], check: Callable[[Any], T]) -> T:
+    """Float32 shows a smaller leak, but an accelerator's kernel may take only training's type."""
+    dtype, *others = dtypes
+    precision = "highest" if dtype == jnp.float32 else "default"
     try:
-        return list(faults)
+        with jax.default_device(device), jax.default_matmul_precision(precision):
+            return _running(name, lambda: check(dtype))
+    except (CannotRun, KernelUnavailable):
+        if not others:
+            raise
+    return _on_device(name, device, others, check)
+
+
+def _running(name: str, check: Callable[[], T]) -> T:
+    try:
+        return check()
     except KernelUnavailable:
         raise
+    except Leak as leak:
+        raise BrokenVariant(f"{name} breaks the contract:\n- {leak}") from None
     except Exception as error:
         raise CannotRun(f"{name} cannot run: {describe(error)}") from error

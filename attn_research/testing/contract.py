@@ -16,9 +16,11 @@ from attn_research.layers.params import init_params
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.layers.transformer import Transformer
 from attn_research.testing.probe import PROBE_VOCABULARY, Slots
+from attn_research.text.causality import check_causal
 from attn_research.text.data.store import Sequences
 from attn_research.text.decoding.method import take_rows
 from attn_research.text.decoding.programs import widened
+from attn_research.text.loss import cross_entropy
 from attn_research.text.tasks.pairs import assemble
 from attn_research.training.optimizer import Rates, make_optimizer
 from attn_research.training.step import TrainState
@@ -79,8 +81,6 @@ class Probe:
         if not np.isfinite(expected).all() or not np.isfinite(in_padding).all():
             yield "non-finite output: the logits hold NaN or infinity"
             return
-        if self._sees_future(alone, expected):
-            yield "leak from the future: changing a later target token changes earlier logits"
         if self._differ(expected, in_padding):
             yield "leak from padding: a pair's logits change when its row is padded"
         packed = self._middle(self._batch([0, 1, 2], [-1, -1, -1]), 2)
@@ -89,14 +89,18 @@ class Probe:
             yield "leak from neighbours: a pair's logits change when others are packed beside it"
         yield from self._decoding_faults(with_prompts)
 
-    def _sees_future(self, batch: Batch, expected: np.ndarray) -> bool:
-        for first in range(1, len(expected)):
-            ids = np.array(batch.target.ids)
-            ids[:, first:] = (ids[:, first:] + 7) % PROBE_VOCABULARY
-            edited = batch.replace(target=batch.target.replace(ids=ids))
-            if self._differ(expected[:first], self._middle(edited)[:first]):
-                return True
-        return False
+    def causality(self, rows: int, length: int) -> str:
+        """Raises `Leak`, or says what was checked. Weights move both ways, to open any gate."""
+
+        def tokens() -> Tokens:
+            return Tokens.padded(self.random.integers(4, PROBE_VOCABULARY, (rows, length)).tolist())
+
+        source = None if self.model.config.decoder_only else tokens()
+        batch = Batch(tokens(), tokens().ids, np.ones((rows, length), np.float32), source)
+        losses = self.jit(lambda params, x: cross_entropy(self._logits(params, x), x.labels)[1])
+        for params in self.params, jax.tree.map(lambda a, b: 2 * a - b, self.initial, self.params):
+            checked = check_causal(self.model, params, batch, functools.partial(losses, params))
+        return checked
 
     def _decoding_faults(self, with_prompts: bool) -> Iterator[str]:
         """Each way adds one thing that a search does to the last, so the first to fail is named."""

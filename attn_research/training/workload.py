@@ -79,6 +79,7 @@ class Evaluation:
     signatures: dict[str, str] = field(default_factory=dict)
     sentences: dict[str, list[Any]] = field(default_factory=dict)  # counts, for intervals
     measured: dict[str, dict[str, Any]] = field(default_factory=dict)
+    checks: dict[str, str] = field(default_factory=dict)  # what the weights passed, by name
     outputs: list[str] = field(default_factory=list)  # which go to a file of their own
 
 

@@ -15,6 +15,7 @@ from attn_research.layers.loss import cross_entropy
 from attn_research.layers.params import Params
 from attn_research.layers.tokens import Batch
 from attn_research.layers.transformer import Transformer
+from attn_research.text.causality import check_causal
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.training.mesh import KEPT_PROGRAMS, Layout
 from attn_research.training.workload import Diverged, RowNumbers
@@ -65,8 +66,19 @@ class HeldOutBatches:
         return Predictions(*sums)
 
     def losses(self, model: TextModel) -> Float[np.ndarray, "items 2"]:
-        """Each item's negative log-likelihood and its number of tokens."""
+        """Each item's negative log-likelihood and its number of tokens, if the model is causal."""
+        self.check_causal(model)
         return np.stack(self.predictions(model)[:2], axis=1)
+
+    def check_causal(self, model: TextModel, seed: int = 0) -> str:
+        """Runs the very program that scores the model, on the first batch that it is scored on."""
+        predict, numbers = _program(model.model, model.layout), np.arange(self._batch_rows(model))
+
+        def losses(batch: Batch) -> Array:
+            return predict(model.params, model.layout.put_rows(batch))[0]
+
+        batch = self.rows(np.where(numbers < self.row_count, numbers, -1))[0]
+        return check_causal(model.model, model.params, batch, losses, seed)
 
     def _batch_rows(self, model: TextModel) -> int:
         shards = model.layout.row_shards

@@ -9,6 +9,7 @@ import numpy as np
 from attn_research.core.errors import UserError, log, require
 from attn_research.layers.params import Params
 from attn_research.layers.transformer import Transformer
+from attn_research.text.causality import Leak
 from attn_research.text.data.text import Pair
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.decoding.text_model import TextModel
@@ -58,6 +59,8 @@ class Evaluator:
         config, model = self.config, self.text_model(params)
         predictions = known or self.predictions(params, examples)
         first = self._perplexity(predictions)
+        scored = config.task.scored(examples, self.tokenizer, config.model)
+        causality = scored.check_causal(model, config.seed)
         held_out = HeldOut(
             model=model,
             examples=examples,
@@ -77,6 +80,7 @@ class Evaluator:
             signatures={name: x for part in parts for name, x in part.signatures.items()},
             sentences={name: x for part in parts for name, x in part.sentences.items()},
             outputs=decoded.outputs,
+            checks={"causality": causality},
             measured={f"{split}_{name}": x for part in parts for name, x in part.measured.items()},
         )
 
@@ -102,6 +106,8 @@ def _apply(metric: Metric, held_out: HeldOut, *, extra: bool) -> Evaluation:
         require(
             math.isfinite(value), f"its figure is not a finite number{' above 0' * metric.relative}"
         )
+    except Leak:
+        raise
     except UserError as error:
         log.warning("no score in %s: %s", metric.label, error)
         return Evaluation(measured={name: described | {"cannot": str(error)}})
