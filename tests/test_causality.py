@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from attn_research import SCALES, UserError, override, parts, train
+from attn_research.layers.loss import cross_entropy
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.runs import identity
 from attn_research.testing import BrokenVariant, check
 from attn_research.text.causality import Leak, check_causal
-from attn_research.text.loss import cross_entropy
 from tests.support import SMALL_LANGUAGE_MODEL, VOCAB, random_model, record_of
 
 LAYERS, ROWS, LENGTH = 3, 8, 48

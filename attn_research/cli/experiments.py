@@ -86,8 +86,9 @@ def check(arguments: Namespace) -> None:
     if isinstance(variant, Row):
         variant = {**variant.changes, **variant.at_scale.get(scale or "", {})}
     base = SCALES[scale or "demo"] if scale or arguments.set else RunConfig(model=TINY)
-    check_in(override(base, changes), variant)
+    shape = check_in(override(base, changes), variant)
     print(
         f"{name} keeps the contract: no leak from the future, padding or neighbours; "
-        "cached decoding equals the full pass; gradients are finite"
+        "cached decoding equals the full pass; gradients are finite. The future was checked with "
+        f"{shape}"
     )

@@ -87,7 +87,8 @@ def flop_share(share: float) -> contextlib.AbstractContextManager[None]:
     """Within it only this share of the products is counted, as for experts that are not chosen.
 
     Args:
-        share: From 0 to 1. It changes the count, and not what is computed.
+        share: From 0 to 1, or around a `while_loop` its most turns. It changes the count,
+            and not what is computed.
 
     Examples:
         >>> with flop_share(2 / 8):

@@ -360,7 +360,12 @@ class Transformer(nn.Module, kw_only=True):
         return self.encoder(self._embed(source), source.places, train=train)
 
     def logits(self, features: Features) -> Logits:
-        return self.output_part(features, self._project)
+        logits = self.output_part(features, self._project)
+        if logits.shape != (wanted := (*features.shape[:-1], self.vocab_size)):
+            raise ValueError(
+                f"{self.config.output} gives logits of shape {logits.shape}, not {wanted}"
+            )
+        return logits
 
     def _project(self, features: Features) -> Logits:
         """Section 3.4: the linear transformation before the softmax."""

@@ -1,5 +1,7 @@
 """Changes to the logits, the loss and the optimiser."""
 
+import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from attn_research.core.errors import log
 from attn_research.layers.loss import CrossEntropy, Labels, Loss, PerToken
 from attn_research.layers.model_config import Logits, ModelConfig, Output, Project
 from attn_research.layers.slots import Features
@@ -78,10 +81,27 @@ class Muon(Optimizer):
 
     def build(self, rate: optax.Schedule, config: OptimizerConfig) -> optax.GradientTransformation:
         def label(path: Any, x: jax.Array) -> str:  # embeddings and position tables go to Adam
-            return "muon" if path[-1].key == "kernel" and x.ndim == 2 else "adam"
+            if path[-1].key == "kernel" and x.ndim == 2:
+                return "muon"
+            name = re.sub(
+                r"blocks_\d+", "blocks_*", jax.tree_util.keystr(path, simple=True, separator="/")
+            )
+            if (
+                "blocks_" in name
+                and "position_table" not in name
+                and sum(n > 4 for n in x.shape) > 1
+            ):
+                _name_left_to_adam(name)
+            return "adam"
 
         muon = optax.contrib.muon(
             rate, beta=self.momentum, weight_decay=config.weight_decay, consistent_rms=0.2
         )
         both = {"muon": muon, "adam": optax.chain(*Adam().build(rate, config))}
         return optax.partition(both, lambda params: jax.tree.map_with_path(label, params))
+
+
+@functools.cache
+def _name_left_to_adam(path: str) -> None:
+    """Only a part's author knows which of an array's axes are a matrix's inputs and outputs."""
+    log.warning("Muon leaves %s to Adam, as it takes only 2-D weights named `kernel`", path)

@@ -73,10 +73,14 @@ def hidden_edit(record: Record, config: RunConfig) -> str | None:
     return None
 
 
+def has_todays_trace(record: Record, config: RunConfig) -> bool:
+    traces = set(code_of(config).get("programs", {}).values())
+    return traces <= set(record.code.get("programs", {}).values())
+
+
 def say_what_is_unknown(record: Record, config: RunConfig) -> None:
     """Call it for a run that passes for `config`'s."""
-    traces = set(code_of(config).get("programs", {}).values())
-    if traces <= set(record.code.get("programs", {}).values()):
+    if has_todays_trace(record, config):
         return
     notice = (
         f"runs with {_names(config)} were trained with other library versions or hardware. The "

@@ -21,7 +21,7 @@ from attn_research.core.specs.source import one_version
 from attn_research.layers.model_config import for_any_device
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
-from attn_research.runs import edits, settings, source, start
+from attn_research.runs import edits, load, settings, source, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.testing.check import check_config
@@ -89,7 +89,9 @@ def check_data(config: RunConfig, dataset: Dataset) -> None:
 def new_record(config: RunConfig, dataset: Dataset) -> Record:
     task, facts, code = config.task, dataset.facts, edits.code_of(config)
     cost = task.cost(config, dataset)
-    data = {name: facts[name] for name in (*DATA_HASHES, "vocab_size", "examples") if name in facts}
+    kept = (*DATA_HASHES, "vocab_size", "examples", "also_in_train", "left_out")
+    data = {name: facts[name] for name in kept if name in facts}
+    data["train_tokens"] = task.training_units(dataset)
     return Record(
         status="running",
         fingerprint=row_fingerprint(config),
@@ -100,6 +102,7 @@ def new_record(config: RunConfig, dataset: Dataset) -> Record:
         position_params=cost.position_params,
         main_metric=task.main_metric,
         chance=task.chance(dataset),
+        trivial=task.trivial(dataset),
         peak_rate=config.optimizer.peak(config.model.d_model),
         tokens=cost.units,
         flops=cost.flops,
@@ -143,7 +146,8 @@ def adopt(folder: Path, config: RunConfig, *, just_trained: bool = False) -> Non
     """A run takes its parts' present names, so that all seeds agree, and their present trace."""
     if not any(own_classes(config)) or not (record := existing_record(folder, config, None)):
         return
-    if not just_trained:
+    is_known = just_trained or edits.has_todays_trace(record, config)
+    if not is_known and not load.gives_its_score(folder, record, config):
         edits.say_what_is_unknown(record, config)
     code, named = edits.code_of(config), edits.as_now_named(record, own_classes(config))
     code["programs"] = record.code.get("programs", {}) | code["programs"]

@@ -1,23 +1,31 @@
 """Opening a run folder. Nothing is unpickled or imported, and nothing in the folder is written."""
 
+import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.core.files import digest, opened
-from attn_research.core.specs import from_json
-from attn_research.core.specs.source import one_version
+from attn_research.core.specs import from_json, to_json
+from attn_research.core.specs.fields import own_classes
+from attn_research.core.specs.source import one_version, remembered
+from attn_research.layers.model_config import for_any_device
 from attn_research.layers.params import Params, abstract_params
 from attn_research.runs import edits
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import Record
+from attn_research.runs.settings import row_fingerprint
 from attn_research.text.data.hub_tokenizer import read_tokenizer
 from attn_research.text.data.store import read_examples
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.tasks.evaluate import Evaluator
+from attn_research.text.tasks.task import TextTask
 from attn_research.training import checkpoint
 from attn_research.training.mesh import Layout
 
@@ -86,11 +94,42 @@ def stored_config(folder: Path, variants: Iterable[type]) -> RunConfig:
 @one_version()
 def open_run(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[Evaluator, Params]:
     record = Record.read(folder)
-    config = stored_config(folder, variants)
+    return _opened(folder, record, stored_config(folder, variants), mesh)
+
+
+def _opened(
+    folder: Path, record: Record, config: RunConfig, mesh: str | None
+) -> tuple[Evaluator, Params]:
     saved = _saved_weights(folder, record)
     evaluator = Evaluator(config, tokenizer_of(folder, record), Layout.of(mesh))
     like = evaluator.layout.abstract({"params": abstract_params(evaluator.model)})
     return evaluator, checkpoint.restore(saved, like)[0]["params"]
+
+
+def gives_its_score(folder: Path, record: Record, config: RunConfig) -> bool:
+    """Scores a finished run's weights again with today's code, and refuses if the loss has moved.
+
+    That catches an edit which the source does not show, where the traces cannot be compared. The
+    result is whether it has vouched for all the user's parts. One run serves for its row.
+    """
+    memo, key = remembered(), ("scored again", row_fingerprint(to_json(config)))
+    can_score = "dev_loss" in record.metrics and isinstance(config.task, TextTask)
+    if key not in memo and can_score and jax.process_count() == 1:
+        if checkpoint.damage(folder / "weights") is not None:
+            return False
+        config = dataclasses.replace(config, model=for_any_device(config.model))
+        evaluator, params = _opened(folder, record, config, "data=1")
+        loss = evaluator.predictions(params, read_examples(folder / "dev.json")).mean_loss()
+        precisions = {x["precision"] for x in record.environments}
+        is_exact = precisions == {"float32"} and evaluator.model.dtype == jnp.float32
+        require(
+            abs(loss - (stored := record.metrics["dev_loss"])) < (1e-4 if is_exact else 2e-2),
+            f"the code of a part in {folder} has been edited, or something that it reads has "
+            f"changed: the run's weights now give a dev loss of {loss:.4f}, and gave {stored:.4f}",
+        )
+        trains = config.train, config.optimizer, config.model.initialisation
+        memo[key] = not any(own_classes(trains))
+    return memo.get(key, False)
 
 
 def tokenizer_of(folder: Path, record: Record) -> Tokenizer:

@@ -30,6 +30,7 @@ class Record:
     position_params: int
     main_metric: str = "ppl"  # the key of the measure that tuning and the ladder go by
     chance: float | None = None  # that metric, as it is judged, for a model that learnt nothing
+    trivial: float | None = None  # the same for a unigram model or its like
     peak_rate: float = 0.0
     tokens: int = 0  # of the whole training
     flops: float = 0.0  # of the whole training

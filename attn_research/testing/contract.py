@@ -12,6 +12,7 @@ import optax
 
 from attn_research.core.errors import describe
 from attn_research.layers import MultiHeadAttention
+from attn_research.layers.loss import cross_entropy
 from attn_research.layers.params import init_params
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.layers.transformer import Transformer
@@ -20,7 +21,6 @@ from attn_research.text.causality import check_causal
 from attn_research.text.data.store import Sequences
 from attn_research.text.decoding.method import take_rows
 from attn_research.text.decoding.programs import widened
-from attn_research.text.loss import cross_entropy
 from attn_research.text.tasks.pairs import assemble
 from attn_research.training.optimizer import Rates, make_optimizer
 from attn_research.training.step import TrainState

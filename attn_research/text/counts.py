@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
-from attn_research.core.errors import log
-from attn_research.layers import Automatic, Blockwise, Plain
+from attn_research.core.errors import require
+from attn_research.layers import Automatic, Blockwise, Learned, Plain
 from attn_research.layers.logs import FLOP_SHARE
 from attn_research.layers.model_config import KERNEL_SLOTS, ModelConfig, for_any_device, is_standard
 from attn_research.layers.params import abstract_params, count_params
@@ -22,10 +22,10 @@ _ADD_NO_PARAMETERS = (
     "dropout attention_dropout activation_dropout temperature norm_epsilon "
     "scale_embeddings logit_scale"
 )
-
-
-class _Uncountable(Exception):
-    """A loop's length is not known until it runs."""
+_OPEN_LOOP = (
+    "a part multiplies in a while loop, so its FLOPs cannot be counted, and no comparison would "
+    "be fair. Use a scan, or put the loop within `with flop_share(N):` for its most turns"
+)
 
 
 def _has_a_formula(model: ModelConfig) -> bool:
@@ -56,17 +56,14 @@ def _traced_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int, int]:
     params = abstract_params(Transformer(config=model, vocab_size=vocab_size))
     blocks = [params[stack]["blocks_0"] for stack in ("encoder", "decoder") if stack in params]
     count, positions = count_params(params)
+    if type(model.positions).init is not Learned.init:  # only the paper's own table stays apart
+        count, positions = count + positions, 0
     return count, sum(x.size for x in jax.tree.leaves(blocks)), positions
 
 
 def flops_per_token(model: ModelConfig, vocab_size: int, context: int) -> float:
     """Matrix-product FLOPs, forward and backward, for one target token and one source token."""
-    if not _has_a_formula(model):
-        try:
-            return traced_flops(model, vocab_size, context)
-        except _Uncountable:
-            log.warning("a part multiplies in a while loop, so the paper's FLOPs are counted")
-    return papers_flops(model, vocab_size, context)
+    return (papers_flops if _has_a_formula(model) else traced_flops)(model, vocab_size, context)
 
 
 def papers_flops(config: ModelConfig, vocab_size: int, context: float) -> float:
@@ -112,12 +109,12 @@ def _flops(jaxpr: Any, in_open_loop: bool) -> float:
         elif name == "conv_general_dilated":
             kernel, outputs = step.invars[1].aval, step.params["dimension_numbers"].rhs_spec[0]
             size = step.outvars[0].aval.size * kernel.size // kernel.shape[outputs]
-        if size and in_open_loop:
-            raise _Uncountable
-        inner = _jaxprs_in(step.params)
-        inside = [_flops(each, in_open_loop or name == "while") for each in inner]
-        count = 2 * size + (max(inside) if name == "cond" else sum(inside))
+        require(not (size and in_open_loop), _OPEN_LOOP)
         shares = re.findall(rf"{FLOP_SHARE}([0-9.]+)", str(step.source_info.name_stack))
+        is_open = in_open_loop or (name == "while" and not shares)
+        inner = _jaxprs_in(step.params)
+        inside = [_flops(each, is_open) for each in inner]
+        count = 2 * size + (max(inside) if name == "cond" else sum(inside))
         repeats = step.params["length"] if name == "scan" else 1
         total += count * repeats * math.prod(map(float, shares))
     return total

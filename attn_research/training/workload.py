@@ -137,6 +137,18 @@ class Task(abc.ABC):
         """The main metric, as it is judged, of a model that has learnt nothing."""
         return None
 
+    def trivial(self, dataset: Any) -> float | None:
+        """The same for the simplest model of the data, which a base must beat."""
+        return None
+
+    def training_units(self, dataset: Any) -> int:
+        """The size of the training data, in what `Cost.units` counts."""
+        return dataset.facts["examples"]["train"]
+
+    def passes(self, config: Any, dataset: Any) -> float:
+        """How many times a run reads the training data."""
+        return self.cost(config, dataset).units / self.training_units(dataset)
+
     @abc.abstractmethod
     def prepare(self, config: Any) -> Dataset: ...
 

@@ -1,6 +1,7 @@
 """An edited idea never reuses old results, and a renamed one keeps them."""
 
 import importlib
+import shutil
 import subprocess
 import sys
 
@@ -226,7 +227,12 @@ def test_a_run_survives_renames_and_upgrades_and_no_edit(
         train(
             with_part(config, written(("0.125", "0.126"), *RENAMES).Ours()), out=out, mesh="data=1"
         )
+    with pytest.raises(UserError, match="weights now give a dev loss of"):  # as no hash shows
+        train(with_part(config, written(("0.625", "6.25")).Mine()), out=out, mesh="data=1")
+    bare = shutil.copytree(out, tmp_path / "bare", ignore=shutil.ignore_patterns("weights"))
     assert train(with_part(config, written().Mine()), out=out, mesh="data=1").status == "done"
+    assert "other library versions" not in caplog.text
+    train(with_part(config, written().Mine()), out=bare, mesh="data=1")
     assert "other library versions" in caplog.text
     with pytest.raises(UserError, match="computes something else"):
         train(with_part(config, written(("0.625", "0.626")).Mine()), out=out, mesh="data=1")

@@ -51,7 +51,7 @@ def test_it_finds_the_least_squares_solution_and_its_record_has_no_tokens(alone)
     error = np.mean((dev_x.reshape(len(dev_x), -1) @ found - dev_y) ** 2)
     assert record["metrics"]["dev_mse"] == pytest.approx(error, rel=1e-4)
     assert (record["main_metric"], record["params"]) == ("mse", 8)
-    assert record["data"].keys() == {"name", "train_hash", "dev_hash", "examples"}
+    assert record["data"].keys() == {"name", "train_hash", "dev_hash", "examples", "train_tokens"}
     assert "token" not in (alone / "metrics.jsonl").read_text()
     assert logged(alone, "examples")[0] == [10 * 30]
 

@@ -37,7 +37,8 @@ def record(fields: Fields, version: int, folder: Path | None) -> Fields:
     stored = map_parts(with_source, fields["config"])
     config, optimizer = migrated(stored), stored["optimizer"]
     vocab_size = fields["data"].get("vocab_size") or stored["data"]["vocab_size"]
-    tokens = stored["train"]["steps"] * stored["train"]["batch_tokens"]
+    context, asked = stored["task"].get("context") or 1, stored["train"]["batch_tokens"]
+    tokens = stored["train"]["steps"] * max(1, round(asked / context)) * context  # in whole rows
     per_token = fields.get("flops_per_token") or _flops_per_token(stored, vocab_size)
     reads_source_too = stored["model"]["decoder_only"] and "context" not in stored["task"]
     papers_rate = (stored["model"]["d_model"] * optimizer["warmup_steps"]) ** -0.5

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,12 +20,12 @@ from attn_research.text import counts
 from attn_research.text.data import sources
 from attn_research.text.data.config import DataConfig
 from attn_research.text.data.prepare import Corpus, prepare
-from attn_research.text.data.store import Store, write_examples
+from attn_research.text.data.store import Sequences, Store, write_examples
 from attn_research.text.data.text import Pair
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.objective import NextToken, Regularisers, TrainConfig
-from attn_research.text.tasks.batches import HeldOutBatches, Predictions
+from attn_research.text.tasks.batches import KEPT_TEXTS, HeldOutBatches, Predictions
 from attn_research.text.tasks.evaluate import Evaluator
 from attn_research.training.mesh import Layout
 from attn_research.training.workload import (
@@ -52,9 +53,14 @@ class PackedText:
 
     def feed(self, batch_tokens: int, after_tokens: int = 0) -> Feed:
         """It starts after the last row that a run of `after_tokens` has read."""
-        rows = max(1, round(batch_tokens / self.tokens_per_row))
+        rows = _rows(batch_tokens, self.tokens_per_row)
         done = -(-after_tokens * rows // batch_tokens)
         return Feed(lambda n: self.rows(np.where(n < 0, n, n + done)), rows)
+
+
+def _rows(batch_tokens: int, tokens_per_row: float) -> int:
+    """An update takes whole rows."""
+    return max(1, round(batch_tokens / tokens_per_row))
 
 
 class TextTask(Task):
@@ -65,6 +71,12 @@ class TextTask(Task):
 
     def chance(self, dataset: Store) -> float:
         return math.log(dataset.facts["vocab_size"])
+
+    def trivial(self, dataset: Store) -> float:
+        return _unigram_loss(dataset)
+
+    def training_units(self, dataset: Store) -> int:
+        return len(dataset.side("target").tokens)
 
     def prepare(self, config: Any, tokenizer: Tokenizer | None = None) -> Store:
         """Without a tokenizer, it learns one from the text."""
@@ -83,7 +95,10 @@ class TextTask(Task):
         keys = getattr(self, "context", _SENTENCE_LENGTH)
         per_token = counts.flops_per_token(config.model, vocab_size, keys)
         reads_source_too = config.model.decoder_only and self.has_source
-        tokens = config.train.steps * config.train.batch_tokens
+        per_row: float = getattr(self, "context", 1)  # without data, pairs count as they are asked
+        if dataset is not None:
+            per_row = self.feed(dataset, config.model, config.data, config.seed).tokens_per_row
+        tokens = round(config.train.steps * _rows(config.train.batch_tokens, per_row) * per_row)
         return Cost(params, tokens, per_token * (1 + reads_source_too) * tokens, position_params)
 
     def workload(self, config: Any, dataset: Store, layout: Layout) -> "TextWorkload":
@@ -125,6 +140,16 @@ class TextTask(Task):
     def evaluate(self, model: TextModel, examples: list[Pair], data: DataConfig) -> Evaluation:
         """The scores of its decoded output, and that output."""
         return Evaluation()
+
+
+@functools.lru_cache(KEPT_TEXTS)
+def _unigram_loss(store: Store) -> float:
+    """The dev loss of the training text's token counts, each with one added."""
+    tokens, tokenizer = store.side("target").tokens, store.tokenizer
+    pieces = np.array_split(tokens, 1 + len(tokens) // 2**22)  # as counting widens each to 64 bits
+    seen = 1 + sum(np.bincount(x, minlength=store.facts["vocab_size"]) for x in pieces)
+    dev = Sequences.of(tokenizer.encode([x for _, x in store.held_out("dev")]), eos=tokenizer.eos)
+    return float(-np.log(seen / np.sum(seen))[dev.tokens].mean())
 
 
 def _is_given_regularisers(config: Any) -> bool:
