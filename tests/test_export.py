@@ -27,6 +27,7 @@ from attn_research import (
 from attn_research.cli.main import main
 from attn_research.core.specs import from_json
 from attn_research.layers import ALiBi, Blockwise, Learned, Plain, Rotary, Window
+from attn_research.layers.positions import StretchedRotary
 from attn_research.layers.tokens import Tokens
 from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.data.tokenizer import BOS, EOS, Tokenizer
@@ -272,7 +273,8 @@ def test_marian_gives_our_logits(tokenizer, changes, tmp_path):
     [
         {},
         {"attention": (parts.QKNorm(0.1),), "norm_epsilon": 0.1, "kv_heads": 2, "heads": 4}
-        | {"d_k": 6, "d_v": 6, "positions": Rotary(50), "tie_output": False, "logit_scale": 0.5},
+        | {"d_k": 6, "d_v": 6, "positions": StretchedRotary(50, 4, 20, 1, 2)}
+        | {"tie_output": False, "logit_scale": 0.5},
     ],
 )
 def test_llama_gives_our_logits(tokenizer, changes, tmp_path):
@@ -289,7 +291,7 @@ def test_llama_gives_our_logits(tokenizer, changes, tmp_path):
 
 @pytest.fixture(scope="module")
 def pretrained():
-    """Like Llama 3's: it has a token for two line breaks, and marks the start of a text."""
+    """Like Llama 3's, as stored by a run that read each line by itself and with no start token."""
     hub = tokenizers.Tokenizer(tokenizers.models.BPE())
     hub.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     hub.decoder = tokenizers.decoders.ByteLevel()
@@ -299,10 +301,11 @@ def pretrained():
         vocab_size=390, special_tokens=["<s>"], initial_alphabet=alphabet, show_progress=False
     )
     hub.train_from_iterator((f"{line}\n\n" for line in LINES), trainer)
-    return HubTokenizer.of(json.loads(hub.to_str()), vocab_size=400, eos=0)
+    fields = {"format": 1, "vocab_size": 400, "line_end": hub.token_to_id("Ċ")}
+    return HubTokenizer(json.dumps(fields | {"tokenizer": json.loads(hub.to_str())}).encode())
 
 
-def test_a_pretrained_tokenizer_is_exported_too(pretrained, tmp_path):
+def test_a_pretrained_tokenizer_that_read_by_lines_is_exported_so(pretrained, tmp_path):
     source, text = source_of(pretrained, **LLAMA), "\n\n".join(PAIRS[200])
     [ids] = text_model(source).encode([text])
     to_safetensors.convert(source)(tmp_path)

@@ -114,13 +114,16 @@ def checkpoint(folder, kind, settings, auto=transformers.AutoModelForCausalLM):
     return auto.from_pretrained(folder, dtype=torch.float32)
 
 
+# Of the three pairs, one is left as it is, one is slowed, and one gets a blend.
+STRETCHED = {"rope_type": "llama3", "factor": 4.0, "original_max_position_embeddings": 32}
+STRETCHED |= {"low_freq_factor": 1.0, "high_freq_factor": 3.0}
 GEMMA = {"sliding_window": 3, "query_pre_attn_scalar": 3, "final_logit_softcapping": 4.0}
 
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        ("llama", {"rope_theta": 50}),
+        ("llama", {"rope_theta": 50, "rope_scaling": STRETCHED, "max_position_embeddings": 99}),
         ("qwen3", {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1}),
         (
             "gemma3_text",
@@ -157,7 +160,6 @@ def test_a_t5_of_unequal_depths_has_the_same_logits(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "name", "value"),
     [
-        ("llama", "rope_scaling", {"rope_type": "llama3", "factor": 32.0}),
         ("llama", "rope_scaling", {"type": "linear", "factor": 2.0}),
         ("llama", "partial_rotary_factor", 0.5),
         ("llama", "attention_bias", True),
@@ -176,11 +178,10 @@ def test_a_setting_that_cannot_be_honoured_is_refused_by_name(kind, name, value,
         load_pretrained(tmp_path)
 
 
-def test_weights_that_disagree_with_their_settings_are_refused(tmp_path, caplog):
-    checkpoint(tmp_path, "llama", TINY | {"tie_word_embeddings": True, "eos_token_id": [1, 5]})
+def test_weights_that_disagree_with_their_settings_are_refused(tmp_path):
+    checkpoint(tmp_path, "llama", TINY | {"tie_word_embeddings": True})
     settings = json.loads((tmp_path / "config.json").read_text())
     assert load_pretrained(tmp_path, mesh="data=1").model.config.tie_output
-    assert "[5] will not" in caplog.text
     for change, message in [
         ({"tie_word_embeddings": False}, "lacks 'lm_head.weight'"),
         ({"head_dim": 10}, "not 10 wide"),

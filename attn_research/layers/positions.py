@@ -48,10 +48,14 @@ class Positions(Learnable):
         return None
 
 
-def _angles(positions: Position, width: int, base: float) -> Float[Array, "batch length half"]:
+def _rates(width: int, base: float) -> list[float]:
+    return [base ** (-two_i / width) for two_i in range(0, width, 2)]
+
+
+def _angles(positions: Position, rates: list[float]) -> Float[Array, "batch length half"]:
     # Always float32: bfloat16 cannot tell position 256 from 257.
-    rates = jnp.array([base ** (-two_i / width) for two_i in range(0, width, 2)], jnp.float32)
-    return positions[..., None].astype(jnp.float32) * rates
+    each = jnp.array(rates, jnp.float32)
+    return positions[..., None].astype(jnp.float32) * each
 
 
 def _interleave(even: Float[Array, "*a n"], odd: Float[Array, "*a n"]) -> Float[Array, "*a 2*n"]:
@@ -69,7 +73,7 @@ def sinusoids(positions: Position, d_model: int) -> Embedded:
         >>> print(sinusoids(jnp.array([[0]]), 4))
         [[[0. 1. 0. 1.]]]
     """
-    angles = _angles(positions, d_model, 10_000.0)
+    angles = _angles(positions, _rates(d_model, 10_000.0))
     return _interleave(jnp.sin(angles), jnp.cos(angles))[..., :d_model]
 
 
@@ -150,10 +154,54 @@ class Rotary(Positions):
     def rotate(self, params: Params, x: Heads, positions: Position) -> Heads:
         if x.shape[-1] % 2:
             raise ValueError(f"d_k must be even for rotary positions, not {x.shape[-1]}")
-        angles = _angles(positions, x.shape[-1], self.base)[:, None]
+        angles = _angles(positions, self._rates(x.shape[-1]))[:, None]
         cos, sin = jnp.cos(angles), jnp.sin(angles)
         even, odd = x[..., 0::2], x[..., 1::2]
         return _interleave(even * cos - odd * sin, even * sin + odd * cos).astype(x.dtype)
+
+    def _rates(self, width: int) -> list[float]:
+        return _rates(width, self.base)
+
+
+@dataclass(frozen=True)
+class StretchedRotary(Rotary):
+    """Llama 3.1's rotary positions, whose slow pairs are slowed further for a longer context.
+
+    Args:
+        base: As for `Rotary`.
+        factor: The slowest pairs turn so many times more slowly.
+        original_length: The context in which a pair's turns are counted.
+        low_turns: A pair with fewer turns is slowed by the whole factor.
+        high_turns: A pair with more is left as it is. Those between get a blend.
+
+    Examples:
+        >>> config = ModelConfig(positions=StretchedRotary(base=500_000, factor=32))
+    """
+
+    factor: float = 8.0
+    original_length: int = 8192
+    low_turns: float = 1.0
+    high_turns: float = 4.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.factor < 1 or self.original_length < 1:
+            raise ValueError(
+                f"factor and original_length must be at least 1, not {self.factor} and "
+                f"{self.original_length}"
+            )
+        if not 0 < self.low_turns < self.high_turns:
+            raise ValueError(
+                f"low_turns must be above 0 and below high_turns, not {self.low_turns}"
+            )
+
+    def _rates(self, width: int) -> list[float]:
+        def stretched(rate: float) -> float:
+            turns = self.original_length * rate / math.tau
+            kept = min(max((turns - self.low_turns) / (self.high_turns - self.low_turns), 0), 1)
+            return rate * (kept + (1 - kept) / self.factor)
+
+        return [stretched(rate) for rate in super()._rates(width)]
 
 
 @dataclass(frozen=True)

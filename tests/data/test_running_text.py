@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 import tempfile
 import unicodedata
 from pathlib import Path
@@ -99,7 +100,7 @@ def test_one_line_past_the_limit_is_read_and_its_last_tenth_is_dev(unit, gap, tm
 
 
 def test_the_hashes_of_plain_lines_are_those_that_stored_runs_have(tmp_path):
-    facts = store_of(tmp_path, {"text.txt": as_lines(["", *LINES[:200], " ", *LINES[:9]])}).facts
+    facts = store_of(tmp_path, {"text.txt": as_lines(["", *LINES[:200], "", *LINES[:9]])}).facts
     hashes = [facts[f"{name}_hash"] for name in ("train", "dev", "tokenizer")]
     assert hashes == ["ee3126b473fe3228", "de29079c7e979fba", "761bd34064e3262f"]
 
@@ -140,4 +141,34 @@ def test_any_text_survives_being_cut_into_parts(pieces, size):
         patch.setattr(running_text, "_PART", size)
         store = store_of(Path(folder), {"train.txt": whole, "dev.txt": "a"})
         found = trained_lines(store)
-    assert [line if line.strip() else "" for line in found] == [x * bool(x.strip()) for x in lines]
+    assert found == lines
+
+
+def test_a_line_of_white_space_alone_is_text(tmp_path):
+    lines = [" ", *LINES[:30], "\t ", "", *LINES[30:40], "  "]
+    files = {"train.txt": as_lines([*lines, ""]), "dev.txt": as_lines(lines[-3:])}
+    store = store_of(tmp_path / "kept", files, unit="character")
+    assert trained_lines(store) == lines
+    assert [line for _, line in store.held_out("dev")] == lines[-3:]
+    assert store.facts["read_otherwise"] == ["a line of white space alone is kept"]
+    with pytest.raises(UserError, match="the file is empty"):
+        store_of(tmp_path / "empty", {"train.txt": " \n\t\n"})
+
+
+@pytest.mark.parametrize(
+    ("field", "turn", "columns"),
+    [
+        ("messages", {"role": "user", "content": "Hello"}, None),
+        ("messages", {"role": "user", "content": "Hello"}, "messages"),
+        ("conversations", {"from": "human", "value": "Hello"}, None),
+    ],
+)
+@pytest.mark.parametrize(("name", "write"), [("a.jsonl", as_jsonl), ("a.parquet", as_parquet)])
+def test_conversations_are_refused_with_a_record_that_is_read(
+    field, turn, columns, name, write, tmp_path
+):
+    write_files(tmp_path, {name: write([{field: [turn]}])})
+    with pytest.raises(UserError, match="conversations are not read") as refusal:
+        lines_read(tmp_path / name, columns=columns)
+    write_files(tmp_path, {"b.jsonl": re.search("{.*}", str(refusal.value))[0]})
+    assert lines_read(tmp_path / "b.jsonl") == ["User: Hello", "Assistant: Hi"]

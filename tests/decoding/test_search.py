@@ -26,15 +26,15 @@ def following(state, token):
     return (state * 31 + token + 1) % STATES
 
 
-@functools.partial(jax.jit, static_argnums=(0, 4))
-def search(method, table, states, caps, in_place=False):
+@functools.partial(jax.jit, static_argnums=(0, 4, 5))
+def search(method, table, states, caps, in_place=False, eos=EOS):
     def step(state, token):
         state = following(state, token)
         return table[state], state
 
     keys = jax.random.split(jax.random.key(0), len(states))
     begun = method.begin(SearchStart(states, jnp.ones_like(states), caps, keys), steps=STEPS)
-    advance = functools.partial(method.advance, step, eos=EOS, in_place=in_place)
+    advance = functools.partial(method.advance, step, eos=eos, in_place=in_place)
     return jax.lax.fori_loop(0, STEPS, lambda _, x: advance(x), begun).found
 
 
@@ -100,6 +100,25 @@ def test_the_usual_early_stop_ends_when_a_beam_of_outputs_has_finished():
         for enough in (5, math.inf)
     )
     assert found == early != late
+
+
+@pytest.mark.parametrize("method", [Sampling(), BeamSearch(beam=2, alpha=9.0)])
+def test_each_of_several_tokens_ends_an_output(method):
+    """Three of the four end it, so the one output that goes on must stay in the beam."""
+    table, ends = script(3), (0, 1, 3)
+    found = search(method, table, np.arange(40), np.full(40, 5), False, ends)
+    everything = [(*[2] * n, end) for n in range(5) for end in ends] + [(2,) * 5]
+    for state, ([tokens], [length], _, [ended]) in enumerate(
+        zip(*jax.device_get(found), strict=True)
+    ):
+        best = max(everything, key=lambda each: penalised(table, state, each, 9.0))
+        if method == Sampling():
+            best = ()
+            while len(best) < 5 and not set(best) & set(ends):
+                best = max(
+                    ((*best, x) for x in range(VOCAB)), key=lambda x: log_prob(table, state, x)
+                )
+        assert (tuple(tokens[:length]), ended) == (best, best[-1] in ends)
 
 
 def test_a_model_that_never_ends_gives_its_best_live_beam():

@@ -83,7 +83,8 @@ def test_an_extension_reads_the_batches_that_a_longer_run_would_have(config, run
     assert extended == override(config, {"start": extended.start, "train.steps": 5})
     feed = config.task.feed(identity.prepared(config), config.model, config.data, config.seed)
     longer = Batches(feed.feed(config.train.batch_tokens), Layout.of("data=1"), microbatches=4)
-    later = longer.of(start.continued(feed, extended))
+    workload = extended.task.workload(extended, identity.prepared(extended), longer.layout)
+    later = longer.of(workload.feed)
     assert_close(later.on_host(1), longer.on_host(config.train.steps + 1), 0)
 
 

@@ -15,6 +15,7 @@ from attn_research.text.data.records import read_records
 from attn_research.text.data.tables import read_table
 from attn_research.text.data.text import Pair, Unfinished, aligned, cleaned, read_long_lines
 from attn_research.text.data.tmx import read_tmx
+from attn_research.text.data.tokenizer import DOCUMENT_END
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:')
 
@@ -29,22 +30,28 @@ def pairs(paths: tuple[Path, ...], reading: Reading) -> Iterator[Pair]:
 
 
 def running_text(paths: tuple[Path, ...], reading: Reading) -> Iterator[Pair]:
-    """Lines, as targets. A very long one comes in `Unfinished` parts."""
+    """Lines, as targets. A very long one comes in `Unfinished` parts.
+
+    The source of a document's last line of text is `DOCUMENT_END`.
+    """
     [path], blanks, any_text, inside_line = paths, 0, False, False
-    for line in _lines(path, reading):
-        if not inside_line and type(line) is str and not line.strip():
+    if kind_of(path) in ("plain", "markup"):
+        examples: Iterable[Pair] = (("", line) for line in _lines(path, reading))
+    else:
+        examples = _document_lines(path, reading)
+    for mark, line in examples:
+        if not inside_line and type(line) is str and not line:
             blanks += 1  # those at the end of the file do not count
             continue
         if blanks:
             yield from itertools.repeat(("", ""), blanks)
-        yield "", line
-        blanks, any_text, inside_line = 0, True, isinstance(line, Unfinished)
+        yield mark, line
+        blanks, inside_line = 0, isinstance(line, Unfinished)
+        any_text = any_text or bool(line.strip())
     require(any_text, f"{path}, line 1: the file is empty")
 
 
 def _lines(path: Path, reading: Reading) -> Iterable[str]:
-    if kind_of(path) not in ("plain", "markup"):
-        return _document_lines(path, reading)
     is_markup, lines = segments.peek_markup(read_long_lines(path))
     if is_markup:
         versions = segments.read_versions(lines, path)
@@ -58,10 +65,12 @@ def _lines(path: Path, reading: Reading) -> Iterable[str]:
     return lines
 
 
-def _document_lines(path: Path, reading: Reading) -> Iterator[str]:
+def _document_lines(path: Path, reading: Reading) -> Iterator[Pair]:
     """A document starts on a new line, so a text reads the same in any format."""
     for (document,) in _rows(path, reading):
-        yield from map(cleaned, document.removesuffix("\n").split("\n"))
+        lines = [cleaned(line) for line in document.removesuffix("\n").split("\n")]
+        last = max((n for n, line in enumerate(lines) if line.strip()), default=None)
+        yield from ((DOCUMENT_END * (n == last), line) for n, line in enumerate(lines))
 
 
 def _rows(path: Path, reading: Reading) -> Iterator[tuple[str, ...]]:

@@ -20,6 +20,14 @@ from attn_research.text.data.text import BOM, MAX_DOCUMENT_LENGTH, MAX_LINE_LENG
 
 _PARQUET_ROWS = 64  # at a time, as a row may be a whole book
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_CONVERSATIONS = {  # by the number of languages
+    1: "conversations are not read, as each model lays them out in its own way. Write each as one "
+    'string, in a record such as {"text": "User: Hello\\nAssistant: Hi"}. For a pretrained chat '
+    "model, transformers' tokenizer.apply_chat_template(messages, tokenize=False) gives that "
+    "string. To read a field that is a string already, name it with --columns",
+    2: "conversations are not read. Write each exchange as two strings, in a record such as "
+    '{"source": "Hello", "target": "Hi"}, or name two fields that are strings with --columns',
+}
 Records = Iterator[tuple[str, Any]]  # each with its place, such as "line 3"
 
 
@@ -42,19 +50,27 @@ def _fields(record: Any, reading: Reading) -> list[Any]:
     for fields in levels:
         if places := find_columns(tuple(fields), languages, chosen):
             values = list(fields.values())
-            return [values[place] for place in places]
+            found = [values[place] for place in places]
+            require(not any(map(_is_conversation, found)), _CONVERSATIONS[len(languages)])
+            return found
     if nested == [None]:
         return [None] * len(languages)
     keys = [key for fields in levels for key in fields]
     for name in chosen or ():
         if name.casefold() not in map(str.casefold, keys):
             raise unknown("field in --columns", name, keys)
+    require(not any(map(_is_conversation, record.values())), _CONVERSATIONS[len(languages)])
     if len(languages) == 1:
         raise UserError(f"none of the fields {keys[:10]} is the one `text`; name it with --columns")
     raise UserError(
         f"the keys {keys[:10]} do not give one source and one target for "
         f"{reading.data.columns or reading.data.pair}; name them with --pair or --columns"
     )
+
+
+def _is_conversation(value: Any) -> bool:
+    turn = value[0] if isinstance(value, list) and value else None
+    return isinstance(turn, dict) and not {"role", "from", "speaker"}.isdisjoint(turn)
 
 
 def _text(value: Any, limit: int) -> str:

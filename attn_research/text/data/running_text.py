@@ -3,20 +3,27 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
 
 from attn_research.core.errors import counted, require
 from attn_research.text.data.folders import Split
-from attn_research.text.data.store import Sequences, TokenWriter
+from attn_research.text.data.store import TokenWriter
 from attn_research.text.data.text import MAX_LINE_LENGTH, Pair, Unfinished
-from attn_research.text.data.tokenizer import LONGEST_LEARNT, Tokenizer, cut_before_spaces
+from attn_research.text.data.tokenizer import (
+    DOCUMENT_END,
+    LONGEST_LEARNT,
+    Tokenizer,
+    cut_before_spaces,
+)
 from attn_research.text.data.vocabulary import sample_stride
 
 _BLOCK = 1 << 19  # characters of whole lines
 _PART = 1 << 14  # characters of a line that is too long for a block
+_WHITE_LINE = re.compile(r"(?m)^[^\S\n]+\n")
 
 
 class RunningText:
@@ -88,28 +95,69 @@ class RunningText:
         return filter(None, itertools.islice(lines(), 0, None, stride))
 
     def write_tokens(self, writer: TokenWriter, tokenizer: Tokenizer) -> dict[str, Any]:
-        text_hash, inside_line, carried = hashlib.sha256(), False, 0
-        for block in self._train():
-            ends_line = block.endswith("\n")
-            lines = block.removesuffix("\n").split("\n")
-            # As a pair's hash is, with an empty source: each side is followed by a NUL.
-            text_hash.update(b"\0" * (not inside_line) + "\0\0".join(lines).encode())
-            text_hash.update(b"\0" * ends_line)
-            ids = [tokenizer.encode_continuation(lines[0])] if inside_line else []
-            encoded = Sequences.of(ids + tokenizer.encode(lines[len(ids) :]), eos=tokenizer.eos)
-            tokens, lengths = encoded.tokens, encoded.lengths.astype(np.int64)
-            lengths[0] += carried
-            require(lengths[0] < 2**31, "a line is over the limit of 2^31 tokens")
-            carried, inside_line = 0 if ends_line else lengths[-1] - 1, not ends_line
-            if inside_line:
-                tokens, lengths = tokens[:-1], lengths[:-1]
+        written = line_start = 0
+        for tokens, line_ends in tokenizer.stream(self._train()):
+            lengths = np.diff(written + line_ends, prepend=line_start)
+            require(bool((lengths < 2**31).all()), "a line is over the limit of 2^31 tokens")
+            written, line_start = written + len(tokens), line_start + lengths.sum()
             writer.write("target", tokens, lengths)
             writer.write("source", np.full(len(lengths), tokenizer.eos), np.ones_like(lengths))
+        self.held_out = {name: _with_markers(x, tokenizer) for name, x in self.held_out.items()}
+        marks, reasons = self._conventions(tokenizer)
+        text_hash, inside_line = hashlib.sha256(marks.encode()), False
+        for block in self._train():
+            # As a pair's hash is, with an empty source: each side is followed by a NUL.
+            lines = block.removesuffix("\n").replace("\n", "\0\0")
+            text_hash.update(b"\0" * (not inside_line) + lines.encode())
+            inside_line = not block.endswith("\n")
+            text_hash.update(b"\0" * (not inside_line))
         return {
             "train_hash": text_hash.hexdigest()[:16],
+            "read_otherwise": reasons,
             "examples": {"train": self._lines} | {k: len(x) for k, x in self.held_out.items()},
             "also_in_train": dict.fromkeys(self.held_out, 0),
         }
+
+    def _conventions(self, tokenizer: Tokenizer) -> tuple[str, list[str]]:
+        """How the text is read otherwise than as plain lines: for its hash, and in words.
+
+        Stored runs that read it as plain lines are thus kept apart only where that mattered.
+        """
+
+        def anywhere(found: Callable[[Iterable[str]], bool]) -> bool:
+            return found(self._train()) or any(found([text_of(x)]) for x in self.held_out.values())
+
+        def cut_otherwise(blocks: Iterable[str]) -> bool:
+            own, plain = itertools.tee(blocks)
+            streams = tokenizer.stream(own), Tokenizer.stream(tokenizer, plain)
+            ids = (itertools.chain.from_iterable(x.tokens.tolist() for x in s) for s in streams)
+            return any(a != b for a, b in itertools.zip_longest(*ids))
+
+        documents = anywhere(lambda blocks: any(DOCUMENT_END in block for block in blocks))
+        whole = not tokenizer.by_lines and (documents or anywhere(cut_otherwise))
+        ids = [tokenizer.start, tokenizer.ends[0] if documents else None, whole or None]
+        reasons = {
+            "each window starts with the model's start token": tokenizer.start is not None,
+            "each document ends in the model's end token": documents,
+            "the text is tokenised whole, and not line by line": whole,
+            "a marker in the text counts as no bytes": any(
+                markers.strip(DOCUMENT_END) for x in self.held_out.values() for markers, _ in x
+            ),
+            "a line of white space alone is kept": anywhere(
+                lambda blocks: any(map(_WHITE_LINE.search, blocks))
+            ),
+        }
+        return str(ids) * (ids != [None] * 3), [text for text, holds in reasons.items() if holds]
+
+
+def _with_markers(examples: list[Pair], tokenizer: Tokenizer) -> list[Pair]:
+    """A held-out line's source holds its markers, so that its hash shows how it is scored."""
+    return [(tokenizer.markers_in(line), line.removesuffix(DOCUMENT_END)) for _, line in examples]
+
+
+def text_of(examples: Iterable[Pair]) -> str:
+    """Held-out lines as `Tokenizer.stream` takes them."""
+    return "".join(f"{line}{DOCUMENT_END * (DOCUMENT_END in x)}\n" for x, line in examples)
 
 
 def _is_short(line: str) -> bool:

@@ -2,10 +2,13 @@
 
 import functools
 import io
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
+import numpy as np
 import sentencepiece
+from jaxtyping import Int
 
 from attn_research.core.errors import UserError
 from attn_research.core.files import digest
@@ -14,7 +17,15 @@ from attn_research.text.data.text import MAX_LINE_LENGTH
 PAD, UNK, BOS, EOS = range(4)
 RESERVED = 260  # ids, for those four and the bytes
 LONGEST_LEARNT = 1 << 14  # bytes; a longer line is tokenised, but not learnt from
+DOCUMENT_END = "\0"  # marks a document's last line, as no text holds a NUL
 _SPACE_MARK = "▁"
+
+
+class Stretch(NamedTuple):
+    """Some of a running text."""
+
+    tokens: Int[np.ndarray, " tokens"]
+    line_ends: Int[np.ndarray, " lines"]  # so many of the tokens lie up to the end of each line
 
 
 class TooManyCharacters(UserError):
@@ -35,6 +46,10 @@ def cut_before_spaces(text: str, size: int) -> Iterator[str]:
 class Tokenizer:
     bos, eos = BOS, EOS
     suppressed: tuple[int, ...] = (PAD, UNK, BOS)
+    # How running text is read. Only a pretrained model's tokenizer differs.
+    by_lines = True  # each line by itself, and followed by `eos`
+    start: int | None = None  # what every window and prompt starts with
+    ends: tuple[int, ...] = ()  # what stops a text
 
     def __init__(self, model: bytes) -> None:
         self.model = model
@@ -99,6 +114,22 @@ class Tokenizer:
         """For text from the middle of a line, which must not get a line's leading space."""
         [after_nul] = self.encode([f"\0{text}"])  # the NUL takes that space
         return after_nul[after_nul.index(self._pieces.piece_to_id("<0x00>")) + 1 :]
+
+    def stream(self, blocks: Iterable[str]) -> Iterator[Stretch]:
+        """The tokens of a running text, whose blocks may end inside a line."""
+        inside_line = False
+        for block in blocks:
+            lines = block.split("\n")
+            encoded = [self.encode_continuation(lines[0])] if inside_line else []
+            encoded += self.encode(lines[len(encoded) :])
+            ended = itertools.chain.from_iterable((*ids, self.eos) for ids in encoded)
+            line_ends = np.cumsum([len(ids) + 1 for ids in encoded])
+            yield Stretch(np.fromiter(ended, np.int32)[:-1], line_ends[:-1])
+            inside_line = not block.endswith("\n")
+
+    def markers_in(self, text: str) -> str:
+        """What in a text is read as markers, and so is not text."""
+        return ""
 
     def _encode_marked(self, line: str) -> list[int]:
         """SentencePiece would turn its own mark for a space into a space; spell it in bytes."""

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from attn_research.text.decoding.method import (
+    Ends,
     Found,
     Method,
     Search,
@@ -70,7 +71,7 @@ class BeamSearch(Method):
         start = start._replace(state=state, tokens=last)
         return Search(jnp.int32(0), start, nothing, start.caps < 1, beams)
 
-    def advance(self, step: Step, search: Search, *, eos: int, in_place: bool = False) -> Search:
+    def advance(self, step: Step, search: Search, *, eos: Ends, in_place: bool = False) -> Search:
         start, beams, length = search.start, search.live, search.length + 1
         batch, beam = beams.parents.shape
         rows = (beam * jnp.arange(batch)[:, None] + beams.parents).reshape(-1)
@@ -81,15 +82,17 @@ class BeamSearch(Method):
             state = take_rows(start.state, rows)
         log_probs, state = step(state, start.tokens)
 
-        # At most `beam` candidates end in EOS, so twice as many leave a full beam alive.
-        each = min(2 * beam, log_probs.shape[-1])
+        # At most `beam` candidates end in each EOS, so `beam` more leave a full beam alive.
+        ends = jnp.array(eos)
+        candidates = (ends.size + 1) * beam
+        each = min(candidates, log_probs.shape[-1])
         log_probs, options = top_k(log_probs.reshape(batch, beam, -1), each)
         totals = (beams.log_probs[..., None] + log_probs).reshape(batch, -1)
-        totals, places = top_k(totals, 2 * beam)
+        totals, places = top_k(totals, min(candidates, beam * each))
         parents, last = places // each, pick(options.reshape(batch, -1), places)
         tokens = pick(beams.tokens, parents).at[..., search.length].set(last)
 
-        ended, at_cap = last == eos, length >= start.caps
+        ended, at_cap = jnp.isin(last, ends), length >= start.caps
         counts = (ended | at_cap[:, None]) & ~search.done[:, None]
         scores = jnp.where(counts, totals / self.penalty(length), -jnp.inf)
         new = Found(tokens, jnp.full_like(last, length), scores, ended)

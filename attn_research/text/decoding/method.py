@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 # The state's arrays have one row a hypothesis, with the beams of a sentence side by side.
 Step = Callable[[Any, Int[Array, " rows"]], tuple[Float[Array, "rows vocab"], Any]]
+Ends = int | tuple[int, ...]  # the token that ends an output, or several that do
 _BLOCK = 32
 
 
@@ -48,7 +49,7 @@ class Method(abc.ABC):
         """No cap may exceed `steps`."""
 
     @abc.abstractmethod
-    def advance(self, step: Step, search: Search, *, eos: int, in_place: bool = False) -> Search:
+    def advance(self, step: Step, search: Search, *, eos: Ends, in_place: bool = False) -> Search:
         """One token more. `step` returns log-probabilities. A done sentence keeps what it found.
 
         `in_place` copies as few of the state's rows as it can, one at a time, which suits a CPU.

@@ -16,6 +16,7 @@ from attn_research.layers.places import Places
 from attn_research.layers.tokens import AnyArray, Tokens
 from attn_research.layers.transformer import Transformer
 from attn_research.text.decoding.method import (
+    Ends,
     Found,
     Method,
     Search,
@@ -42,7 +43,7 @@ Both = tuple[Memory, Search]
 class SpecialTokens:
     """What the vocabulary means to a search."""
 
-    eos: int
+    eos: Ends
     suppressed: tuple[int, ...]  # never written
     blank: tuple[int, ...]
 
@@ -147,7 +148,10 @@ class Programs:
         """At the `first` step a sentence's hypotheses are alike, so the model reads only one."""
         special = self.special
         ids = np.arange(self.model.vocab_size)
-        is_blank, with_eos = np.isin(ids, special.blank), (*special.suppressed, special.eos)
+        is_blank, with_eos = (
+            np.isin(ids, special.blank),
+            (*special.suppressed, *np.ravel(special.eos)),
+        )
         never, too_early, last_chance = (
             np.where(np.isin(ids, barred), -np.inf, 0).astype(np.float32)
             for barred in (special.suppressed, with_eos, (*with_eos, *special.blank))

@@ -8,6 +8,7 @@ from jax import Array
 from jaxtyping import Float
 
 from attn_research.text.decoding.method import (
+    Ends,
     Found,
     Method,
     Search,
@@ -44,7 +45,7 @@ class Sampling(Method):
             jnp.int32(0), start, nothing_found(len(start.caps), 1, steps, 0), start.caps < 1
         )
 
-    def advance(self, step: Step, search: Search, *, eos: int, in_place: bool = False) -> Search:
+    def advance(self, step: Step, search: Search, *, eos: Ends, in_place: bool = False) -> Search:
         start, found, index = search.start, search.found, search.length
         log_probs, state = step(start.state, start.tokens)
         if self.temperature == 0:
@@ -57,7 +58,7 @@ class Sampling(Method):
             found.tokens.at[..., index].set(chosen),
             found.lengths + adds,
             found.scores + jnp.where(adds, pick(log_probs, chosen), 0),
-            found.ended | (adds & (chosen == eos)),
+            found.ended | (adds & jnp.isin(chosen, jnp.array(eos))),
         )
         done = found.ended[:, 0] | (index + 1 >= start.caps)
         return Search(index + 1, start._replace(state=state, tokens=last), found, done)

@@ -71,6 +71,7 @@ class TextModel:
         decode: The settings of a search.
         translates: Whether an input is a source, or else the start of a text.
         layout: The devices that it runs on.
+        ends: The ids that end an output, if not the vocabulary's `eos` alone.
         instruction: What `translate` puts before each line.
         adapt: Gives the task's own form of an input.
         render: Gives the task's own form of an output, from the input and that output.
@@ -86,6 +87,7 @@ class TextModel:
     decode: DecodeConfig
     translates: bool
     layout: Layout = dataclasses.field(repr=False)
+    ends: tuple[int, ...] = ()
     instruction: str = ""
     adapt: Callable[[str], str] = dataclasses.field(default=str.strip, repr=False)
     render: Callable[[str, str], str] = dataclasses.field(default=lambda _, out: out, repr=False)
@@ -93,7 +95,7 @@ class TextModel:
     @property
     def engine(self) -> Engine:
         words = self.vocabulary
-        special = SpecialTokens(words.eos, tuple(words.suppressed), tuple(words.blank))
+        special = SpecialTokens(self.ends or words.eos, tuple(words.suppressed), tuple(words.blank))
         return Engine(self.model, self.layout, special)
 
     def translate(

@@ -7,6 +7,7 @@ import numpy as np
 from attn_research.core.errors import require
 from attn_research.layers import Rotary, Window
 from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.positions import StretchedRotary
 from attn_research.parts import LayerOverride, Linear, LogitCap, QKNorm, Sandwich
 from attn_research.text.pretrained.weights import Read, Settings, Weights, activation_named
 
@@ -23,13 +24,26 @@ def _refuse(name: str, value: Any, *supported: Any) -> None:
 
 def _rotary(settings: Settings, kind: str, older_name: str, default: float) -> Rotary:
     """From `rope_parameters`, or from the settings that it replaced in transformers 5."""
-    for name in ("rope_scaling", "rope_parameters"):
-        rope = settings.get(name) or {}
-        rope = rope.get(kind) or rope
-        _refuse(name, rope.get("rope_type", rope.get("type", "default")), "default")
+    rope: Settings = {}
+    scaling = "default"
+    for name in ("rope_parameters", "rope_scaling"):
+        own = settings.get(name) or {}
+        own = own.get(kind) or own
+        rope, scaling = rope | own, own.get("rope_type", own.get("type", scaling))
+        _refuse(name, scaling, "default", "llama3")
     share = "partial_rotary_factor"
     _refuse(share, rope.get(share, settings.get(share)), None, 1)
-    return Rotary(float(rope.get("rope_theta") or settings.get(older_name) or default))
+    base = float(rope.get("rope_theta") or settings.get(older_name) or default)
+    if scaling == "default":
+        return Rotary(base)
+    length = "original_max_position_embeddings"
+    return StretchedRotary(
+        base,
+        factor=float(rope["factor"]),
+        original_length=rope.get(length) or settings["max_position_embeddings"],
+        low_turns=float(rope["low_freq_factor"]),
+        high_turns=float(rope["high_freq_factor"]),
+    )
 
 
 def _pattern(settings: Settings, local: list[bool], own: Rotary | None) -> dict[str, Any]:

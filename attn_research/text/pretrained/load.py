@@ -15,11 +15,11 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from attn_research.core.errors import UserError, log, require, unknown
+from attn_research.core.errors import UserError, require, unknown
 from attn_research.layers.model_config import ModelConfig
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
-from attn_research.text.data.hub_tokenizer import HubTokenizer, compiled
+from attn_research.text.data.hub_tokenizer import HubConventions, HubTokenizer, compiled
 from attn_research.text.decoding.config import DecodeConfig
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.pretrained import llama, weights
@@ -33,6 +33,8 @@ _KINDS = {
     "qwen3": (llama.qwen3_config, llama.llama_weights, "model.embed_tokens.weight"),
     "gemma3_text": (llama.gemma3_config, llama.llama_weights, "model.embed_tokens.weight"),
 }
+_KEPT_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id", "max_position_embeddings")
+_KEPT_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token", "chat_template")
 _T5_TARGETS = {"en-de": "German", "en-fr": "French", "en-ro": "Romanian"}
 
 
@@ -92,8 +94,12 @@ def read_language_model(name: str) -> tuple[ModelConfig, dict[str, np.ndarray], 
         )
         model, flat = _model(name, settings)
         path = _file(name, "tokenizer.json")
-        eos = _vocabulary(path, settings).eos
-        own = HubTokenizer.of(json.loads(path.read_bytes()), vocab_size=model.vocab_size, eos=eos)
+        _tokenizer(path)  # which names a damaged file
+        own = HubTokenizer.of(
+            json.loads(path.read_bytes()),
+            vocab_size=model.vocab_size,
+            conventions=_conventions(name, settings),
+        )
     return model.config, flat, own
 
 
@@ -125,6 +131,36 @@ def _file(name: str, file: str) -> Path:
             f"{name} is not a folder, and the Hugging Face hub did not give its {file} "
             f"({str(error).partition(chr(10))[0]}). A folder with {', '.join(_FILES)} also works"
         ) from None
+
+
+def _optional(name: str, file: str) -> str:
+    """Empty if neither the folder, the hub nor its cache has the file."""
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        return _file(name, file).read_text("utf-8")
+    except UserError as error:
+        if Path(name).expanduser().is_dir() or isinstance(error.__context__, EntryNotFoundError):
+            return ""
+        raise
+
+
+def _ends(name: str, settings: weights.Settings) -> list[int]:
+    generation = json.loads(_optional(name, "generation_config.json") or "{}")
+    listed = (each.get("eos_token_id") for each in (settings, generation))
+    ends = [id_ for ids in listed if ids is not None for id_ in np.ravel(ids).tolist()]
+    return list(dict.fromkeys(ends))
+
+
+def _conventions(name: str, settings: weights.Settings) -> HubConventions:
+    named = json.loads(_optional(name, "tokenizer_config.json") or "{}")
+    if template := _optional(name, "chat_template.jinja"):
+        named["chat_template"] = template
+    return HubConventions(
+        _ends(name, settings),
+        {key: settings[key] for key in _KEPT_SETTINGS if key in settings},
+        {key: named[key] for key in _KEPT_NAMES if key in named},
+    )
 
 
 def _weight_files(name: str) -> list[Path]:
@@ -176,11 +212,12 @@ def _model(name: str, settings: weights.Settings) -> tuple[Transformer, dict[str
 def _load(name: str, pair: str, layout: Layout) -> TextModel:
     settings = json.loads(_file(name, "config.json").read_bytes())
     model, flat = _model(name, settings)
-    params = traverse_util.unflatten_dict(flat, sep="/")
+    params, ends = traverse_util.unflatten_dict(flat, sep="/"), _ends(name, settings)
     return TextModel(
         model=model,
         params=jax.device_put(params, layout.shardings(params)),
-        vocabulary=_vocabulary(_file(name, "tokenizer.json"), settings),
+        vocabulary=_vocabulary(name, settings, ends),
+        ends=tuple(ends),
         decode=DecodeConfig(),
         translates=settings["model_type"] == "t5",
         instruction=f"translate English to {_T5_TARGETS[pair]}: ",
@@ -188,19 +225,22 @@ def _load(name: str, pair: str, layout: Layout) -> TextModel:
     )
 
 
-def _vocabulary(path: Path, settings: weights.Settings) -> _HubVocabulary:
+def _tokenizer(path: Path) -> Any:
     try:
-        tokenizer = compiled(json.loads(path.read_bytes()))
+        return compiled(json.loads(path.read_bytes()))
     except Exception as error:  # it raises nothing more specific
         raise UserError(f"{path} is damaged: {error}") from None
-    spare = list(range(tokenizer.get_vocab_size(), settings["vocab_size"]))
-    ends = settings["eos_token_id"]
-    require(ends not in (None, []), "config.json has no eos_token_id")
-    eos, *others = ends if isinstance(ends, list) else [ends]
-    if others:
-        log.warning("only the first eos_token_id, %d, ends a text; %s will not", eos, others)
+
+
+def _vocabulary(name: str, settings: weights.Settings, ends: list[int]) -> _HubVocabulary:
+    tokenizer = _tokenizer(_file(name, "tokenizer.json"))
+    generation = json.loads(_optional(name, "generation_config.json") or "{}")
+    spare = range(tokenizer.get_vocab_size(), settings["vocab_size"])
+    suppressed = [*spare, *(generation.get("suppress_tokens") or ())]
     if settings["model_type"] == "t5":
+        require(bool(ends), "config.json has no eos_token_id")
         start = settings.get("decoder_start_token_id", 0)
-        return _HubVocabulary(tokenizer, start, eos, [start, *spare])
-    bos, marks_start = settings.get("bos_token_id"), settings["model_type"] != "gpt2"
-    return _HubVocabulary(tokenizer, eos if bos is None else bos, eos, spare, marks_start)
+        return _HubVocabulary(tokenizer, start, ends[0], [start, *suppressed])
+    starts = [id_ for id_ in (settings.get("bos_token_id"), *ends) if id_ is not None]
+    require(bool(starts), "config.json has no bos_token_id and no eos_token_id")
+    return _HubVocabulary(tokenizer, starts[0], ends[0] if ends else -1, suppressed, True)

@@ -1,8 +1,9 @@
-"""Language modelling on running text. The end of a line is a token, and nothing ends the text."""
+"""Language modelling on running text. Only a pretrained model marks its start and its end."""
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +11,18 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from attn_research.core.errors import counted, require
+from attn_research.core.files import digest
 from attn_research.layers.model_config import ModelConfig
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.text.data import folders, sources
 from attn_research.text.data.config import DataConfig
+from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.data.packing import shuffled
-from attn_research.text.data.prepare import Corpus
-from attn_research.text.data.store import Sequences, Store
+from attn_research.text.data.prepare import Corpus, prepare
+from attn_research.text.data.running_text import text_of
+from attn_research.text.data.store import Store
 from attn_research.text.data.text import Pair
-from attn_research.text.data.tokenizer import Tokenizer
+from attn_research.text.data.tokenizer import DOCUMENT_END, Stretch, Tokenizer
 from attn_research.text.metrics.measures import BITS, loss_by_bytes
 from attn_research.text.tasks.batches import KEPT_TEXTS, HeldOutBatches
 from attn_research.text.tasks.metric import HeldOut, Metric, StandardMetric
@@ -62,13 +66,19 @@ class LanguageModelling(TextTask):
         splits = folders.text_splits(place, data, sources.text_language(data))
         return Corpus("running text", splits, running_text=True)
 
+    def prepare(self, config: Any, tokenizer: Tokenizer | None = None) -> Store:
+        corpus = self.corpus(config.data)
+        if isinstance(tokenizer, HubTokenizer):
+            corpus = _as_read_by(tokenizer, corpus)
+        return prepare(corpus, config.data, tokenizer, inherited=config.start is not None)
+
     def check_lengths(self, store: Store, model: ModelConfig, data: DataConfig) -> None:
         count = len(store.side("target").tokens)
         tokens = counted(count, "token", "is", "are")
         require(count > 2 * self.context, f"{tokens} too few for task.context={self.context}")
 
     def feed(self, store: Store, model: ModelConfig, data: DataConfig, seed: int) -> PackedText:
-        stream = store.side("target").tokens
+        stream, start = store.side("target").tokens, store.tokenizer.start
         windows = len(stream) // self.context - 1
 
         @functools.lru_cache(2)
@@ -79,7 +89,7 @@ class LanguageModelling(TextTask):
 
         def rows(numbers: RowNumbers) -> Batch:
             chosen = [starts(n // windows)[n % windows] if n >= 0 else -1 for n in numbers.tolist()]
-            return _windows(stream, np.array(chosen), self.context)
+            return _windows(stream, np.array(chosen), self.context, start)
 
         return PackedText(rows, self.context)
 
@@ -95,22 +105,48 @@ class LanguageModelling(TextTask):
         return held_out_windows(tuple(examples), tokenizer, self.context, 0)
 
     def text_settings(self, tokenizer: Tokenizer) -> dict[str, Any]:
-        return {"vocabulary": _RunningText(tokenizer), "translates": False}
+        return {"vocabulary": _RunningText(tokenizer), "translates": False, "ends": tokenizer.ends}
 
 
-def _windows(stream: Int[np.ndarray, " tokens"], starts: RowNumbers, length: int) -> Batch:
+def _as_read_by(tokenizer: HubTokenizer, corpus: Corpus) -> Corpus:
+    """With the ends of its documents. Models that share a vocabulary may not share a store."""
+
+    def marked(split: folders.Split) -> Iterator[Pair]:
+        return (("", line + mark if mark else line) for mark, line in split)
+
+    splits = corpus.splits
+    if tokenizer.ends and not tokenizer.by_lines:
+        splits = {
+            name: dataclasses.replace(split, read=functools.partial(marked, split))
+            for name, split in splits.items()
+        }
+    kind = f"{corpus.kind} {digest(repr(tokenizer.conventions))}"
+    return dataclasses.replace(corpus, kind=kind, splits=splits)
+
+
+def _windows(
+    stream: Int[np.ndarray, " tokens"], starts: RowNumbers, length: int, first: int | None = None
+) -> Batch:
+    """`first` takes the place of the token before each window, so no label is lost to it."""
     positions = np.arange(length, dtype=np.int32)
     places = starts[:, None] + positions
     real = (starts[:, None] >= 0) & (places + 1 < len(stream))
     ids, labels = (stream[(places + n) * real].astype(np.int32) * real for n in (0, 1))
+    if first is not None:
+        ids[:, 0] = first * real[:, 0]
     tokens = Tokens(ids, positions * real, real.astype(np.int32))
     return Batch(tokens, labels, real.astype(np.float32))
 
 
 @functools.lru_cache(KEPT_TEXTS)
-def _tokenised(examples: tuple[Pair, ...], tokenizer: Tokenizer) -> Sequences:
+def _tokenised(examples: tuple[Pair, ...], tokenizer: Tokenizer) -> Stretch:
     """After a line's end, which the first token is predicted from."""
-    return Sequences.of([[], *tokenizer.encode([line for _, line in examples])], eos=tokenizer.eos)
+    tokens, line_ends, done = [np.array([tokenizer.eos], np.int32)], [], 0
+    for stretch in tokenizer.stream([text_of(examples)]):
+        tokens.append(stretch.tokens)
+        line_ends.append(done + stretch.line_ends)
+        done += len(stretch.tokens)
+    return Stretch(np.concatenate(tokens), np.concatenate(line_ends))
 
 
 @functools.lru_cache(KEPT_TEXTS)
@@ -122,7 +158,7 @@ def held_out_windows(
     count = -(-(len(stream) - 1 - overlap) // stride)
 
     def rows(numbers: RowNumbers) -> tuple[Batch, np.ndarray]:
-        batch = _windows(stream, numbers * stride, length)
+        batch = _windows(stream, numbers * stride, length, tokenizer.start)
         weights = batch.weights * (np.arange(length) >= overlap)
         return batch.replace(weights=weights), np.repeat(numbers[:, None], length, axis=1)
 
@@ -130,13 +166,17 @@ def held_out_windows(
 
 
 class _BitsPerByte(StandardMetric):
-    """Of the text in UTF-8, where the end of a line is one byte and one token."""
+    """Of the text in UTF-8. The end of a line is one byte. A marker has a loss, but no bytes."""
 
     measure = BITS
 
     def counts(self, held_out: HeldOut) -> Float[np.ndarray, "blocks 2"]:
-        sizes = [len(line.encode()) + 1 for _, line in held_out.examples]
-        tokens = _tokenised(tuple(held_out.examples), held_out.tokenizer).lengths[1:]
+        sizes = [
+            len(line.encode()) + 1 - len(markers.strip(DOCUMENT_END).encode())
+            for markers, line in held_out.examples
+        ]
+        line_ends = _tokenised(tuple(held_out.examples), held_out.tokenizer).line_ends
+        tokens = np.diff(line_ends, prepend=0)
         windows = np.stack([held_out.loss, held_out.tokens], axis=1)
         return loss_by_bytes(windows, np.stack([sizes, tokens], axis=1))
 
@@ -144,16 +184,28 @@ class _BitsPerByte(StandardMetric):
 @dataclass(frozen=True)
 class _RunningText:
     tokenizer: Tokenizer
-    bos = property(lambda self: self.tokenizer.eos)  # a text starts as a line does
     eos = -1
     suppressed = property(lambda self: self.tokenizer.suppressed)
     blank = ()
 
+    @property
+    def bos(self) -> int:
+        """In a vocabulary of our own, a text starts as a line does."""
+        return (
+            self.tokenizer.bos if isinstance(self.tokenizer, HubTokenizer) else self.tokenizer.eos
+        )
+
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        texts = (self.tokenizer.encode(text.split("\n")) for text in lines)
-        return [Sequences.of(text, eos=self.tokenizer.eos).tokens[:-1].tolist() for text in texts]
+        tokenizer = self.tokenizer
+        if tokenizer.by_lines:
+            texts = [next(tokenizer.stream([text])).tokens.tolist() for text in lines]
+        else:
+            texts = tokenizer.encode(lines)
+        return texts if tokenizer.start is None else [[tokenizer.start, *ids] for ids in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
+        if not self.tokenizer.by_lines:
+            return self.tokenizer.decode(ids)
         runs = itertools.groupby(ids, lambda id_: id_ == self.tokenizer.eos)
         return "".join(
             "\n" * len(list(run)) if breaks else self.tokenizer.decode(list(run))
@@ -161,4 +213,5 @@ class _RunningText:
         )
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        return [piece.replace("</s>", "↵") for piece in self.tokenizer.pieces(ids)]
+        pieces = zip(ids, self.tokenizer.pieces(ids), strict=True)
+        return ["↵" if id_ == self.tokenizer.eos else piece for id_, piece in pieces]

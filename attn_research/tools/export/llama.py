@@ -8,6 +8,7 @@ import numpy as np
 
 from attn_research.layers import Rotary
 from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.positions import StretchedRotary
 from attn_research.parts import PreNorm, QKNorm, RMSNorm
 from attn_research.tools.export.fit import Rule, check_fit, free, network, one_of
 from attn_research.tools.export.source import Tree, Weight
@@ -24,14 +25,15 @@ def settings(config: ModelConfig, activation: str) -> dict[str, Any]:
         "biases": one_of(False),
         "normaliser": one_of(RMSNorm()),
         "wiring": one_of(PreNorm()),
-        "positions": Rule("Rotary", lambda x: type(x) is Rotary and x == Rotary(x.base)),
+        "positions": Rule(
+            "Rotary or StretchedRotary", lambda x: type(x) in (Rotary, StretchedRotary)
+        ),
         "attention": Rule(f"[] or [{qk_norm}]", lambda value: value in ((), (qk_norm,))),
     }
     if not config.attention:
         rules["heads"] = Rule("a divisor of d_model", lambda value: config.d_model % value == 0)
     name = "Qwen3" if qk_norm in config.attention else "Llama"
     check_fit(config, f"transformers' {name}", rules)
-    assert isinstance(config.positions, Rotary)
     return {
         "model_type": name.lower(),
         "architectures": [f"{name}ForCausalLM"],
@@ -43,8 +45,22 @@ def settings(config: ModelConfig, activation: str) -> dict[str, Any]:
         "head_dim": config.d_k,
         "hidden_act": activation,
         "rms_norm_eps": config.norm_epsilon,
-        "rope_theta": config.positions.base,
+        **_rope(config.positions),
     }
+
+
+def _rope(positions: Any) -> dict[str, Any]:
+    """Under the names that `transformers` 4 and 5 both read."""
+    if type(positions) is Rotary:
+        return {"rope_theta": positions.base}
+    scaling = {
+        "rope_type": "llama3",
+        "factor": positions.factor,
+        "original_max_position_embeddings": positions.original_length,
+        "low_freq_factor": positions.low_turns,
+        "high_freq_factor": positions.high_turns,
+    }
+    return {"rope_theta": positions.base, "rope_scaling": scaling}
 
 
 def weights(config: ModelConfig, params: Tree) -> Iterator[tuple[str, Weight]]:

@@ -61,7 +61,8 @@ def _read(folder: Folder, variants: Iterable[type]) -> Exported:
     with opened(folder) as path:
         evaluator, params = open_run(path, variants, "data=1")
         examples = read_examples(path / "dev.json")[:_TRIED_EXAMPLES]
-    texts = [text for example in examples for text in example if text]
+    sides = slice(0 if evaluator.config.task.has_source else 1, None)
+    texts = [text for example in examples for text in example[sides] if text]
     return Exported(evaluator.config, jax.device_get(params), evaluator.tokenizer, texts)
 
 

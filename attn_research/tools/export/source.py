@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from attn_research.core.errors import require
 from attn_research.runs.config import RunConfig
+from attn_research.text.data.hub_tokenizer import HubConventions, HubTokenizer
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.tasks import LanguageModelling, Translation
 from attn_research.tools.export.fit import OTHERWISE
@@ -30,6 +31,11 @@ class Exported:
     @property
     def translates(self) -> bool:
         return isinstance(self.config.task, Translation)
+
+    @property
+    def conventions(self) -> HubConventions | None:
+        """Those of the pretrained model that the run goes back to."""
+        return self.tokenizer.conventions if isinstance(self.tokenizer, HubTokenizer) else None
 
     @property
     def longest(self) -> int:

@@ -17,7 +17,14 @@ def convert(source: Exported) -> Write:
         flat: Any = traverse_util.flatten_dict(source.params, sep="/")
         save_weights(folder, flat)
         tokenizer = source.tokenizer
-        facts = {"format": FORMAT, "vocab_size": tokenizer.vocab_size, "eos_id": tokenizer.eos}
+        facts: dict[str, Any] = {
+            "format": FORMAT,
+            "vocab_size": tokenizer.vocab_size,
+            "eos_id": tokenizer.eos,
+        }
+        if source.conventions is not None:
+            facts |= {"start_id": tokenizer.start, "end_ids": tokenizer.ends}
+            save_json(folder / "tokenizer_config.json", source.conventions.tokenizer_config)
         save_json(folder / "config.json", facts | {"config": to_json(source.config)})
         if isinstance(tokenizer, HubTokenizer):
             save_json(folder / "tokenizer.json", tokenizer.settings)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from attn_research.text.data.hub_tokenizer import HubTokenizer
+from attn_research.text.data.hub_tokenizer import HubConventions, HubTokenizer
 from attn_research.text.data.tokenizer import BOS, EOS, PAD, UNK
 from attn_research.text.tasks import LanguageModelling, Translation
 from attn_research.tools.export import llama, marian
@@ -17,22 +17,20 @@ def convert(source: Exported) -> Write:
     source.check_task("transformers", Translation, LanguageModelling)
     config = source.config.model
     architecture = llama if config.decoder_only else marian
-    # A language model's text starts as a line does, and nothing ends it.
-    start, end = (BOS, EOS) if source.translates else (source.tokenizer.eos, None)
-    pad = None if isinstance(source.tokenizer, HubTokenizer) else PAD
-    markers = {"pad_token_id": pad, "bos_token_id": start, "eos_token_id": end}
+    markers, kept = _markers(source), source.conventions or HubConventions()
+    positions = max(source.longest, kept.config.get("max_position_embeddings") or 0)
     settings = architecture.settings(config, _ACTIVATIONS[config.activation]) | {
         "vocab_size": source.tokenizer.vocab_size,
-        "max_position_embeddings": source.longest,
+        "max_position_embeddings": positions,
         "attention_dropout": config.attention_dropout,
         "tie_word_embeddings": config.tie_output,
         "dtype": "float32",
     }
     files = {
         "config.json": settings | markers,
-        "generation_config.json": _generation(source) | markers,
+        "generation_config.json": markers | _generation(source),
         "tokenizer.json": tokenizer_json(source),
-        "tokenizer_config.json": _tokenizer_settings(source),
+        "tokenizer_config.json": _tokenizer_settings(source) | kept.tokenizer_config,
     }
 
     def write(folder: Path) -> None:
@@ -43,9 +41,21 @@ def convert(source: Exported) -> Write:
     return write
 
 
+def _markers(source: Exported) -> dict[str, Any]:
+    names = ("pad_token_id", "bos_token_id", "eos_token_id")
+    if source.conventions is not None:
+        return {name: source.conventions.config.get(name) for name in names}
+    # A language model's text starts as a line does, and nothing ends it.
+    start, end = (BOS, EOS) if source.translates else (source.tokenizer.eos, None)
+    pad = None if isinstance(source.tokenizer, HubTokenizer) else PAD
+    return dict(zip(names, (pad, start, end), strict=True))
+
+
 def _generation(source: Exported) -> dict[str, Any]:
     """Greedy, since `transformers`' beam search has another length penalty."""
     settings: dict[str, Any] = {"suppress_tokens": list(source.tokenizer.suppressed) or None}
+    if ends := source.tokenizer.ends:
+        settings["eos_token_id"] = list(ends) if len(ends) > 1 else ends[0]
     if not source.config.model.decoder_only:
         settings["decoder_start_token_id"] = BOS
     if source.translates:

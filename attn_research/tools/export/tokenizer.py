@@ -16,7 +16,10 @@ Step = dict[str, Any]
 def tokenizer_json(source: Exported) -> dict[str, Any]:
     """It gives the ids that the run's model reads for a text, with their markers."""
     if isinstance(source.tokenizer, HubTokenizer):
-        converted = _by_lines(source.tokenizer.settings)
+        converted = source.tokenizer.settings
+        if not source.tokenizer.by_lines:
+            return converted | {"truncation": None, "padding": None}
+        converted = _by_lines(converted)
         _check(converted, source)
     else:
         converted = _from_sentencepiece(source)
@@ -25,7 +28,7 @@ def tokenizer_json(source: Exported) -> dict[str, Any]:
 
 
 def _by_lines(pretrained: dict[str, Any]) -> dict[str, Any]:
-    """A run reads each line by itself, whole, and puts no marker before a text."""
+    """For a run that reads each line by itself, whole, and puts no marker before a text."""
     lines = {"type": "Split", "pattern": {"String": "\n"}, "behavior": "Isolated", "invert": False}
     steps = [step for step in (lines, pretrained.get("pre_tokenizer")) if step]
     off = dict.fromkeys(("post_processor", "truncation", "padding"))
