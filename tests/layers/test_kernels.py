@@ -168,7 +168,44 @@ def test_cudnn_gives_equation_one_and_is_handed_no_mask_that_has_a_name(mask, na
         with accelerated.assume_platform("gpu"):
             assert_close(run(CuDNN(), np.int32(segments)), run(Plain(), np.int32(segments)), 0.05)
         jax.effects_barrier()
-        assert calls == [asked | ({"is_causal"} & named)]
+        assert set(map(frozenset, calls)) == {frozenset(asked | ({"is_causal"} & named))}
+
+
+def in_lanes(kernel, mask, segments_axis):
+    """The output and its gradients, for two lanes that may share their segments."""
+
+    def run(arrays, segments):
+        places = Places(np.tile(np.arange(6), (3, 1)), segments, contiguous=True)
+        context = Context(places, places, 0.3, mask)
+        out, backward = jax.vjp(lambda *x: kernel.attend({}, *x, context), *arrays[:3])
+        return [x.astype(np.float32) for x in (out, *backward(arrays[3]))]
+
+    return jax.jit(jax.vmap(run, (0, segments_axis)))
+
+
+@pytest.mark.parametrize(("mask", "axis"), [(Causal(), 0), (Bidirectional(), None)])
+def test_cudnn_serves_lanes(mask, axis, monkeypatch):
+    """JAX's own rules for cuDNN are traced, and then XLA stands in for it to give values."""
+    from jax._src.cudnn import fused_attention_stablehlo as rules
+
+    monkeypatch.setattr(accelerated, "LONG", 4)
+    monkeypatch.setattr(rules, "check_cudnn_version", lambda: 91200)
+    monkeypatch.setattr(rules, "check_is_flash_attention", lambda *_, **__: None)
+    arrays = np.random.default_rng(0).normal(size=(2, 4, 3, 2, 6, 8)).astype(jnp.bfloat16)
+    segments = np.int32(np.arange(6) < np.array([[6], [4], [5]]))
+    segments = segments if axis is None else np.stack([segments, segments.cumsum(1) // 3])
+    with accelerated.assume_platform("gpu"):
+        assert "dot_product_attention_bwd" in str(
+            in_lanes(CuDNN(), mask, axis).trace(arrays, segments).jaxpr
+        )
+        real = jax.nn.dot_product_attention
+
+        def stand_in(*x, implementation, **options):
+            return real(*map(jnp.float32, x), **options).astype(jnp.bfloat16)
+
+        monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+        found = in_lanes(CuDNN(), mask, axis)(arrays, segments)
+    assert_close(found, in_lanes(Plain(), mask, axis)(arrays.astype(np.float32), segments), 0.05)
 
 
 @pytest.mark.gpu

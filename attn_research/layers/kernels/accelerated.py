@@ -5,7 +5,7 @@ import contextvars
 import functools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -146,19 +146,18 @@ class CuDNN(ExactKernel):
             sees_a_key = visible.any(-1, keepdims=True)
             mask = _even(visible, 2, 3)
             mask |= ~mask.any(-1, keepdims=True)  # an empty row would give NaN
-            out = _cudnn(q, k, v, scale=context.scale, mask=mask, is_causal=causal)
+            out = _cudnn(q, k, v, {"mask": mask}, scale=context.scale, is_causal=causal)
             return jnp.where(sees_a_key, out, 0)
 
         def by_name(q: Queries, k: Keys, v: Values) -> Attended:
             named: dict[str, Any] = {"is_causal": causal}
-            if not causal:
-                named["key_value_seq_lengths"] = jnp.maximum(key_lengths, 1)
-            elif furthest < k.shape[2] - 1:
+            by_row = {} if causal else {"key_value_seq_lengths": jnp.maximum(key_lengths, 1)}
+            if causal and furthest < k.shape[2] - 1:
                 named["local_window_size"] = (int(furthest), 0)
             # cuDNN need not write the gradient of a key that it skips.
             k, v = (jnp.where((key != 0)[:, None, :, None], x, 0) for x in (k, v))
             sees_a_key = (query != 0) & (key_lengths > 0)[:, None]
-            out = _cudnn(q, k, v, scale=context.scale, **named)
+            out = _cudnn(q, k, v, by_row, scale=context.scale, **named)
             return jnp.where(sees_a_key[:, None, :, None], out, 0)
 
         has_name = (causal and nearest == 0) or (nearest, furthest) == (-math.inf, math.inf)
@@ -178,10 +177,49 @@ def _even(x: jax.Array, *axes: int) -> jax.Array:
     return jnp.pad(x, [(0, n % 2 if axis in axes else 0) for axis, n in enumerate(x.shape)])
 
 
-def _cudnn(q: Queries, k: Keys, v: Values, **options: Any) -> Attended:
-    query, key, value = (_even(x, 2).swapaxes(1, 2) for x in (q, k, v))  # as cuDNN demands
-    out = jax.nn.dot_product_attention(query, key, value, implementation="cudnn", **options)
+def _cudnn(
+    q: Queries, k: Keys, v: Values, by_row: dict[str, jax.Array], **options: Any
+) -> Attended:
+    def call(inputs: Any, by_row: Any) -> jax.Array:
+        return jax.nn.dot_product_attention(*inputs, implementation="cudnn", **by_row, **options)
+
+    inputs = tuple(_even(x, 2).swapaxes(1, 2) for x in (q, k, v))  # as cuDNN demands
+    out = (_safe_under_vmap(call) if by_row else call)(inputs, by_row)
     return out.swapaxes(1, 2)[:, :, : q.shape[2]]
+
+
+def _safe_under_vmap(call: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """JAX's own rule for cuDNN takes no lengths, and a mask only if each head has a copy of it.
+
+    Those copies would be as large as the weights. Our rule repeats the forward pass instead.
+    """
+
+    def gradient(given: Any, d_out: jax.Array) -> Any:
+        inputs, by_row = given
+        return jax.vjp(lambda x: call(x, by_row), inputs)[1](d_out)[0]
+
+    safe = jax.custom_vjp(forward := _lanes_as_rows(call))
+    safe.defvjp(
+        lambda *given: (forward(*given), given),
+        lambda given, d_out: (_lanes_as_rows(gradient)(given, d_out), None),
+    )
+    return safe
+
+
+def _lanes_as_rows(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, it is called once on the rows of all lanes. Each array has a batch axis."""
+    mapped = jax.custom_batching.custom_vmap(function)
+
+    @mapped.def_vmap
+    def rule(lanes: int, batched: Any, *arrays: Any) -> Any:
+        def rows(x: jax.Array, has_lanes: bool) -> jax.Array:
+            return jnp.concatenate(x if has_lanes else [x] * lanes)
+
+        out = mapped(*jax.tree.map(rows, list(arrays), batched))
+        in_lanes = jax.tree.map(lambda x: x.reshape(lanes, -1, *x.shape[1:]), out)
+        return in_lanes, jax.tree.map(lambda _: True, out)
+
+    return lambda *arrays: mapped(*arrays)
 
 
 @dataclass(frozen=True)
