@@ -17,6 +17,7 @@ from attn_research.core.errors import require, unknown
 from attn_research.core.files import read_json
 from attn_research.core.locks import locked
 from attn_research.core.specs.serialise import TYPE, display
+from attn_research.training.metrics_log import read_metrics
 
 FILE, FORMAT = "tracking.json", 1
 _NAMES, _PROJECT = ("mlflow", "wandb"), "attn-research"
@@ -82,15 +83,11 @@ def _notes(folder: Path) -> Iterator[dict[str, Any]]:
             save()
 
 
-def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """By the paths that --set takes. A part is one setting, written as a user would write it."""
-    flat: dict[str, Any] = {}
-    for name, value in config.items():
-        if isinstance(value, dict) and TYPE not in value:
-            flat |= _settings(value, f"{prefix}{name}.")
-        else:
-            flat[prefix + name] = display(value) if isinstance(value, dict | list) else value
-    return flat
+def _settings(value: Any) -> Any:
+    """Nested by section. A part is one setting, written as a user would write it."""
+    if isinstance(value, dict) and TYPE not in value:
+        return {name: _settings(each) for name, each in value.items()}
+    return display(value) if isinstance(value, dict | list) else value
 
 
 def _numbers(line: dict[str, Any]) -> dict[str, float]:
@@ -111,6 +108,8 @@ class _MLflow:
         self._ids: dict[Path, str] = {}
 
     def __call__(self, update: RunUpdate) -> None:
+        from flax.traverse_util import flatten_dict
+
         client: Any = self._client or self._mlflow.MlflowClient()
         self._client = client
         with _notes(update.folder) as notes:
@@ -118,7 +117,7 @@ class _MLflow:
                 self._ids[update.folder] = self._find_or_create(client, update, notes["id"])
             run = client.get_run(id_ := self._ids[update.folder])
             if not run.data.params:
-                settings = _settings(update.config).items()
+                settings = flatten_dict(_settings(update.config), sep=".").items()
                 params = [self._mlflow.entities.Param(name, str(x)) for name, x in settings]
                 client.log_batch(id_, params=params)
             for batch in self._batches(update, run.data.metrics):
@@ -173,15 +172,26 @@ class _WandB:
             if now == sent:
                 return
             if update.folder not in self._open:
-                self._open[update.folder] = self._begin(update, notes["id"], project, offline)
+                self._open[update.folder] = self._resume(update, notes, project, offline)
             run = self._open[update.folder]
             first = sent["step"] + 1 if offline else run.step
-            for line in (line for line in update.steps if line["step"] >= first):
+            # A run that is new to W&B also lacks the steps that the deleted one was sent.
+            lines = read_metrics(update.folder) if first <= sent["step"] else update.steps
+            for line in (line for line in lines if first <= line["step"] <= last):
                 run.log(_numbers(line), step=line["step"], commit=True)
             run.summary.update(_final(update) | {"status": update.status})
             if update.status != "running":
                 self._open.pop(update.folder).finish(exit_code=int(update.status != "done"))
             notes[key] = now
+
+    def _resume(self, update: RunUpdate, notes: dict[str, Any], project: str, offline: bool) -> Any:
+        """W&B refuses the id of a run that was deleted there, at times with a bare time-out."""
+        try:
+            return self._begin(update, notes.get("wandb_id", notes["id"]), project, offline)
+        except self._wandb.errors.CommError:
+            run = self._begin(update, new_id := uuid.uuid4().hex, project, offline)
+            notes["wandb_id"] = new_id  # only now, so that an outage leaves the run its id
+            return run
 
     def _begin(self, update: RunUpdate, id_: str, project: str, offline: bool) -> Any:
         # What this process prints and uses says nothing of a run that a worker trains.

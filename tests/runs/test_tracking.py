@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -124,6 +125,46 @@ def test_wandb_has_each_step_once_under_one_id(run, tmp_path, caplog):
     assert sorted([x["_step"], x["loss"]] for x in history) == logged(run, "step", "loss")
     summary = values(item for x in entries for item in x.summary.update)
     assert summary["final/dev_ppl"] == record_of(run)["metrics"]["dev_ppl"]
+
+
+def test_a_run_deleted_from_wandb_is_sent_again_under_a_new_id(run, tmp_path, monkeypatch, caplog):
+    """A stand-in for the service, which refuses an id for as long as it may be restored."""
+    steps, configs, refused, online = {}, [], set(), True
+
+    def init(id, config, **_):
+        if id in refused or not online:
+            raise ConnectionError(f"run {id} was previously created and deleted")
+        configs.append(config)
+        sent = steps.setdefault(id, [])
+        return SimpleNamespace(
+            step=max(sent, default=-1) + 1,
+            log=lambda line, step, commit: sent.append(step),
+            summary={},
+            finish=lambda exit_code: None,
+        )
+
+    user = SimpleNamespace(settings=SimpleNamespace(mode="online", project=None, entity=None))
+    errors = SimpleNamespace(CommError=ConnectionError)
+    wandb = SimpleNamespace(init=init, setup=lambda: user, Settings=dict, errors=errors)
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    folder = shutil.copytree(run, tmp_path / "one")
+    lines = (run / "metrics.jsonl").read_text().splitlines(keepends=True)
+
+    def command(count):
+        (folder / "metrics.jsonl").write_text("".join(lines[:count]))
+        with tracking.tracking("wandb", lambda: [Tracked(folder, "one")]):
+            return steps
+
+    command(1)
+    online = False
+    command(2)
+    online = True
+    assert list(command(2).values()) == [[3, 6]]
+    refused.update(steps)
+    command(3)
+    assert list(command(4).values()) == [[3, 6], [3, 6, 9, 12]]
+    assert caplog.text.count("tracking has stopped") == 1
+    assert configs[0]["model"]["d_model"] == 16
 
 
 def entries_in(path):
