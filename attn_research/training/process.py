@@ -1,12 +1,15 @@
 """Process-wide settings. Only the command and its workers make them, and before JAX starts."""
 
+import contextlib
 import ctypes
+import functools
 import gc
 import importlib.metadata
 import importlib.util
 import logging
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -22,6 +25,7 @@ _QUICK_COMPILING = {
     # Building and timing many kernels for each product takes far longer than a small run trains.
     "gpu": {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
 }
+_KNOWN_UP_TO = (0, 10, 2)  # the newest jaxlib in which those options were tested
 
 
 def usable_cores() -> list[int]:
@@ -67,13 +71,39 @@ def cache_compiled_programs() -> None:
 def compiler_options(backend: str) -> dict[str, int]:
     """Our options for XLA, less those that XLA_FLAGS sets, so that the user's choice wins."""
     options, flags = _QUICK_COMPILING.get(backend, {}), os.environ.get("XLA_FLAGS", "")
-    return {name: value for name, value in options.items() if name not in flags}
+    return {name: x for name, x in options.items() if name not in flags and _is_known(name, x)}
+
+
+def _flag(name: str, value: int) -> str:
+    return f"--{name}={value}".lower()
+
+
+@functools.cache
+def _is_known(name: str, value: int) -> bool:
+    """XLA aborts on a flag that it has dropped, so a newer XLA is tried in another process."""
+    version = importlib.metadata.version("jaxlib")
+    note = cache_folder() / "compiled" / f"jaxlib-{version}-knows-{name}"
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) <= _KNOWN_UP_TO or note.exists():
+        return True
+    code = f"import jax; jax.jit(abs, compiler_options={ {name: value} })(1)"
+    settings = {
+        "JAX_PLATFORMS": "cpu",
+        "XLA_FLAGS": _flag(name, value),
+        "PYTHONPATH": python_path(),
+    }
+    command = [sys.executable, "-c", code]
+    if subprocess.run(command, env=os.environ | settings, capture_output=True).returncode:
+        return False
+    with contextlib.suppress(OSError):  # the note only saves time
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.touch()
+    return True
 
 
 def compile_quickly_for_gpus() -> None:
     """Sets the options as flags too, as code that runs op by op takes no options."""
     if _has_cuda_plugin():
-        flags = (f"--{name}={value}".lower() for name, value in compiler_options("gpu").items())
+        flags = (_flag(name, value) for name, value in compiler_options("gpu").items())
         os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from attn_research import UserError
 from attn_research.core.files import building
+from attn_research.training import process
 from tests.support import environment, wait_until
 
 
@@ -69,3 +70,17 @@ print(len(process.usable_cores()), psutil.Process().num_threads())
     )
     assert (int(few[0]), int(many[0])) == (1, 9)
     assert int(many[1]) >= int(few[1]) + 8
+
+
+def test_a_newer_xla_is_given_only_the_flags_that_it_knows(tmp_path, monkeypatch):
+    monkeypatch.setenv("ATTN_CACHE", str(tmp_path))
+    monkeypatch.setattr(process, "_KNOWN_UP_TO", (0,))
+    monkeypatch.setattr(process, "_is_known", process._is_known.__wrapped__)
+    monkeypatch.setattr(process, "_has_cuda_plugin", lambda: True)
+    options = {"xla_gpu_autotune_level": 0, "xla_gpu_long_gone": 1}
+    monkeypatch.setitem(process._QUICK_COMPILING, "gpu", options)
+    monkeypatch.setenv("XLA_FLAGS", "")
+    process.compile_quickly_for_gpus()
+    assert os.environ["XLA_FLAGS"] == "--xla_gpu_autotune_level=0"
+    monkeypatch.delattr(subprocess, "run")
+    assert process._is_known("xla_gpu_autotune_level", 0)  # from the cache
