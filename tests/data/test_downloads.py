@@ -8,6 +8,7 @@ import lzma
 import sys
 import tarfile
 import threading
+import types
 import zipfile
 
 import pytest
@@ -24,7 +25,7 @@ from attn_research import (
     train,
 )
 from attn_research.runs import identity
-from attn_research.text.data import kyoto, multi30k, sources
+from attn_research.text.data import download, kyoto, multi30k, sources
 from tests.support import PAIRS, real_data
 
 
@@ -32,6 +33,7 @@ from tests.support import PAIRS, real_data
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("ATTN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time", types.SimpleNamespace(sleep=lambda seconds: None))
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -77,6 +79,8 @@ def test_the_pinned_hashes_are_those_of_the_published_files():
     for edition, files in {"raw": raw, "tok": tokenised}.items():
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         assert hashes == multi30k.SHA256[edition]
+    unpacked = {hashlib.sha256(gzip.decompress(x)).hexdigest() for x in raw.values()}
+    assert unpacked == multi30k.UNPACKED
 
 
 def article(*sentences):
@@ -145,6 +149,20 @@ def test_a_cut_or_different_kyoto_is_never_cached(kyoto_texts, server, monkeypat
         sources.locate(data, parallel=True)
     folder = sources.locate(data, parallel=True)
     assert {path.name: path.read_text("utf-8") for path in folder.glob("[!.]*")} == kyoto_texts
+
+
+def test_a_broken_download_is_tried_again_and_shows_its_progress(
+    kyoto_texts, server, monkeypatch, caplog
+):
+    cuts = [None, -30, 250]
+    server.tamper = lambda content: content[: cuts.pop()]
+    monkeypatch.setattr(download, "_CHUNK", 100)
+    monkeypatch.setattr(download, "_EVERY", 1000)
+    caplog.set_level("INFO")
+    folder = sources.locate(DataConfig(source="kyoto", pair="ja-en"), parallel=True)
+    assert {path.name: path.read_text("utf-8") for path in folder.glob("[!.]*")} == kyoto_texts
+    assert not cuts
+    assert caplog.text.count("downloaded") >= len(server.files["kyoto.zip"]) // 1000 > 0
 
 
 def test_real_kyoto_articles_give_the_lines_of_the_pinned_text():

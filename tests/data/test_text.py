@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from attn_research import UserError
 from attn_research.text.data import compressed, text
+from attn_research.text.data.compressed import zstd
 from attn_research.text.data.text import read_aligned, read_lines, stream_lines
 
 LINES = ["Größe 10²", "", "a\tb", "naïve café"]
@@ -65,6 +66,14 @@ def test_a_compressed_file_reads_as_the_plain_one(suffix, tmp_path):
     path = tmp_path / f"text.{suffix}"
     path.write_bytes(COMPRESSORS[suffix](CLEAN.encode()) * 2)  # as `cat` joins two
     assert list(read_lines(path)) == LINES * 2
+
+
+def test_zstd_with_the_longest_window_is_read(tmp_path):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    (path := tmp_path / "text.zst").write_bytes(packer.compress(CLEAN.encode()) + packer.flush())
+    with pytest.raises(zstd.ZstdError, match="too much memory"):
+        zstd.decompress(path.read_bytes())
+    assert list(read_lines(path)) == LINES
 
 
 @pytest.mark.parametrize("suffix", COMPRESSORS)

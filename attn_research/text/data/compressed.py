@@ -1,6 +1,7 @@
 """The bytes of a file, decompressed as they are read."""
 
 import bz2
+import functools
 import gzip
 import io
 import itertools
@@ -29,7 +30,8 @@ _CHUNK = 1 << 16
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
     ".bz2": bz2.open,
-    ".zst": zstd.open,
+    # By default zstd refuses the window of `--long=31`, with which large corpora are packed.
+    ".zst": functools.partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}),
 }
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import pooch
-
 from attn_research.core.errors import UserError, log
+from attn_research.text.data.download import fetch
 
 HOME = (
     "https://raw.githubusercontent.com/multi30k/dataset/"
@@ -34,15 +33,25 @@ _TOKENISED = {  # and lowercased, by the publishers
     "val.lc.norm.tok.en": "46573ce391ae227f1c72f873392436a20ef18e0a6d518098cfbd70b77c8572ec",
 }
 SHA256 = {"raw": _RAW, "tok": _TOKENISED}
+UNPACKED = {  # the text inside the raw files, by which a user's copy is known
+    "1f2a23d992769b5b3d209b0a10dd0b77c08cceb1f20dfb97ed0aafa49d107227",
+    "2c2b73fd2b548fbcde3a875e0a78d6ee94d498bfdee6bd3eae3945779e9ddf72",
+    "399a4382932c1aadd3ceb9bef1008d388a64c76d4ae4e9d4728c6f4301cac182",
+    "460a15fbd157e34a7a9957ee388c1ca247fe47af3ef25fb50442af6c274e0fc6",
+    "4be6b5b3236b79c25475c6bb829800a7ce559e9ba7a1f6c2394fe4d40be46d16",
+    "5304e444d842e962b2dda4d816b70b22a1765b15401642b7ca37a67477e708dc",
+    "5925a3c18f1587b6b54b87743106e6e8ab93618edb6f65d19eac0621f853a10d",
+    "660e09eb7e1da2f856ea13ee5ad3cf6d36b3d5b0b733c857e94c5747a3dfc660",
+    "cb3160d69b002bb638e66cc7612fcd56cb0af82eadc9c142dedc438afb885ef6",
+}
 
 
 def download(folder: Path, edition: str) -> None:
     home = f"{HOME}{edition}/"
     log.info("downloading Multi30k (for non-commercial research) from %s", home)
-    pooch.get_logger().setLevel("WARNING")
     for name, sha256 in SHA256[edition].items():
         try:
-            pooch.retrieve(home + name, f"sha256:{sha256}", fname=name, path=folder)
+            fetch(home + name, folder / name, sha256)
         except (OSError, ValueError) as error:  # ValueError: the hash does not match
             raise UserError(
                 f"could not download {home}{name}: {error}\n"
