@@ -75,6 +75,7 @@ def as_text(facts: dict[str, Any]) -> str:
             "dropped for a blank side": facts["dropped_blank"].get(split),
             "dropped as too long": long,
             "also in train": facts["also_in_train"].get(split),
+            "left out for that": facts["left_out"].get(split) or None,
         }
         details = "".join(f", {n:,} {what}" for what, n in parts.items() if n is not None)
         lines.append(f"{split:<7}{count - long:,} kept{details}")

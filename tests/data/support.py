@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from unittest import mock
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
@@ -11,10 +12,17 @@ import pyarrow
 from pyarrow import parquet
 
 from attn_research import DataConfig, LanguageModelling, Translation
+from attn_research.text.data import fresh
 from attn_research.text.data.prepare import prepare
 
 
 def prepared(place, task=None, **settings):
+    """Running text is taken as it is, since the long texts that test its readers repeat."""
+    with mock.patch.object(fresh, "is_marked", lambda _: isinstance(task, LanguageModelling)):
+        return screened(place, task, **settings)
+
+
+def screened(place, task=None, **settings):
     data = DataConfig(source=str(place), **{"vocab_size": 400} | settings)
     return prepare((task or Translation()).corpus(data), data)
 

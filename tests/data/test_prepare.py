@@ -8,10 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attn_research import UserError
+from attn_research import LanguageModelling, UserError
 from attn_research.text.data import synthetic
 from attn_research.text.data.tokenizer import Tokenizer
-from tests.data.support import as_csv, as_tsv, prepared, read, training_pairs
+from tests.data.support import (
+    as_csv,
+    as_lines,
+    as_tsv,
+    prepared,
+    read,
+    screened,
+    training_pairs,
+    write_files,
+)
 from tests.support import PAIRS, write_pairs
 
 AWKWARD = [*PAIRS[:30], ('"Stop, he said; now', "„Halt“, sagte er; schön"), ("a\rb c", 'd "e" f')]
@@ -98,23 +107,35 @@ def test_a_blank_side_drops_its_pair_and_shifts_nothing(tmp_path):
     assert store.facts["notices"] == ["train: 3 pairs with a blank side were dropped"]
 
 
-def test_a_shifted_side_is_noticed_and_an_aligned_one_is_not(tmp_path):
-    sources, targets = zip(*PAIRS[:500], strict=True)
-    shifted = list(zip(sources, [*targets[:250], *targets[251:], "Ende"], strict=True))
-    aligned, slipped = (
-        prepared(write_pairs(tmp_path / name, train=pairs, dev=PAIRS[500:540])).facts["notices"]
-        for name, pairs in {"aligned": PAIRS[:500], "slipped": shifted}.items()
-    )
-    assert aligned == []
-    assert "train: from about pair 251" in slipped[0]
+@pytest.mark.parametrize(("split", "where"), [("train", 251), ("dev", 1)])
+def test_a_shifted_side_is_refused_unless_its_user_vouches_for_it(split, where, tmp_path):
+    splits = {"train": PAIRS[:500], "dev": PAIRS[500:540]}
+    assert screened(write_pairs(tmp_path, **splits)).facts["notices"] == []
+    sources, targets = map(list, zip(*splits[split], strict=True))
+    del targets[where - 1]
+    write_pairs(tmp_path, **{split: zip(sources, [*targets, "Ende"], strict=True)})
+    with pytest.raises(UserError, match=rf"{split}: from about pair {where} .*{split}.de.*\.as-is"):
+        screened(tmp_path)
+    (tmp_path / ".as-is").touch()
+    assert "used as it stands" in screened(tmp_path).facts["notices"][0]
 
 
-def test_a_small_corpus_gets_a_small_vocabulary_and_overlap_is_counted(tmp_path):
-    store = prepared(write_pairs(tmp_path, train=PAIRS[:50], dev=PAIRS[47:55]), vocab_size=37_000)
+def test_a_small_corpus_gets_a_small_vocabulary(tmp_path):
+    store = prepared(write_pairs(tmp_path, train=PAIRS[:50], dev=PAIRS[50:55]), vocab_size=37_000)
     assert store.tokenizer.vocab_size == store.facts["vocab_size"] < 2000
-    smaller, overlap = store.facts["notices"]
+    [smaller] = store.facts["notices"]
     assert "not the 37,000 asked for" in smaller
-    assert overlap == "3 dev sentences are also in train"
+
+
+def test_token_ids_beside_a_text_are_passed_over(tmp_path):
+    ids = np.arange(900, dtype="<u2").tobytes()
+    write_files(tmp_path, {"train.bin": ids, "val.bin": ids, "meta.pkl": ids, "prepare.py": "1"})
+    with pytest.raises(UserError, match="token ids are not read: give the text"):
+        screened(tmp_path, LanguageModelling())
+    write_files(tmp_path, {"play.txt": as_lines(line for line, _ in PAIRS[:100])})
+    facts = screened(tmp_path, LanguageModelling()).facts
+    assert sum(facts["examples"].values()) == 100
+    assert "not read: meta.pkl, prepare.py, train.bin, val.bin" in facts["notices"][0]
 
 
 def test_a_missing_dev_set_is_held_out_of_training(tmp_path):

@@ -23,6 +23,7 @@ from attn_research.text.data.names import (
 from attn_research.text.data.text import Pair, read_lines
 
 Shards = list[tuple[Path, ...]]  # each is one file, or a source's file and a target's
+_TOKEN_IDS = ". Files of token ids are not read: give the text that they were made from"
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,15 @@ def _split_folders(folder: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _candidates(folder: Path) -> list[Path]:
-    return [path for path in _files(folder) if not names.is_second_copy(path)]
+    return [x for x in _files(folder) if _may_be_text(x) and not names.is_second_copy(x)]
+
+
+def _may_be_text(path: Path) -> bool:
+    """nanoGPT and fairseq keep token ids beside the text, and nanoGPT the script that made them."""
+    if path.suffix in (".bin", ".idx", ".npy", ".pkl") and path.exists():
+        with path.open("rb") as file:
+            return b"\0" not in file.read(1 << 16)
+    return path.name != "prepare.py"
 
 
 def _home(place: Path, data: DataConfig) -> Path:
@@ -156,7 +165,7 @@ def _find(
     require(
         "train" in found,
         f"{folder} has no file named train.*, nor one clear corpus under another name; "
-        f"it holds {held}",
+        f"it holds {held}" + _TOKEN_IDS * any(folder.glob("*.bin")),
     )
     return found
 

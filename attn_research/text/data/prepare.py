@@ -9,7 +9,7 @@ from pathlib import Path
 
 from attn_research.core.errors import log
 from attn_research.core.files import cache_folder, digest, local_path, write_json
-from attn_research.text.data import folders, names, sources, store
+from attn_research.text.data import folders, fresh, names, sources, store
 from attn_research.text.data.cache import cached, known_digest
 from attn_research.text.data.config import DataConfig
 from attn_research.text.data.folders import Split
@@ -21,7 +21,7 @@ from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.data.vocabulary import learn_vocabulary
 
 # Raise this with any change to what is read from a file, or an old store would hide the change.
-READER_VERSION = 4
+READER_VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,15 @@ def prepare(
     }
     options = [data.columns, data.header, data.pair, data.unit, data.vocab_size]
     options += [tokenizer.fingerprint, *["inherited"] * inherited] if tokenizer else []
-    name = digest([store.FORMAT, READER_VERSION, corpus.kind, files, options])
+    name = digest([store.FORMAT, READER_VERSION, corpus.kind, files, options, is_as_is(data)])
     write = functools.partial(_write, corpus, data, tokenizer, inherited)
     folder = cached(cache_folder() / "stores" / name, write)
     return Store(folder, _unread_files(corpus, data), (folder / "store.json").stat().st_mtime_ns)
+
+
+def is_as_is(data: DataConfig) -> bool:
+    """Whether the text is a named or generated corpus, or one that its user vouches for."""
+    return sources.is_named(data.source) or fresh.is_marked(local_path(data.source))
 
 
 def _unread_files(corpus: Corpus, data: DataConfig) -> tuple[str, ...]:
@@ -68,18 +73,28 @@ def _unread_files(corpus: Corpus, data: DataConfig) -> tuple[str, ...]:
     return (notice,) if unread else ()
 
 
+def _published(splits: dict[str, Split]) -> set[str]:
+    """The held-out splits that, with the training text, are a user's copy of a named corpus."""
+    known = {name for name in splits.keys() - {"train"} if fresh.is_published(splits[name].paths)}
+    return known if known and fresh.is_published(splits["train"].paths) else set()
+
+
 def _write(
     corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None, inherited: bool, folder: Path
 ) -> None:
     log.info("preparing %s", corpus.splits["train"].paths[0].parent)
+    as_is = {"dev", "test"} if is_as_is(data) else _published(corpus.splits)
     with contextlib.ExitStack() as stack:
         text: RunningText | SentencePairs
         if corpus.running_text:
             scratch = stack.enter_context(tempfile.TemporaryFile(dir=folder))
             text, whole_words = RunningText(corpus.splits, scratch), []
+            overlaps = fresh.in_running_text(text.held_out, text._train())
         else:
-            text = SentencePairs(corpus.splits, translation=corpus.translation)
+            text = SentencePairs(corpus.splits, translation=corpus.translation, as_is=bool(as_is))
             whole_words = corpus.whole_words(text.train())
+            overlaps = fresh.in_pairs(text.held_out, text.train(), translation=corpus.translation)
+        text.held_out, found, about_overlap = fresh.screened(overlaps, as_is & overlaps.keys())
         if tokenizer is None:
             tokenizer, notices = learn_vocabulary(text.sample, data, whole_words)
             text.notices += notices
@@ -89,7 +104,7 @@ def _write(
                 "another from the same text"
             )
         writer = store.TokenWriter(folder, tokenizer.vocab_size, stack)
-        facts = text.write_tokens(writer, tokenizer)
+        facts = text.write_tokens(writer, tokenizer) | found
     (folder / "tokenizer.model").write_bytes(tokenizer.model)
     for name, examples in text.held_out.items():
         store.write_examples(folder / f"{name}.json", examples)
@@ -98,7 +113,8 @@ def _write(
         **{f"{name}_hash": digest(examples) for name, examples in text.held_out.items()},
         "tokenizer_hash": tokenizer.fingerprint,
         "vocab_size": tokenizer.vocab_size,
+        "published_dev": "dev" in as_is & corpus.splits.keys(),
         "dropped_blank": text.blank,
-        "notices": [*dict.fromkeys(from_readers), *text.notices],
+        "notices": [*dict.fromkeys(from_readers), *text.notices, *about_overlap],
     }
     write_json(folder / "store.json", facts, version=store.FORMAT)

@@ -1,10 +1,9 @@
 """Preparing pairs of a source and a target."""
 
-import array
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from jaxtyping import Int
 
 from attn_research.core.errors import counted, require
 from attn_research.text.data.folders import Split
+from attn_research.text.data.fresh import HOW_TO_KEEP
 from attn_research.text.data.marks import piece_joiner
 from attn_research.text.data.store import SIDES, Sequences, TokenWriter
 from attn_research.text.data.text import Pair
@@ -23,12 +23,17 @@ _WINDOW, _LAGS = 200, (-3, -2, -1, 1, 2, 3)  # in pairs, for noticing that one s
 
 
 class SentencePairs:
-    def __init__(self, splits: dict[str, Split], *, translation: bool) -> None:
-        self.splits, self.translation = splits, translation
+    def __init__(self, splits: dict[str, Split], *, translation: bool, as_is: bool) -> None:
+        self.splits, self.translation, self.as_is = splits, translation, as_is
         self.notices: list[str] = []
         self.blank: dict[str, int] = {}
         self.held_out = {name: list(self._read(name)) for name in splits if name != "train"}
-        self.count = sum(1 for _ in self._read("train"))
+        sizes = _sizes(self._read("train"))
+        self.count = len(sizes)
+        if translation:
+            self._check_alignment("train", sizes)
+            for name, examples in self.held_out.items():
+                self._check_alignment(name, _sizes(examples))
         self.withheld: set[Pair] = set()
         if "dev" not in self.held_out:
             self._hold_out_dev()
@@ -75,30 +80,14 @@ class SentencePairs:
         return itertools.chain.from_iterable(examples)
 
     def write_tokens(self, writer: TokenWriter, tokenizer: Tokenizer) -> dict[str, Any]:
-        text_hash, examples = hashlib.sha256(), self.train()
-        wanted = {source for held in self.held_out.values() for source, _ in held}
-        shared: set[str] = set()
-        characters = {side: array.array("i") for side in SIDES}
+        text_hash, examples, count = hashlib.sha256(), self.train(), 0
         while chunk := list(itertools.islice(examples, _CHUNK)):
             text_hash.update("".join(f"{s}\0{t}\0" for s, t in chunk).encode())
-            shared.update(wanted.intersection(source for source, _ in chunk))
             for side, lines in zip(SIDES, zip(*chunk, strict=True), strict=True):
                 encoded = Sequences.of(tokenizer.encode(lines), eos=tokenizer.eos)
                 writer.write(side, encoded.tokens, encoded.lengths)
-                characters[side].extend(map(len, lines))
-        count = len(characters["target"])
+            count += len(chunk)
         require(count > 0, "no training pair is left once the dev set is held out")
-        overlap = {
-            name: sum(source in shared for source, _ in held)
-            for name, held in self.held_out.items()
-        }
-        for name in filter(overlap.get, overlap):
-            sentences = counted(overlap[name], f"{name} sentence", "is", "are")
-            self.notices.append(f"{sentences} also in train")
-        if self.translation:
-            self._check_alignment("train", *map(np.asarray, characters.values()))
-            for name, held in self.held_out.items():
-                self._check_alignment(name, *np.array([(len(s), len(t)) for s, t in held]).T)
         for name, blank in self.blank.items():
             if blank:
                 pairs = counted(blank, "pair", "with a blank side was", "with a blank side were")
@@ -106,15 +95,24 @@ class SentencePairs:
         return {
             "train_hash": text_hash.hexdigest()[:16],
             "examples": {"train": count} | {name: len(x) for name, x in self.held_out.items()},
-            "also_in_train": overlap,
         }
 
-    def _check_alignment(self, name: str, source: np.ndarray, target: np.ndarray) -> None:
-        if (start := misaligned_from(source, target)) is not None:
-            self.notices.append(
-                f"{name}: from about pair {start + 1:,} the lengths of the two sides do not match; "
-                "one side may be shifted by a line"
-            )
+    def _check_alignment(self, name: str, sizes: Int[np.ndarray, "pairs 2"]) -> None:
+        """Sound pairs can fail this: a summary's length says little of its source's."""
+        if (start := misaligned_from(*sizes.T)) is None:
+            return
+        found = f"{name}: from about pair {start + 1:,} the lengths of the two sides do not match"
+        files = " and ".join(map(str, self.splits[name].paths[:2]))
+        require(
+            self.as_is,
+            f"{found}, as when one side is shifted by a line. Look for a missing or extra line in "
+            f"{files}. If the pairs are right, {HOW_TO_KEEP}",
+        )
+        self.notices.append(f"{found}; the corpus is used as it stands")
+
+
+def _sizes(examples: Iterable[Pair]) -> Int[np.ndarray, "pairs 2"]:
+    return np.fromiter(map(len, itertools.chain.from_iterable(examples)), np.int32).reshape(-1, 2)
 
 
 def misaligned_from(

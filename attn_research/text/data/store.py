@@ -1,6 +1,7 @@
 """Prepared data: a tokenizer, memory-mapped training tokens, and the held-out text."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from jaxtyping import Int
 
 from attn_research.core.errors import require
-from attn_research.core.files import read_json, write_json
+from attn_research.core.files import digest, read_json, write_json
 from attn_research.text.data.hub_tokenizer import read_tokenizer
 from attn_research.text.data.text import Pair
 from attn_research.text.data.tokenizer import Tokenizer
@@ -70,6 +71,21 @@ def read_examples(path: Path) -> list[Pair]:
     return [(source, target) for source, target in read_json(path, version=FORMAT)["examples"]]
 
 
+def halves(examples: list[Pair]) -> tuple[list[Pair], list[Pair]]:
+    """Of about equal length. Stored trials are tied to where this cuts, so it must not change."""
+    ends = np.cumsum([len(target) + 1 for _, target in examples])
+    middle = int(np.searchsorted(ends, ends[-1] / 2))
+    source, line = examples[middle]
+    if source or len(line) < max(2, ends[-1] / 4):
+        cut = min(middle + 1, len(examples) - 1)
+        return examples[:cut], examples[cut:]
+    # Running text may be a few long lines, or one.
+    cut = int(np.clip(len(line) - (ends[middle] - (ends[-1] + 1) // 2), 1, len(line) - 1))
+    cut = max(line.rfind(" ", max(cut - 32, 0), cut + 1), 0) or cut
+    first, second = line[:cut], line[cut:].removeprefix(" ")
+    return [*examples[:middle], ("", first)], [("", second), *examples[middle + 1 :]]
+
+
 _tokenizer = functools.lru_cache(4)(read_tokenizer)  # shared by the runs of a process
 
 
@@ -78,11 +94,24 @@ class Store:
     folder: Path
     more_notices: tuple[str, ...] = ()
     built: int = 0  # when, so that a rebuilt store is not taken for the one that was in its place
+    halved: bool = (
+        False  # dev is the first half of the dev text; the rest is test, if none is given
+    )
 
     @functools.cached_property
     def facts(self) -> dict[str, Any]:
         """Hashes, counts and the notices from reading."""
         facts = read_json(self.folder / "store.json", version=FORMAT)
+        if self.halved:
+            if "test" not in facts["examples"]:
+                facts["notices"].append(
+                    "there is no test set, so the second half of the dev text is kept as one"
+                )
+            for split in ("dev", "test"):
+                examples = self.held_out(split)
+                facts["examples"][split], facts[f"{split}_hash"] = len(examples), digest(examples)
+                for counts in (facts["also_in_train"], facts["left_out"]):
+                    counts.setdefault(split, 0)
         return facts | {"notices": [*self.more_notices, *facts["notices"]]}
 
     @property
@@ -90,7 +119,15 @@ class Store:
         return _tokenizer((self.folder / "tokenizer.model").read_bytes())
 
     def held_out(self, split: str) -> list[Pair]:
-        return read_examples(self.folder / f"{split}.json")
+        path = self.folder / f"{split}.json"
+        if self.halved and (split == "dev" or not path.exists()):
+            return halves(read_examples(self.folder / "dev.json"))[split == "test"]
+        return read_examples(path)
+
+    def in_halves(self) -> Self:
+        """The same training tokens, with half of the dev text set aside, if it can be spared."""
+        can_spare = all(halves(read_examples(self.folder / "dev.json")))
+        return dataclasses.replace(self, halved=can_spare)
 
     def side(self, name: str) -> Sequences:
         path, dtype = self.folder / f"{name}.tokens", token_type(self.facts["vocab_size"])
