@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.metadata
 import platform
 from collections.abc import Iterable
@@ -25,6 +26,8 @@ from attn_research.runs import edits, load, settings, source, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.testing.check import check_config
+from attn_research.text.data import fresh
+from attn_research.text.data.store import Store
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.training.compile import Batches
 from attn_research.training.mesh import compute_type
@@ -53,19 +56,52 @@ def row_fingerprint(config: RunConfig) -> str:
     return settings.row_fingerprint(to_json(config))
 
 
-def prepared(config: RunConfig, earlier: Iterable[Path] = ()) -> Any:
-    """Returns a `Dataset`. `earlier` are folders of runs on this data, whose tokenizer is kept."""
+def prepared(
+    config: RunConfig,
+    earlier: Iterable[Path] = (),
+    *,
+    beside: Iterable[Path] = (),
+    with_test: bool = False,
+) -> Any:
+    """Returns a `Dataset`. `earlier` are folders of runs on this data, whose tokenizer is kept.
+
+    It is scored on the same dev text as those and the runs `beside` them. Failing any,
+    `with_test` sets half of the dev text aside where the data has no test set.
+    """
     task: Any = config.task
+    earlier = list(earlier)
+    split = functools.partial(_split_as, [*earlier, *beside], with_test)
     if config.start is not None:
         start.transfer(config)
-        dataset = task.prepare(config, source.described(config.start).tokenizer)
+        dataset = split(task.prepare(config, source.described(config.start).tokenizer))
     else:
-        dataset = task.prepare(config)
+        dataset = split(task.prepare(config))
         folder = next((each for each in earlier if (each / "tokenizer.model").exists()), None)
         if folder is not None and _has_own_tokenizer(Record.read(folder), config, dataset):
-            dataset = task.prepare(config, Tokenizer((folder / "tokenizer.model").read_bytes()))
+            tokenizer = Tokenizer((folder / "tokenizer.model").read_bytes())
+            dataset = split(task.prepare(config, tokenizer))
     check_data(config, dataset)
     return dataset
+
+
+def _split_as(runs: list[Path], with_test: bool, dataset: Dataset) -> Dataset:
+    if not isinstance(dataset, Store):
+        return dataset
+    facts, halved = dataset.facts, dataset.in_halves()
+    for folder in (each for each in runs if (each / FILE).exists()):
+        scored = Record.read(folder).data["dev_hash"]
+        if scored == facts["dev_hash"]:
+            return dataset
+        if scored == halved.facts["dev_hash"]:
+            return halved
+        require(
+            scored != facts["whole_dev_hash"],
+            f"{folder} was scored on dev text of which some is also in train. That part is now "
+            "left out, so new runs cannot be compared with it. Nothing was changed. Choose "
+            f"another --out; or, to go on scoring all of it, {fresh.HOW_TO_KEEP}",
+        )
+    needs_test = with_test and "test" not in facts["examples"] and not facts["published_dev"]
+    return halved if needs_test else dataset
 
 
 def _has_own_tokenizer(record: Record, config: RunConfig, dataset: Dataset) -> bool:
