@@ -15,6 +15,7 @@ from attn_research.text.data.config import DataConfig
 from attn_research.text.data.prepare import prepare
 from attn_research.text.data.store import Store
 from attn_research.text.data.text import Pair
+from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.tasks import LanguageModelling, Parsing, Translation
 
 _TASKS = {task.__name__: task for task in (LanguageModelling, Translation, Parsing)}
@@ -32,10 +33,11 @@ def check_unseen(config: RunConfig, store: Store) -> list[str]:
     visited = set()  # a folder may since have been given to a later run
     while place is not None and place not in visited:
         visited.add(place)
-        if (record := _record_at(place)) is None:
+        if (run := _run_at(place)) is None:
             return [*unknown, place]
+        record, tokenizer = run
         if record.data["train_hash"] != store.facts["train_hash"]:
-            if (trained := _training_text(record)) is None:
+            if (trained := _training_text(record, tokenizer)) is None:
                 unknown.append(place)
             else:
                 _check(config, store, trained, place)
@@ -43,23 +45,23 @@ def check_unseen(config: RunConfig, store: Store) -> list[str]:
     return unknown
 
 
-def _record_at(place: str) -> Record | None:
-    """A pretrained model has none, and a source's own source may be gone."""
+def _run_at(place: str) -> tuple[Record, Tokenizer] | None:
+    """A pretrained model has no record, and a source's own source may be gone."""
     with contextlib.suppress(UserError):
         if source.is_run(place):
             with opened(place) as folder:
-                return Record.read(folder)
+                return (record := Record.read(folder)), source.tokenizer_of(folder, record)
     return None
 
 
-def _training_text(record: Record) -> Store | None:
+def _training_text(record: Record, tokenizer: Tokenizer) -> Store | None:
     """From the cache, or else from the files that the run read, if they have not changed."""
 
     def candidates() -> Iterator[Store]:
         yield from (Store(x.parent) for x in cache_folder().glob("stores/[!.]*/store.json"))
         data, task = DataConfig(**record.config["data"]), _TASKS.get(record.config["task"]["@type"])
         if task and not sources.is_named(data.source):  # which might mean a long download
-            yield prepare(task().corpus(data), data)
+            yield prepare(task().corpus(data), data, tokenizer, inherited=True)
 
     with contextlib.suppress(UserError):
         return next((x for x in candidates() if _has_text(x, record.data)), None)

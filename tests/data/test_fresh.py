@@ -50,6 +50,7 @@ def config_for(place):
 def stored_run(folder, config, dataset, **data):
     record = identity.new_record(config, dataset)
     folder.mkdir()
+    shutil.copy(dataset.folder / "tokenizer.model", folder)
     dataclasses.replace(record, data=record.data | data).write(folder)
     return folder
 

@@ -181,7 +181,8 @@ def _cudnn(
     q: Queries, k: Keys, v: Values, by_row: dict[str, jax.Array], **options: Any
 ) -> Attended:
     def call(inputs: Any, by_row: Any) -> jax.Array:
-        return jax.nn.dot_product_attention(*inputs, implementation="cudnn", **by_row, **options)
+        given: dict[str, Any] = by_row | options | {"implementation": "cudnn"}
+        return jax.nn.dot_product_attention(*inputs, **given)
 
     inputs = tuple(_even(x, 2).swapaxes(1, 2) for x in (q, k, v))  # as cuDNN demands
     out = (_safe_under_vmap(call) if by_row else call)(inputs, by_row)

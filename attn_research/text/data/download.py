@@ -9,11 +9,11 @@ from attn_research.core.errors import log
 _RETRIES, _CHUNK, _EVERY = 3, 1 << 16, 10_000_000
 
 
-def fetch(url: str, path: Path, sha256: str | None = None) -> None:
+def fetch(url: str, path: Path, known_hash: str | None = None) -> None:
     """Raises OSError, or ValueError if the hash does not match."""
     pooch.get_logger().setLevel("WARNING")
     name = path.name
-    files = pooch.Pooch(path.parent, "", {name: sha256}, {name: url}, retry_if_failed=_RETRIES)
+    files = pooch.Pooch(path.parent, "", {name: known_hash}, {name: url}, retry_if_failed=_RETRIES)
 
     def attempt(*where: object) -> None:
         pooch.HTTPDownloader(_Progress(), _CHUNK)(*where)

@@ -38,7 +38,7 @@ class Overlap:
         return _size(self.fresh()) / _size(self.examples)
 
     def describe(self, split: str) -> str:
-        noun = "sentence" if self.examples[0][0] else "line"
+        noun = "sentence" if all(source for source, _ in self.examples) else "line"
         count, share = len(self.parts), 100 * (1 - self.fresh_share())
         verb = "has text that is" if count == 1 else "have text that is"
         if not any(self.parts.values()):

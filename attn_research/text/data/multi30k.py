@@ -51,7 +51,7 @@ def download(folder: Path, edition: str) -> None:
     log.info("downloading Multi30k (for non-commercial research) from %s", home)
     for name, sha256 in SHA256[edition].items():
         try:
-            fetch(home + name, folder / name, sha256)
+            fetch(home + name, folder / name, f"sha256:{sha256}")
         except (OSError, ValueError) as error:  # ValueError: the hash does not match
             raise UserError(
                 f"could not download {home}{name}: {error}\n"

@@ -15,7 +15,8 @@ _AS_A_LINE, _INSIDE_A_LINE = 20, 32
 _WINDOW, _STRIDE = 80, 16
 _PASSAGE = _WINDOW + _STRIDE  # a copy this long holds a whole window, wherever it starts
 _MOST_SHORT_LINES = 0.25  # more of a text than this is not made of stock phrases
-_IGNORED = (string.whitespace + string.punctuation).encode()
+_BLANK = string.whitespace + "\0"  # a NUL is never text, so it can only be a mark
+_IGNORED = (_BLANK + string.punctuation).encode()
 _CHUNK, _BASE = 1 << 15, 0x9E3779B97F4A7C15
 
 Hashes = UInt64[np.ndarray, " spans"]
@@ -27,7 +28,7 @@ def fresh_parts(texts: Iterable[Sequence[str]], train: Iterable[str]) -> list[Pa
     """What each text of lines shares with `train`, which comes in blocks of any length."""
     searches, tail = [_Search(lines) for lines in texts], b""
     for block in train:
-        lines = [line.strip() for line in block.split("\n")]
+        lines = [line.strip(_BLANK) for line in block.split("\n")]
         for search in searches:
             search.copied |= search.distinct.intersection(lines)
         for chunk in _chunks(letters := tail + _letters(block)):
@@ -40,7 +41,7 @@ def fresh_parts(texts: Iterable[Sequence[str]], train: Iterable[str]) -> list[Pa
 
 class _Search:
     def __init__(self, lines: Sequence[str]) -> None:
-        self.distinct, self.copied = {line.strip() for line in lines} - {""}, set[str]()
+        self.distinct, self.copied = {line.strip(_BLANK) for line in lines} - {""}, set[str]()
         self._lines, held = lines, b"".join(map(_letters, lines))
         sizes = np.array([len(_letters(line)) for line in lines])
         self._edges = np.concatenate([[0], np.cumsum(sizes)])
@@ -68,7 +69,7 @@ class _Search:
         parts: Parts = {int(n): [] for n in self._medium[self._wholes.found()]}
         for n, line in enumerate(self._lines):
             seen = covered[self._edges[n] : self._edges[n + 1]]
-            if line.strip() in copied:
+            if line.strip(_BLANK) in copied:
                 parts[n] = []
             elif len(seen) and np.count_nonzero(seen) >= min(len(seen), _INSIDE_A_LINE):
                 parts.setdefault(n, list(_uncovered(line, seen)))

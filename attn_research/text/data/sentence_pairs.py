@@ -30,7 +30,7 @@ class SentencePairs:
         self.held_out = {name: list(self._read(name)) for name in splits if name != "train"}
         sizes = _sizes(self._read("train"))
         self.count = len(sizes)
-        if translation:
+        if self.translation:
             self._check_alignment("train", sizes)
             for name, examples in self.held_out.items():
                 self._check_alignment(name, _sizes(examples))
