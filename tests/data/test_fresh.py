@@ -30,7 +30,7 @@ KINDS = {
     "wrapped": textwrap.wrap(" ".join(COPIED), 23),
     "embedded": [f"{a} {b} {a}" for a, b in zip(OTHER[10:], COPIED, strict=False) if len(b) > 40]
     + [line for line in COPIED if len(line) <= 40],
-    "tokenised": ["\t" + line.replace(".", " .") for line in COPIED],
+    "tokenised": ["\t" + line.replace(".", "\u00a0.") for line in COPIED],
 }
 
 

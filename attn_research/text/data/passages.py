@@ -1,7 +1,7 @@
 """Finding held-out passages in running text, in one pass that holds only the held-out text.
 
-Texts are compared by their letters: the bytes of UTF-8 that are left without ASCII's white space
-and punctuation. A copy is thus found however it was wrapped, indented or tokenised.
+Texts are compared by their letters: the bytes of UTF-8 that are left without spaces and ASCII's
+punctuation. A copy is thus found however it was wrapped, indented or tokenised.
 """
 
 import string
@@ -77,13 +77,18 @@ class _Search:
 
 
 def _letters(text: str) -> bytes:
-    return text.encode().translate(None, _IGNORED)
+    return _spaced(text).translate(None, _IGNORED)
+
+
+def _spaced(text: str) -> bytes:
+    """A no-break or wide space becomes as many plain ones as it has bytes, so no letter moves."""
+    return text.replace("\u00a0", "  ").replace("\u3000", "   ").encode()
 
 
 def _uncovered(line: str, seen: Bool[np.ndarray, " letters"]) -> Iterator[str]:
     """A copy may reach a stride past the windows that were found, so that much more is cut."""
-    raw = line.encode()
-    places = np.flatnonzero(~np.isin(np.frombuffer(raw, np.uint8), list(_IGNORED), kind="table"))
+    raw, spaced = line.encode(), np.frombuffer(_spaced(line), np.uint8)
+    places = np.flatnonzero(~np.isin(spaced, list(_IGNORED), kind="table"))
     edges = np.flatnonzero(np.diff(seen, prepend=True, append=True))
     for start, end in edges.reshape(-1, 2):
         if end - start >= _PASSAGE + 2 * _STRIDE:
