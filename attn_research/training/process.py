@@ -25,7 +25,7 @@ _QUICK_COMPILING = {
     # Building and timing many kernels for each product takes far longer than a small run trains.
     "gpu": {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
 }
-_KNOWN_UP_TO = (0, 10, 2)  # the newest jaxlib in which those options were tested
+_KNOWN_UP_TO = (0, 12, 1)  # the newest jaxlib in which those options were tested
 
 
 def usable_cores() -> list[int]:
