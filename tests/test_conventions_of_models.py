@@ -153,6 +153,15 @@ def test_each_document_ends_once_and_the_next_starts_as_a_text_does(kind, hubs, 
     assert other.facts["train_hash"] != store.facts["train_hash"]
 
 
+def test_where_no_token_is_a_line_break_the_end_token_ends_each_line(tmp_path):
+    words = {word: n for n, word in enumerate([*MARKERS, "a", "b"])}
+    hub = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "<|turn|>"))
+    hub.pre_tokenizer = pre_tokenizers.Whitespace()
+    files = {"train.jsonl": as_jsonl([{"text": "a b\nb"}, {"text": "a"}]), "dev.txt": "b b a"}
+    store = store_of(tmp_path, files, ours(hub))
+    assert store.side("target").tokens.tolist() == [3, 4, END, 4, END, 3, END]
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "text", "reason"),
     [
@@ -220,3 +229,7 @@ def test_a_model_its_tuned_run_and_the_export_agree_with_transformers(hubs, tmp_
     assert tokenizer(prompt).input_ids == asked[0].tolist()
     found = again.generate(asked, max_new_tokens=8)[0, asked.shape[1] :]
     assert found.tolist() == [*written, ends[1]]
+    bare = json.loads(
+        (export_run(tmp_path / "run", out=tmp_path / "b") / "config.json").read_text()
+    )
+    assert (bare["start_id"], bare["end_ids"]) == (START, ends)

@@ -21,6 +21,7 @@ from attn_research import (
     RunConfig,
     UserError,
     export_run,
+    load_pretrained,
     override,
     parts,
 )
@@ -287,6 +288,8 @@ def test_llama_gives_our_logits(tokenizer, changes, tmp_path):
         inputs = their_tokenizer(texts, padding=True, return_tensors="pt")
         greedy = theirs.generate(**inputs, max_new_tokens=6)[:, -6:].tolist()
         assert greedy == [list(best.ids) for [best] in ours.search(texts, beam=1, max_tokens=6)]
+        [[best]] = load_pretrained(tmp_path, mesh="data=1").search(["The"], beam=1, max_tokens=6)
+        assert list(best.ids) == greedy[1]
 
 
 @pytest.fixture(scope="module")
