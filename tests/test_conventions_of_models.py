@@ -76,7 +76,8 @@ def as_stored(tokenizer):
 
 
 def store_of(folder, files, tokenizer):
-    data = DataConfig(source=str(write_files(folder, files)))
+    """Its dev text is scored as it stands, so that one text may serve for both splits."""
+    data = DataConfig(source=str(write_files(folder, files | {".as-is": ""})))
     return TASK.prepare(SimpleNamespace(data=data, start=True), tokenizer)
 
 
