@@ -16,13 +16,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
 
-import cloudpickle
 import jax
 
 from attn_research.core.errors import UserError, describe, log
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.sweeps.groups import Group, Grouping
 from attn_research.sweeps.jobs import Job
+from attn_research.sweeps.portability import pickled
 from attn_research.sweeps.schedule import JobQueue
 from attn_research.training.lane import Progress
 from attn_research.training.process import python_path
@@ -80,7 +80,7 @@ class WorkerProcess(Worker):
             )
 
     def run(self, group: Group, on_progress: Callable[[Progress], None]) -> list[int]:
-        message = cloudpickle.dumps(group)
+        message = pickled(group)
         with contextlib.suppress(BrokenPipeError):  # its exit status says why
             self._process.stdin.write(len(message).to_bytes(8) + message)
             self._process.stdin.flush()

@@ -1,6 +1,5 @@
 """Whether a config can be sent to another process, with the user's code that it holds."""
 
-import copyreg
 import io
 import sys
 from typing import Any
@@ -17,11 +16,21 @@ def _blank(kind: type) -> Any:
     return object.__new__(kind)
 
 
-# Some versions of JAX pickle a custom_vjp that they then cannot load.
-copyreg.pickle(jax.custom_vjp, lambda function: (_blank, (type(function),), vars(function)))
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Some versions of JAX pickle a custom_vjp that they then cannot load."""
+        if type(value) is jax.custom_vjp:
+            return _blank, (type(value),), vars(value)
+        return super().reducer_override(value)
 
 
-def _failure(value: Any, pickler: type = cloudpickle.Pickler) -> Exception | None:
+def pickled(value: Any) -> bytes:
+    """With the user's code that it holds. `pickle.loads` reads it."""
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+def _failure(value: Any, pickler: type = _Pickler) -> Exception | None:
     try:
         pickler(io.BytesIO()).dump(value)
     except Exception as error:  # pickling runs the objects' own code, which can raise anything
@@ -32,7 +41,7 @@ def _failure(value: Any, pickler: type = cloudpickle.Pickler) -> Exception | Non
 def _fails_by_itself(value: Any, kind: type) -> bool:
     """Rather than by holding the class, as a row or a sweep does."""
 
-    class WithoutTheClass(cloudpickle.Pickler):
+    class WithoutTheClass(_Pickler):
         def persistent_id(self, held: Any) -> int | None:
             return 0 if held is kind else None
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import pickle
 import re
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError
@@ -21,7 +23,7 @@ from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.sweeps.groups import Group, Grouping
 from attn_research.sweeps.jobs import Job
-from attn_research.sweeps.portability import check_portable
+from attn_research.sweeps.portability import check_portable, pickled
 from attn_research.sweeps.schedule import JobQueue
 from attn_research.training import process
 from attn_research.training.stopping import Interrupted
@@ -37,6 +39,10 @@ _NEED_NO_VALUE = (
 @dataclass(frozen=True)
 class _Task:
     job: Job
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """submitit has its own pickler, so it is handed what ours has made of the job."""
+        return _task_of, (pickled(self.job),)
 
     def __call__(self) -> None:
         process.keep_freed_memory()
@@ -57,6 +63,10 @@ class _Task:
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         """The run folder holds the state, so the task is simply submitted again."""
         return submitit.helpers.DelayedSubmission(self)
+
+
+def _task_of(job: bytes) -> _Task:
+    return _Task(pickle.loads(job))
 
 
 def parse_options(words: Iterable[str]) -> dict[str, str | bool]:

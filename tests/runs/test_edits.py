@@ -1,6 +1,6 @@
 """An edited idea never reuses old results, and a renamed one keeps them."""
 
-import importlib
+import copyreg
 import shutil
 import subprocess
 import sys
@@ -14,6 +14,7 @@ from attn_research.core.specs.reach import reach_of
 from attn_research.core.specs.source import current_reach, one_version
 from attn_research.runs import edits, identity
 from attn_research.sweeps.lookup import load_file
+from attn_research.sweeps.portability import pickled
 from attn_research.testing import probe
 from attn_research.training import program
 from tests.support import ROOT, SMALL_LANGUAGE_MODEL, environment, record_of
@@ -239,10 +240,10 @@ def test_a_run_survives_renames_and_upgrades_and_no_edit(
 
 
 def test_a_derivative_rule_can_be_sent_to_a_worker():
-    importlib.import_module("attn_research.sweeps.portability")
+    assert jax.custom_vjp not in copyreg.dispatch_table
     rounded = jax.custom_vjp(lambda x: jax.numpy.round(x))
     rounded.defvjp(lambda x: (jax.numpy.round(x), None), lambda _, gradient: (3 * gradient,))
-    assert jax.grad(cloudpickle.loads(cloudpickle.dumps(rounded)))(0.2) == 3
+    assert jax.grad(cloudpickle.loads(pickled(rounded)))(0.2) == 3
 
 
 def test_a_worker_sees_the_launchers_code_or_refuses(written, tmp_path):
