@@ -103,6 +103,7 @@ def worded(line: Line, form: str) -> str:
         change=signed(float(line["difference"])) + "%" * (line["unit"] == "percent"),
         interval=f"[{signed(ends[0], digits)}, {signed(ends[1], digits)}]",
         verdict=line["verdict"],
+        caveat=f", {line['caveat']}" * bool(line["caveat"]),
     )
 
 
@@ -115,7 +116,7 @@ def changes(modern: Results) -> str:
             modern.rows[row]["seeds"],
             f"{float(modern.rows[row]['peak_rate']):.3g}",
             modern.mean(row),
-            *(modern.effect(row, form) for form in ("{change}", "{interval}", "{verdict}")),
+            *(modern.effect(row, form) for form in ("{change}", "{interval}", "{verdict}{caveat}")),
             f"{float(modern.rows[row]['rate_sensitivity']):.1f}%",
             "" if row == "base" else times[row],
         ]
@@ -141,8 +142,8 @@ def published(narang: Results, modern: Results) -> str:
             row,
             f"{signed(100 * math.expm1(loss - losses['base']))}%",
             SHAZEER.get(row, ""),
-            narang.effect(row, "{change} {interval}, {verdict}"),
-            modern.effect(row, "{change}, {verdict}"),
+            narang.effect(row, "{change} {interval}, {verdict}{caveat}"),
+            modern.effect(row, "{change}, {verdict}{caveat}"),
         ]
         for row, loss in losses.items()
         if row != "base"

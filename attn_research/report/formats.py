@@ -11,7 +11,7 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from attn_research.report import claims, findings, notes, table, tex, wording
+from attn_research.report import claims, findings, notes, questions, table, tex, wording
 from attn_research.report.summary import Summary
 from attn_research.report.table import PAPER_COLUMNS, Column
 
@@ -92,7 +92,7 @@ def markdown(report: Summary) -> str:
         ]
         return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
-    each_row = findings.sentences(report)
+    each_row, recipe = findings.sentences(report), table.recipe(report)
     sections = {
         "More metrics": table.extras(report),
         "With size": table.sizes(report),
@@ -104,9 +104,11 @@ def markdown(report: Summary) -> str:
         escape(notes.subtitle(report)),
         *map(escape, findings.summary(report)),
         grid(table.results(report)),
-        "\n".join(f"- **{asked}** {escape(answer)}" for asked, answer in findings.answers(report)),
+        "\n".join(f"- **{asked}** {escape(answer)}" for asked, answer in questions.answers(report)),
         "\n".join(f"- **{outcome}**: {escape(text)}" for text, outcome in claims.judge(report)),
         *(f"## {title}\n\n{grid(columns)}" for title, columns in sections.items() if columns),
+        "## The baseline's recipe\n\n" * bool(recipe)
+        + "\n".join(f"- **{name}**: {escape(text)}" for name, text in recipe.items()),
         *(
             ["## Row by row", *map(escape, each_row)]
             if findings.are_many(report) and each_row
@@ -129,10 +131,13 @@ def latex(report: Summary) -> str:
         return rf"\shortstack{{{lines}}}"
 
     def cell(column: Column, text: str) -> str:
-        if column.kind == "text" and "\n" in (lines := wording.wrapped(text)):
+        if column.kind == "verdict" and not text.startswith("none"):
+            verdict, _, caveat = text.partition(", ")
+            text = f"{_MARKS.get(verdict, '')} {caveat}"
+        if column.kind in ("text", "verdict") and "\n" in (lines := wording.wrapped(text)):
             stacked = r"\\".join(map(tex.escape, lines.split("\n")))
             return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{stacked}\end{{tabular}}"
-        return tex.escape(_MARKS.get(text, "") if column.kind == "verdict" else text)
+        return tex.escape(text)
 
     names, *figures = table.results(report)
     settings = [

@@ -13,6 +13,7 @@ class Gain(NamedTuple):
     score: float | None  # in the main measure, as it is judged
     difference: Difference | None
     saving: Saving | None
+    report: Summary  # of that size
 
 
 def gains(report: Summary) -> list[Gain]:
@@ -32,8 +33,9 @@ def gains(report: Summary) -> list[Gain]:
                 change, saving = row.differences.get(main.key), None
                 if change is not None:  # the rows may not have the same seeds
                     score = mean_of(bases[size][1]) + change.estimate
+                if change is not None and not row.flaws:
                     saving = compute_saved(main, bases, size, row.record.flops, change)
-                found.append(Gain(size, row, score, change, saving))
+                found.append(Gain(size, row, score, change, saving, each))
     return found
 
 

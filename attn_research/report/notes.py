@@ -1,12 +1,14 @@
 """What a reader must know before quoting the table."""
 
+import math
 import shlex
 
 from attn_research.core.errors import counted
-from attn_research.report import findings, ladder, speed, wording
+from attn_research.report import caveats, ladder, speed, wording
 from attn_research.report.claims import rank_correlation, withheld
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import listed
+from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder.results import failed
 from attn_research.text.data.sources import label
 from attn_research.text.metrics.measures import BITS
@@ -49,7 +51,8 @@ def notes(report: Summary) -> list[str]:
 
 def for_caption(report: Summary) -> list[str]:
     """Without the advice on what to run next."""
-    return [*_problems(report), *_method(report), *_conditions(report)]
+    found = (*_flaws(report), *_problems(report), *_method(report), *_conditions(report))
+    return list(map(wording.without_folders, found))
 
 
 def _method(report: Summary) -> list[str]:
@@ -68,6 +71,8 @@ def _method(report: Summary) -> list[str]:
             f"number of rows (Holm){' and of rounds' * bool(report.outline.in_rounds)}, and a row "
             f"is better or worse exactly when it excludes zero. Equal means within {margins}."
         )
+    if judged and (dropped := report.outline.dropped):
+        found.append(f"Rows that are no longer declared count among them: {listed(dropped)}.")
     if report.outline.in_rounds and (extra := [m.label for m in judged if m.extra]):
         found.append(f"No seeds were added to decide a row in {listed(extra)}.")
     if any(search.sensitivity is not None for search in report.searches.values()):
@@ -113,12 +118,8 @@ def _unsettled(report: Summary) -> list[str]:
         return [
             f"The baseline, {report.outline.baseline}, has no finished run, so nothing is compared."
         ]
-    seeds = {run.seed for run in base.runs if run.record.finished}
-    single = [
-        row
-        for row in report.compared
-        if sum(run.record.finished and run.seed in seeds for run in row.runs) < 2
-    ]
+    sound = [row for row in report.compared if not row.flaws]
+    single = [row for row in sound if caveats.shared_seeds(report, row) < 2]
     names = undecided(report.measures, {row.name: row.differences for row in report.rows})
     found = []
     if single:
@@ -135,7 +136,7 @@ def _unsettled(report: Summary) -> list[str]:
     for measure in report.measures:
         if bare := [
             row.name
-            for row in report.compared
+            for row in sound
             if row not in single
             and (x := row.differences.get(measure.key))
             and not x.verdict
@@ -148,6 +149,45 @@ def _unsettled(report: Summary) -> list[str]:
     return found
 
 
+def _flaws(report: Summary) -> list[str]:
+    """Each with its way forward."""
+    found, main = [], report.main
+    for name, kind in dict.fromkeys(flaw for row in report.rows for flaw in row.flaws):
+        if kind == "learnt nothing" and (base := report.baseline):
+            record, level = base.record, main.level(base.values(f"dev_{main.key}"))
+            counted_model = record.trivial is not None
+            score = (record.trivial if counted_model else record.chance) or 0
+            why = (
+                f"its dev {main.name} of {level:.4g} does not beat the "
+                f"{math.exp(score) if main.is_log else score:.4g} of "
+                f"{'a counted unigram model' if counted_model else 'a guess'}. Train it for longer"
+            )
+        elif kind == "no best rate":
+            why = (
+                "its search found no best rate, as the loss was flat or least at an end. Start "
+                "from another optimizer.peak_rate, or train for longer"
+            )
+        elif kind == "edited":
+            why = (
+                "its runs are of earlier code, which has been edited since. Compare it again in "
+                "another folder"
+            )
+        else:
+            why = "the seeds that did not fail would flatter it. The same command tries again"
+        whom = "against" if name == report.outline.baseline else "for"
+        found.append(f"No verdict {whom} {name}: {why}.")
+    if unchecked := [row.name for row in report.rows if row.name in report.outline.unchecked]:
+        found.append(
+            f"The code of {listed(unchecked)} was not checked for edits, as the last command "
+            "could not load it. Name it among the changes to have it checked."
+        )
+    return found
+
+
+def _ending(record: Record) -> str:
+    return record.status + (f": {wording.error(record.error)}" if record.error else "")
+
+
 def _problems(report: Summary) -> list[str]:
     found, base, main = [], report.baseline, report.main
     for row in report.rows:
@@ -155,8 +195,8 @@ def _problems(report: Summary) -> list[str]:
             record, name = run.record, f"{row.name}, seed {run.seed}"
             if record.status != "done":
                 fate = "counts as a model that learnt nothing" if record.finished else "is left out"
-                reason = f": {record.error}" if record.error else ""
-                found.append(f"{name}, {record.status}{reason}. It {fate}.")
+                said = f" It {fate}." * (record.status != "failed")
+                found.append(f"{name}, {_ending(record)}.{said}")
             elif report.split == "test" and f"test_{main.key}" not in record.metrics:
                 found.append(f"{name}, has no test scores, and no weights or test set to get them.")
         found += [
@@ -165,9 +205,9 @@ def _problems(report: Summary) -> list[str]:
             for record in failed(row.done, main)
         ]
         found += [
-            f"{row.name} cannot be scored in {measure.label}: {row.unscored[measure.key]}."
+            f"{row.name} cannot be scored in {measure.label}: {wording.error(why)}."
             for measure in report.measures
-            if measure.key in row.unscored
+            if (why := row.unscored.get(measure.key))
         ]
         if row.undeclared:
             found.append(
@@ -184,8 +224,6 @@ def _problems(report: Summary) -> list[str]:
                 if measure.key in row.scores.keys() & base.scores.keys() - row.differences.keys()
                 and measure is not BITS
             ]
-    if rows := findings.unbracketed(report):
-        found.append(f"No worse rate was seen on both sides of the chosen one for {listed(rows)}.")
     cliffs = {name: x.cliff for name, x in report.searches.items() if x.cliff is not None}
     if cliffs:
         where = [f"{name} at {rate:g}" for name, rate in cliffs.items()]
@@ -193,8 +231,10 @@ def _problems(report: Summary) -> list[str]:
             f"The chosen rate is beside a cliff, as the next does far worse: {listed(where)}. "
             "There, a few runs in a hundred can collapse, which these seeds may have missed."
         )
-    waiting = [name for name in report.searches if report.row(name) is None]
-    found += [f"{name} has tuning runs, but none yet that judges it." for name in waiting]
+    for name in (name for name in report.searches if report.row(name) is None):
+        errors = [_ending(x) for x in report.tuning[name].values() if x.status == "failed"]
+        first = f" One {errors[0]}." if errors else ""
+        found.append(f"{name} has tuning runs, but none yet that judges it.{first}")
     tests = {record.data.get("test_hash") for row in report.rows for record in row.done} - {None}
     return found + ["The test scores are not all of the same text."] * (len(tests) > 1)
 

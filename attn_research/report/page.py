@@ -9,7 +9,16 @@ import jinja2
 from matplotlib.figure import Figure
 
 from attn_research.core import figures
-from attn_research.report import claims, failure_plots, findings, notes, plots, table, wording
+from attn_research.report import (
+    claims,
+    failure_plots,
+    findings,
+    notes,
+    plots,
+    questions,
+    table,
+    wording,
+)
 from attn_research.report.summary import Summary
 from attn_research.text.data.store import read_examples
 from attn_research.trial.verdicts import COLLAPSE
@@ -76,7 +85,8 @@ def render(report: Summary, drawn: dict[str, Figure | None]) -> str:
         summary=findings.summary(report),
         sentences=findings.sentences(report) if findings.are_many(report) else [],
         extras=_laid_out(table.extras(report)),
-        answers=findings.answers(report),
+        answers=questions.answers(report),
+        recipe=table.recipe(report),
         results=_laid_out(table.results(report)),
         settings=_laid_out(table.settings(report)),
         noise=_laid_out(table.noise(report)),

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from rich.cells import cell_len
 
 from attn_research.core.figures import BLUE, GREY, ORANGE, styled
-from attn_research.report import findings, ladder, notes, wording
+from attn_research.report import caveats, findings, ladder, notes, wording
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import row_group, wrapped
 from attn_research.text.metrics.measures import PPL
@@ -61,7 +61,7 @@ def differences(report: Summary) -> Figure | None:
     with styled():
         leads = any(measure.extra for measure in measures)
         widths = [2.4 if measure.extra else 4.6 if leads else 2.9 for measure in measures]
-        names = [wrapped(row.name) for row in rows]
+        names = [_label(report, row) for row in rows]
         against = wrapped(f"against {report.outline.baseline}")
         widths = [max(width, 0.3 + inches_wide([against])) for width in widths]
         pitch = 0.06 + max(map(inches_high, names))
@@ -81,6 +81,11 @@ def differences(report: Summary) -> Figure | None:
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
         caption(figure, f"{notes.measured_on(report)} {_BARS}")
     return figure
+
+
+def _label(report: Summary, row: RowSummary) -> str:
+    said = [caveats.no_verdict(report, row)] if row.flaws else caveats.qualifiers(report, row)
+    return "\n".join([wrapped(row.name), *(wrapped(f"({text})") for text in said)])
 
 
 def _rank(row: RowSummary, measure: Measure) -> float:

@@ -5,7 +5,7 @@ import io
 from typing import Any, NamedTuple
 
 from attn_research.core.specs.serialise import display
-from attn_research.report import ladder, speed
+from attn_research.report import caveats, ladder, speed
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.runs.settings import setting
 from attn_research.text.metrics.measures import BLEU, PPL
@@ -94,12 +94,14 @@ def differences(report: Summary) -> Sheet:
             "from_brevity": report.brevity_share(row) if measure is BLEU else None,
             "baseline": report.outline.baseline,
             "split": report.split,
+            "caveat": caveats.of(report, row, found),
         }
         for row in report.rows
         for measure in report.measures
         if (found := row.differences.get(measure.key)) is not None
     ]
-    return Sheet(lines, "row metric seeds difference low high unit verdict data")
+    names = "row metric seeds difference low high unit verdict data confidence detectable diverged"
+    return Sheet(lines, f"{names} from_brevity baseline split caveat")
 
 
 def rows(report: Summary) -> Sheet:
@@ -138,7 +140,7 @@ def tuning(report: Summary) -> Sheet:
 
 def sizes(report: Summary) -> Sheet:
     lines = []
-    for size, row, score, found, saving in ladder.gains(report):
+    for size, row, score, found, saving, sized in ladder.gains(report):
         saved, bounds, extrapolated = saving or (None, None, None)
         lines.append(
             {
@@ -152,10 +154,12 @@ def sizes(report: Summary) -> Sheet:
                 "compute_saved_low": bounds and bounds[0],
                 "compute_saved_high": bounds and bounds[1],
                 "extrapolated": extrapolated,
+                "caveat": caveats.of(sized, row, found) if found else "",
             }
         )
     names = "row size params tokens flops peak_rate seeds loss difference low high unit verdict"
-    return Sheet(lines, names)
+    savings = "compute_saved compute_saved_low compute_saved_high extrapolated"
+    return Sheet(lines, f"{names} {savings} caveat")
 
 
 def curves(report: Summary) -> Sheet:

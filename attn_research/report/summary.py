@@ -16,8 +16,10 @@ from attn_research.runs.sweep_folder.reading import StoredRun, read_sweep
 from attn_research.runs.sweep_folder.results import STAND_INS, loss_of, measures_in, result_of
 from attn_research.text.metrics.measures import BLEU, bleu_without_brevity
 from attn_research.trial import Plan, RunKey, RunResult, judge
+from attn_research.trial.flaws import Flaw, flaws
 from attn_research.trial.intervals import Difference, Score, without_interval
 from attn_research.trial.measures import Measure
+from attn_research.trial.plan import RATE
 from attn_research.trial.search import RateSearch
 from attn_research.trial.verdicts import scores_of
 
@@ -31,6 +33,7 @@ class RowSummary:
     differences: dict[str, Difference] = field(default_factory=dict)  # by measure
     scores: dict[str, dict[int, Score]] = field(default_factory=dict)  # by measure and seed
     unscored: dict[str, str] = field(default_factory=dict)  # why, by measure
+    flaws: list[Flaw] = field(default_factory=list)  # that withhold its verdicts
 
     @property
     def done(self) -> list[Record]:
@@ -126,17 +129,23 @@ def read_report(
             results |= {RunKey(name, seed): result for seed, result in own.items()}
         elif name == outline.baseline and row.done:
             raise UserError(f"{name} cannot be the baseline: {'; '.join(row.undeclared)}")
+    for name, runs in stored.tuning.items():
+        for run in runs:
+            key = RunKey(name, run.seed, ((RATE, run.record.peak_rate),), tuning=True)
+            results[key] = result_of(run.record, ())
     measures = [m for m in known if any(m.key in row.scores | row.unscored for row in rows)]
     plan = Plan(
         rows=(),
         baseline=outline.baseline,
-        measures=measures,
+        measures=known,
         in_rounds=outline.in_rounds,
+        edited=outline.edited,
+        dropped=len(outline.dropped),
         stand_ins=STAND_INS,
     )
-    verdicts = judge(plan, results)
+    verdicts, broken = judge(plan, results), flaws(plan, results)
     for row in rows:
-        row.differences = verdicts.get(row.name, {})
+        row.differences, row.flaws = verdicts.get(row.name, {}), broken.get(row.name, [])
     report = Summary(outline, rows, known[0], measures, split, stored.outline.baseline, {})
     for name, runs in stored.tuning.items():
         records = sorted((run.record for run in runs), key=lambda record: record.peak_rate)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from attn_research.core.specs.serialise import TYPE, display
-from attn_research.report import ladder, speed, wording
+from attn_research.report import caveats, ladder, speed, wording
 from attn_research.report.summary import RowSummary, Summary
-from attn_research.runs.settings import setting
+from attn_research.runs.settings import HOW_IT_RAN, setting, with_settings
 from attn_research.text.metrics.measures import BLEU
 from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
@@ -90,7 +90,7 @@ def _config_columns(report: Summary) -> list[Column]:
         ]
         if row.record.data["train_hash"] != first.data["train_hash"]:
             shown.append(f"data={row.record.data['name']}")
-        others.append(", ".join(shown))
+        others.append(wording.without_folders(", ".join(shown)))
     return [*columns, Column("other", "config", others, "text")]
 
 
@@ -101,13 +101,15 @@ def _seeds(row: RowSummary) -> str:
 
 
 def _difference_columns(
-    heading: str, measure: Measure, found: list[Difference | None]
+    heading: str, measure: Measure, rows: list[tuple[Summary, RowSummary]]
 ) -> list[Column]:
     key = measure.key
+    found = [row.differences.get(key) for _, row in rows]
+    verdicts = (x and caveats.verdict(*row, x) for row, x in zip(rows, found, strict=True))
     return [
         column(heading, found, functools.partial(wording.change, measure), key),
         column("interval", found, functools.partial(wording.interval, measure), key, "interval"),
-        column("verdict", (x and x.verdict for x in found), str, key, "verdict"),
+        column("verdict", verdicts, str, key, "verdict"),
     ]
 
 
@@ -126,7 +128,7 @@ def _measure_columns(report: Summary, *, extra: bool) -> list[Column]:
     for m in (measure for measure in report.measures if measure.extra == extra):
         levels = [level(row, m) for row in report.rows]
         columns.append(Column(f"{report.split} {m.label}", m.key, levels))
-        columns += _difference_columns("Δ", m, [row.differences.get(m.key) for row in report.rows])
+        columns += _difference_columns("Δ", m, [(report, row) for row in report.rows])
     return columns
 
 
@@ -197,6 +199,29 @@ def settings(report: Summary) -> list[Column]:
     )
 
 
+def recipe(report: Summary) -> dict[str, str]:
+    """The baseline's settings that decide its result, by section. Unset ones are left out."""
+    if report.baseline is None:
+        return {}
+    record, sections = report.baseline.record, dict[str, str]()
+    config = with_settings(record.config, dict.fromkeys(HOW_IT_RAN))
+    config["data"]["source"] = record.data["name"]
+    for name, value in _set_fields(config).items():
+        if isinstance(value, dict) and TYPE not in value:
+            sections[name] = ", ".join(f"{field}={display(x)}" for field, x in value.items())
+        else:
+            sections[name] = display(value)
+    return {name: wording.without_folders(text) for name, text in sections.items()}
+
+
+def _set_fields(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_set_fields, value))
+    if not isinstance(value, dict):
+        return value
+    return {name: _set_fields(x) for name, x in value.items() if x is not None and x != []}
+
+
 def noise(report: Summary) -> list[Column]:
     """What lies behind the intervals."""
     judged = list(filter(report.differences, report.measures)) or report.measures
@@ -229,7 +254,7 @@ def sizes(report: Summary) -> list[Column]:
         column("size", (f"{gain.size:g}" for gain in gains)),
         *_facts(rows, *_FACTS),
         column("seeds", (len(row.done) for row in rows)),
-        *_difference_columns(f"Δ {main.label}", main, [gain.difference for gain in gains]),
+        *_difference_columns(f"Δ {main.label}", main, [(x.report, x.row) for x in gains]),
         column("compute saved", (x.saving for x in gains), ladder.saved_text, "saved", "text"),
     )
 

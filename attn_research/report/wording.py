@@ -42,6 +42,22 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def passes(count: float) -> str:
+    return f"{count:,.{2 if count < 1.1 else 1 if count < 10 else 0}f} passes".replace(".0 ", " ")
+
+
+def without_folders(text: str) -> str:
+    """A report is published, so of each absolute path it keeps the last name."""
+    return re.sub(r"(?<![\w.:/~])(?:/[^\s/]+)+/(?=[^\s/])", "", text)
+
+
+def error(text: str) -> str:
+    """Its first line, or of a traceback inside it the last, which is the error itself."""
+    _, traceback, frames = text.partition("Traceback (most recent call last)")
+    lines = [x for x in (frames if traceback else text).splitlines() if x[:1].isalpha()]
+    return without_folders((lines or ["no message"])[-1 if traceback else 0]).rstrip(". ")
+
+
 def millions(count: int) -> str:
     return f"{count / 1e6:.{1 if count >= 1e7 else 2 if count >= 1e6 else 3}f}"
 

@@ -99,9 +99,30 @@ def _report_on(
         copies = {place: condense.condensed(each, place) for place, each in sizes.items()}
         for place, each in sizes.items():
             condense.write_records(each, place, copies[place])
+    elif target not in folders and (target / FILE).exists():
+        _check_same_sweep(report, target)
+    for place in set(size_folder(target, 2).parent.glob("*/")) - sizes.keys():
+        _remove_report(place)
     for place, each in sizes.items():
         _write(each, place)
     return report
+
+
+def _check_same_sweep(report: Summary, target: Path) -> None:
+    """Records are not ours to delete, and would pass for those of this report."""
+    ours = {run.record.fingerprint for row in report.rows for run in row.runs}
+    theirs = {run.record.fingerprint for runs in read_sweep([target]).runs.values() for run in runs}
+    require(theirs <= ours, f"{target} holds the records of another sweep; choose another --out")
+
+
+def _remove_report(folder: Path) -> None:
+    """That of a size which this sweep does not have."""
+    if (folder / "report.html").exists():
+        for name in REPORT_FILES:
+            (folder / name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # they stay if they hold anything else
+            folder.rmdir()
+            folder.parent.rmdir()
 
 
 def _score_test_set(folders: list[Path], variants: list[type]) -> int:
@@ -131,8 +152,9 @@ def _write(report: Summary, target: Path) -> None:
         files |= {f"{name}.{kind}": figures.encode(plot, kind) if plot else None for kind in _KINDS}
     files["report.html"] = page.render(report, plots)
     target.mkdir(parents=True, exist_ok=True)
+    had_report = (target / "report.html").exists()  # if not, a sizes.csv there is the user's own
     for name, content in files.items():
         if content is not None:
             write_atomically(target / name, content)
-        elif name.startswith("differences."):  # of an earlier report, which no longer holds
+        elif had_report:
             (target / name).unlink(missing_ok=True)

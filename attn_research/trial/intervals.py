@@ -119,17 +119,24 @@ class Difference:
 
 
 def compare_rows(
-    rows: Mapping[str, Scores], baseline: Scores, measure: Measure, in_rounds: Collection[str] = ()
+    rows: Mapping[str, Scores],
+    baseline: Scores,
+    measure: Measure,
+    in_rounds: Collection[str] = (),
+    withheld: Collection[str] = (),
+    dropped: int = 0,
 ) -> dict[str, Difference]:
     """Every row against the baseline, corrected over the rows by Holm's method.
 
-    `in_rounds` are the rows whose number of seeds depended on their results.
+    `in_rounds` are the rows whose number of seeds depended on their results. The `withheld` rows
+    get only an estimate. They and the `dropped` ones keep their share of the error rate, or
+    giving up on a row would narrow the others' intervals.
     """
     means = {name: mean for name, row in rows.items() if (mean := PairedMean.of(row, baseline))}
     shares = {
         name: round_of(x.seeds).share if name in in_rounds else 1 for name, x in means.items()
     }
-    found, order, remaining = {}, list(means), len(means)
+    found, order, remaining = {}, [x for x in means if x not in withheld], len(means) + dropped
     if len(order) > 1:
         order.sort(key=lambda name: means[name].p_value() / shares[name])
     for name in order:

@@ -21,6 +21,8 @@ class Plan:
     max_seeds: int | None = None  # adds seeds in rounds
     first_rates: Mapping[str, float] = field(default_factory=dict)  # of the rows that are tuned
     in_rounds: Collection[str] = ()  # the rows that an earlier plan gave their seeds in rounds
+    edited: Collection[str] = ()  # the rows whose code is no longer that of their runs
+    dropped: int = 0  # rows that were judged and then removed; they still share the error rate
     # A measure here is judged only between rows that cannot be compared in the one that it names.
     stand_ins: Mapping[str, str] = field(default_factory=dict)
 
@@ -48,6 +50,7 @@ class RunResult:
     chance: Mapping[str, float] = field(default_factory=dict)  # the score for learning nothing
     # Two scores can be compared only if these agree, wherever neither is None.
     basis: Mapping[str, tuple[Hashable, ...]] = field(default_factory=dict)
+    trivial: float | None = None  # the loss that a model must beat to have learnt anything
 
     @property
     def finished(self) -> bool:

@@ -12,6 +12,7 @@ FEWEST_RUNS = 5
 FIRST_STEPS = (0, -2, 2)
 _FARTHEST = 16  # half steps from the first rate: a factor of 256
 _CLEARLY_WORSE, _FAR_WORSE = 0.02, 0.1  # see Measure.gap
+_FLAT, _WIDE = 0.04, 30  # losses this close, over rates so many times apart, choose no rate
 _SEEDS_APART = 10_000  # no sweep has so many, so the tuning seed never judges
 
 
@@ -48,6 +49,13 @@ def next_steps(losses: Mapping[int, float], measure: Measure) -> list[int]:
 def best(losses: Mapping[Rate, float]) -> Rate:
     """Of equals, the lowest rate."""
     return min(sorted(losses), key=losses.__getitem__)
+
+
+def found_best(losses: Mapping[float, float], measure: Measure) -> bool:
+    """False if the best of these rates is at an end, or if the rate hardly matters to the loss."""
+    spread = max(losses.values()) - min(losses.values())
+    is_flat = spread < measure.gap(_FLAT) and max(losses) > _WIDE * min(losses)
+    return min(losses) < best(losses) < max(losses) and not is_flat
 
 
 @dataclass(frozen=True)

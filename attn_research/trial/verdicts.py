@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from attn_research.trial.flaws import flaws
 from attn_research.trial.intervals import Difference, Score, compare_rows
 from attn_research.trial.measures import Measure
 from attn_research.trial.plan import Plan, Results, RunResult
@@ -26,6 +27,7 @@ def judge(plan: Plan, results: Results) -> Verdicts:
     if plan.baseline in plan.in_rounds:  # its seeds are in every pair
         in_rounds |= rows.keys()
     verdicts: Verdicts = {name: {} for name in rows}
+    withheld = {name for name, found in flaws(plan, results).items() if found}
     for measure in plan.measures:
         if not (theirs := scores_of(base, measure)):
             continue
@@ -35,7 +37,8 @@ def judge(plan: Plan, results: Results) -> Verdicts:
             if plan.stand_ins.get(measure.key) not in verdicts[name]
             and _comparable(row, base, measure)
         }
-        found = compare_rows(scores, _with_divergences(base, measure, ()), measure, in_rounds)
+        against = _with_divergences(base, measure, ())
+        found = compare_rows(scores, against, measure, in_rounds, withheld, plan.dropped)
         for name, difference in found.items():
             verdicts[name][measure.key] = difference
     return verdicts

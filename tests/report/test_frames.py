@@ -35,6 +35,7 @@ def test_a_frame_holds_the_stored_table(report, name, pandas):
     stored = stored.drop(columns=["within_margin", "borrowed_noise"], errors="ignore")
     # A config's fields have other paths by now.
     stored, frame = (x.filter(regex=r"^\w+$") for x in (stored, report.frame(name)))
+    frame = frame.drop(columns="caveat", errors="ignore")  # which is newer
     assert frame.select_dtypes("number").shape == stored.select_dtypes("number").shape
     found = pandas.read_csv(io.StringIO(frame.to_csv(index=False)))
     pandas.testing.assert_frame_equal(found, stored)

@@ -32,7 +32,14 @@ class Outline:
     tuned_from: dict[str, float] = field(default_factory=dict)  # each row's first rate
     match: str = ""
     matched_from: dict[str, int] = field(default_factory=dict)  # each row's d_ff as declared
+    steps_from: dict[str, int] = field(default_factory=dict)  # each row's steps as declared
+    step_times: dict[str, float] = field(default_factory=dict)  # as multiples of the baseline's
+    seeds: dict[str, list[int]] = field(default_factory=dict)  # asked of each row at the outset
     in_rounds: list[str] = field(default_factory=list)  # rows whose results decided their seeds
+    dropped: list[str] = field(default_factory=list)  # rows that had seeds, and are not declared
+    # Rows with a user's code that the last command did not name: edited since, or not to be found.
+    edited: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
     size: float = 1.0
     sizes: list[float] = field(default_factory=list)  # the others of its ladder
 
@@ -51,13 +58,20 @@ class Outline:
 
     def over(self, other: Self) -> Self:
         """With what `other` knows of further rows and sizes."""
+        was_matched = other.matched_from or other.steps_from
         return dataclasses.replace(
             self,
             changes=other.changes | self.changes,
             tuned_from=other.tuned_from | self.tuned_from,
-            match=self.match or (other.match if other.matched_from else ""),
+            match=self.match or (other.match if was_matched else ""),
             matched_from=other.matched_from | self.matched_from,
+            steps_from=other.steps_from | self.steps_from,
+            step_times=other.step_times | self.step_times,
+            seeds=other.seeds | self.seeds,
             in_rounds=list(dict.fromkeys(other.in_rounds + self.in_rounds)),
+            dropped=sorted({*other.dropped, *self.dropped} - self.rows.keys()),
+            edited=sorted({*other.edited, *self.edited}),
+            unchecked=sorted({*other.unchecked, *self.unchecked}),
             sizes=sorted({*other.sizes, *self.sizes}),
         )
 

@@ -111,7 +111,7 @@ def _merged_outline(folders: Sequence[Path]) -> Outline:
             bool(other.tuned_from) == bool(outline.tuned_from),
             f"of {folder} and {folders[0]}, one has tuned rates and the other has not",
         )
-        outline = dataclasses.replace(outline.over(other), rows=outline.rows | other.rows)
+        outline = dataclasses.replace(outline, rows=outline.rows | other.rows).over(other)
     return outline
 
 

@@ -37,7 +37,7 @@ def measures_in(records: Sequence[Record]) -> list[Measure]:
 
 def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -> RunResult:
     if record.status not in ("done", "diverged"):
-        return PENDING
+        return RunResult("failed") if record.status == "failed" else PENDING
     scores, unscored, chance, basis = {}, {}, {}, {}
     for measure in measures:
         key, name = measure.key, f"{split}_{measure.key}"
@@ -60,7 +60,15 @@ def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -
         )
     if record.status == "diverged":
         return RunResult("diverged", chance=chance, basis=basis)
-    return RunResult("done", loss_of(record), scores, unscored, chance, basis)
+    return RunResult("done", loss_of(record), scores, unscored, chance, basis, _trivial(record))
+
+
+def _trivial(record: Record) -> float | None:
+    """As a loss. A record that counted no trivial model has only chance to beat."""
+    score = record.chance if record.trivial is None else record.trivial
+    if score is None or loss_of(record) == math.inf:
+        return None
+    return measures_in([record])[0].sign * score
 
 
 def loss_of(record: Record) -> float:

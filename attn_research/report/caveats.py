@@ -1,0 +1,96 @@
+"""What withholds a row's verdict, or must be said in the same breath."""
+
+from attn_research.report import wording
+from attn_research.report.summary import RowSummary, Summary
+from attn_research.runs.record import Record
+from attn_research.trial.flaws import Flaw
+from attn_research.trial.intervals import Difference
+
+MORE = 1.05  # of the baseline's budget, past which a verdict names it
+_BUDGETS = {"flops": "compute", "params": "parameters", "tokens": "tokens"}
+
+
+def of(report: Summary, row: RowSummary, found: Difference) -> str:
+    """The `caveat` column."""
+    reasons = [] if found.verdict else [no_verdict(report, row)]
+    return "; ".join([*reasons, *qualifiers(report, row)])
+
+
+def verdict(report: Summary, row: RowSummary, found: Difference) -> str:
+    """A table's cell."""
+    if row.flaws:
+        return f"none: {no_verdict(report, row)}"
+    return found.verdict + after(report, row) if found.verdict else ""
+
+
+def after(report: Summary, row: RowSummary) -> str:
+    """What follows the verdict in its cell or sentence."""
+    return "".join(f", {text}" for text in qualifiers(report, row))
+
+
+def no_verdict(report: Summary, row: RowSummary) -> str:
+    """Why a row that has a difference has no verdict."""
+    if row.flaws:
+        return wording.listed(_flaw(report, flaw) for flaw in row.flaws)
+    if shared_seeds(report, row) < 2:
+        return "it shares fewer than two seeds with the baseline"
+    if 2 * len(row.diverged) > len(row.runs):
+        return "most of its seeds diverged"
+    return f"its records have too few counts to resample the {report.split} set"
+
+
+def shared_seeds(report: Summary, row: RowSummary) -> int:
+    base = report.baseline
+    seeds = {run.seed for run in base.runs if run.record.finished} if base else set()
+    return sum(run.record.finished and run.seed in seeds for run in row.runs)
+
+
+def _flaw(report: Summary, flaw: Flaw) -> str:
+    whose = "the baseline's" if flaw.row == report.outline.baseline else "its"
+    return {
+        "learnt nothing": "the baseline did not beat a trivial model",
+        "no best rate": f"{whose} search found no best rate",
+        "failed seed": f"one or more of {whose} seeds failed",
+        "edited": f"{whose} runs are of earlier code",
+    }[flaw.kind]
+
+
+def qualifiers(report: Summary, row: RowSummary) -> list[str]:
+    if (base := report.baseline) is None or row is base:
+        return []
+    ours, theirs, outline = row.record, base.record, report.outline
+    larger = more(report, row)
+    most = max(passes(ours) or 0, passes(theirs) or 0)
+    starts = {(record.config["start"] or {}).get("digest") for record in (ours, theirs)}
+    precisions = {x["precision"] for each in (*row.done, *base.done) for x in each.environments}
+    said = {
+        f"with {larger}": bool(larger),
+        f"after {wording.passes(most)} over the text": most > MORE,
+        "from other first weights": len(starts) > 1,
+        "in another precision": len(precisions) > 1,
+        "its code not checked for edits": row.name in outline.unchecked,
+    }
+    return [text for text, holds in said.items() if holds]
+
+
+def more(report: Summary, row: RowSummary, but: str = "") -> str:
+    """What it has more of than the baseline. Time counts only if it was measured side by side."""
+    if (base := report.baseline) is None:
+        return ""
+    found = {
+        name: getattr(row.record, field) / theirs
+        for field, name in _BUDGETS.items()
+        if (theirs := getattr(base.record, field))
+    }
+    if (times := report.outline.step_times).keys() >= {row.name, base.name}:
+        ours, theirs = (times[x.name] * x.record.config["train"]["steps"] for x in (row, base))
+        found["time"] = ours / theirs
+    over = [f"{x:.3g}× the {name}" for name, x in found.items() if x > MORE and name != but]
+    return wording.listed(over) if over else ""
+
+
+def passes(record: Record) -> float | None:
+    """How often its training text was read, by the run that it extends too."""
+    earlier = (record.config["start"] or {}).get("after_tokens", 0)
+    size = record.data.get("train_tokens")
+    return (earlier + record.tokens) / size if size else None
