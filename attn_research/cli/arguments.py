@@ -85,10 +85,11 @@ def _trial(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--match",
-        choices=["params", "flops", "none"],
-        help="scale each row's d_ff to match the base",
+        choices=["params", "flops", "time", "none"],
+        help="give each row as much of this as the base, through its d_ff or its steps",
     )
     add("--max-seeds", type=int, metavar="N", help="add seeds in rounds until each row is decided")
+    add("--yes", action="store_true", help="start without asking, even if it may take over a day")
     add("--sizes", metavar="0.5,1,2", help="repeat at these multiples of the size and the tokens")
 
 
@@ -120,6 +121,9 @@ def _changes(command: argparse.ArgumentParser) -> None:
     _start(command)
     command.add_argument("--out", metavar="DIR", help="by default runs/compare-SCALE")
     _trial(command)
+    command.add_argument(
+        "--max-passes", type=float, metavar="N", help="over the training text; by default 4"
+    )
     command.set_defaults(tune=True, max_seeds=8, shard=None)
 
 

@@ -1,8 +1,10 @@
 """compare, sweep and plan."""
 
 import contextlib
+import dataclasses
 import json
 import shlex
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -62,9 +64,16 @@ def _executor(arguments: Namespace) -> executors.Executor:
     return executors.local_executor(arguments.workers, arguments.mesh, arguments.lanes)
 
 
+def _ask(cost: str) -> None:
+    if sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty():
+        print(f"attn: {cost}. Start? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() in ("y", "yes"):
+            return
+    raise UserError(f"{cost}. Nothing was trained; to start it, give --yes")
+
+
 def _run(arguments: Namespace, executor: executors.Executor, selection: Selection, out: str) -> int:
-    from attn_research.report.write import write_report
-    from attn_research.sweeps.launch import launch
+    from attn_research.sweeps.launch import launch, report_on
 
     with hosts.output_folder(out) as folder:
         jobs = launch(
@@ -74,6 +83,7 @@ def _run(arguments: Namespace, executor: executors.Executor, selection: Selectio
             mesh=arguments.mesh,
             shard=arguments.shard,
             track=arguments.track,
+            ask=None if arguments.yes else _ask,
         )
         if not hosts.is_leader():
             return 0
@@ -81,7 +91,7 @@ def _run(arguments: Namespace, executor: executors.Executor, selection: Selectio
             log.warning("%s failed; the same command tries again", ", ".join(unfinished))
         if unfinished and not any(folder.glob("runs/*/*/record.json")):
             return 1
-        report = write_report(folder)
+        report = report_on(folder)
     with contextlib.suppress(BrokenPipeError):  # the status must not depend on who is reading
         print(f"\n{report}\n\nThe report is {out}/report.html", flush=True)
     return int(bool(unfinished))
@@ -94,11 +104,12 @@ def sweep(arguments: Namespace) -> int:
 
 
 def compare(arguments: Namespace) -> int:
-    from attn_research.sweeps.comparison import default_folder, selection_of
+    from attn_research.sweeps.comparison import MAX_PASSES, default_folder, selection_of
 
     executor, command = _executor(arguments), _command(arguments)
     arguments.match, scale = arguments.match or "params", arguments.scale or "mini"
-    trial = _trial(arguments)
+    passes = MAX_PASSES if arguments.max_passes is None else arguments.max_passes
+    trial = dataclasses.replace(_trial(arguments), max_passes=passes)
     changes = start_settings(arguments) | settings(arguments)
     selection = selection_of(arguments.changes, scale, changes, trial, command)
     out = resolved(arguments.out or default_folder(scale))

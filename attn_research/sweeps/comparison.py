@@ -14,19 +14,20 @@ from attn_research.core.specs import override, parse_settings
 from attn_research.parts.catalogue import CATALOGUE
 from attn_research.parts.slots import changes_for
 from attn_research.report.result import Report
-from attn_research.report.write import write_report
 from attn_research.runs.config import SCALES, RunConfig
 from attn_research.runs.tracking import Track
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.executors import Local
 from attn_research.sweeps.grids import Changes
-from attn_research.sweeps.launch import launch
+from attn_research.sweeps.launch import launch, report_on
 from attn_research.sweeps.lookup import load_value
 from attn_research.sweeps.selection import Selection, Trial
 from attn_research.training import hosts
 
 TITLE = "Does this change matter?"
+MAX_PASSES = 4  # up to which repeated text is about as good as new (Muennighoff et al. 2023)
 _JOIN = re.compile(r"(?<![0-9.][eE])\+|\+(?![0-9])")  # any plus but that of 1e+3
+_FROM_FILE = re.compile(r".+\.py:\w+")
 
 
 def compare(
@@ -38,6 +39,7 @@ def compare(
     match: str | None = "params",
     max_seeds: int = 8,
     sizes: Sequence[float] = (),
+    max_passes: float = MAX_PASSES,
     mesh: str | None = None,
     workers: int | None = None,
     lanes: int | None = None,
@@ -52,9 +54,10 @@ def compare(
         scale: A name in `SCALES`, or "FILE.py:NAME" for a `RunConfig` of your own.
         data: A built-in corpus, a file or a folder; by default the scale's.
         settings: Changes to the base, such as {"train.steps": 500} or those of `start_from`.
-        match: "params", "flops" or None: what each row's `d_ff` is scaled to match.
+        match: "params", "flops", "time" or None: what each row gets as much of as the base.
         max_seeds: The most seeds that a row is judged on.
         sizes: Repeat at these multiples of the size and the tokens.
+        max_passes: A trial that would read its training text more often is refused.
         mesh: For each run, such as "data=2,fsdp=2".
         workers: Processes; by default one for each core. 0 trains in this process.
         lanes: The most runs in one program; by default 1 on a CPU, and elsewhere what fits.
@@ -66,11 +69,13 @@ def compare(
         >>> print(compare("swiglu", local, out="runs/two"))  # doctest: +SKIP
     """
     settings = {**({} if data is None else {"data.source": str(data)}), **(settings or {})}
-    trial = Trial(tune=True, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
+    trial = Trial(
+        tune=True, match=match, max_seeds=max_seeds, sizes=tuple(sizes), max_passes=max_passes
+    )
     selection = selection_of(changes, scale, settings, trial, "compare()")
     with hosts.output_folder(default_folder(scale) if out is None else out) as folder:
         launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh, track=track)
-        return write_report(folder)
+        return report_on(folder)
 
 
 def default_folder(scale: str) -> Path:
@@ -106,16 +111,34 @@ def selection_of(
             rows[name] = _changes_of(value, name, base, scale)
     require(bool(rows), "name at least one change to compare")
     sweep = Sweep(title=TITLE, rows=rows, base=bases)
-    return Selection(sweep, scale, settings, trial=trial, command=command, keeps_other_rows=True)
+
+    def other_row(name: str, folder: Path) -> RunConfig | None:
+        pieces = [piece.strip() for piece in _JOIN.split(name)]
+        files = [Path(x.rpartition(":")[0]).expanduser() for x in pieces if _FROM_FILE.fullmatch(x)]
+        # A folder may come from someone else, so no code that lies inside it is run unasked.
+        if not files or any(file.resolve().is_relative_to(folder.resolve()) for file in files):
+            return None
+        try:
+            return override(base, _joined(pieces, name, base, scale))
+        except UserError:
+            return None
+
+    return Selection(sweep, scale, settings, trial=trial, command=command, other_row=other_row)
+
+
+def _joined(pieces: list[str], name: str, base: RunConfig, scale: str) -> Changes:
+    joined = dict[str, Any]()
+    for piece in pieces:
+        for path, setting in _changes_of(_look_up(piece), name, base, scale).items():
+            earlier = joined.setdefault(path, setting)
+            joined[path] = _both(base, path, earlier, setting, name)
+    return joined
 
 
 def _changes_of(value: Any, name: str, base: RunConfig, scale: str) -> Changes:
     if isinstance(value, str):
-        pieces, joined = [piece.strip() for piece in _JOIN.split(value)], dict[str, Any]()
-        for piece in pieces:
-            for path, setting in _changes_of(_look_up(piece), name, base, scale).items():
-                earlier = joined.setdefault(path, setting)
-                joined[path] = _both(base, path, earlier, setting, name)
+        pieces = [piece.strip() for piece in _JOIN.split(value)]
+        joined = _joined(pieces, name, base, scale)
         if had := [x for x in pieces if x in CATALOGUE and _has(base, CATALOGUE[x])]:
             notice = f"the base already has {' and '.join(had)}"
             require(had != pieces, notice)
@@ -155,7 +178,7 @@ def _both(base: RunConfig, path: str, first: Any, second: Any, name: str) -> Any
 
 def _look_up(part: str) -> Any:
     require(bool(part), "a change is empty: write A+B, with something on each side of the +")
-    if re.fullmatch(r".+\.py:\w+", part):
+    if _FROM_FILE.fullmatch(part):
         value = load_value(part)
         require(not isinstance(value, str), f"{part} is text, not a part or a row of changes")
         return value

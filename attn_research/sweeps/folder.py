@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from attn_research.core.errors import UserError, log, require
+from attn_research.core.locks import locked
 from attn_research.core.specs import to_json
 from attn_research.layers.kernels.plain import KernelUnavailable
 from attn_research.report.write import REPORT_FILES
@@ -20,8 +21,10 @@ from attn_research.runs.settings import changed_fields
 from attn_research.runs.sweep_folder import archive, layout
 from attn_research.runs.sweep_folder.outline import FILE, Outline
 from attn_research.runs.sweep_folder.results import STAND_INS
-from attn_research.sweeps import sizing, tuning
+from attn_research.sweeps import sizing, timing, tuning
 from attn_research.sweeps.declaration import repeats, what_it_computes
+from attn_research.sweeps.earlier_rows import State, state_of
+from attn_research.sweeps.history import continued
 from attn_research.sweeps.jobs import Job
 from attn_research.sweeps.selection import Selection
 from attn_research.testing.check import CannotRun, check_config
@@ -51,18 +54,19 @@ class SweepFolder:
 
     def __init__(self, selection: Selection, out: Path, size: float, datasets: Datasets) -> None:
         self.selection, self.trial = selection, selection.trial
-        self.size, self._datasets = size, datasets
-        self._at_size = f" at size {size:g}" * (size != 1)
+        self.size, self._datasets, self._out = size, datasets, out
+        self._step_times: dict[str, float] = {}
+        self.at_size = f" at size {size:g}" * (size != 1)
         self.path, self.baseline = layout.size_folder(out, size), selection.sweep.baseline
         require(not self.path.is_file(), f"{self.path} is a file, not a folder")
-        self.old = Outline.read(self.path) if (self.path / FILE).exists() else None
+        self.old = self._stored_outline()
         hosts.on_leader(lambda: archive.unpack(self.path))
         self._check_folder()
         # With the rows that were not asked for but would be reported.
         self.declared = {
             row: sizing.resized(selection.config(row), size)
             for row in selection.sweep.named_rows
-            if row in selection.runs or row == self.baseline or self._folders(row)
+            if row in selection.runs or row == self.baseline or self.runs_of(row)
         }
         self.configs = dict(self.declared)
         for row in selection.runs:
@@ -74,8 +78,11 @@ class SweepFolder:
                 identity.existing_record(folder, config, None)
         for row in selection.runs:
             self._check_start(row)
-            if not any(Record.read(folder).finished for folder in self._folders(row)):
+            if not self.finished_runs(row):
                 self._check_parts(row)
+
+    def _stored_outline(self) -> Outline | None:
+        return Outline.read(self.path) if (self.path / FILE).exists() else None
 
     def _check_start(self, row: str) -> None:
         if (config := self.configs[row]).start is None:
@@ -83,7 +90,7 @@ class SweepFolder:
         try:
             start.transfer(config)
         except UserError as error:
-            raise UserError(f"row {row}{self._at_size}: {error}") from None
+            raise UserError(f"row {row}{self.at_size}: {error}") from None
 
     def _check_parts(self, row: str) -> None:
         """Before any row trains. Each worker checks again, if its device is of another kind."""
@@ -94,7 +101,9 @@ class SweepFolder:
                 raise UserError(f"row {row}: {error}") from error
             log.warning("row %s will be checked on its own device; on this CPU, %s", row, error)
 
-    def prepare(self) -> None:
+    def prepare(self, mesh: str | None = None, *, times_here: bool = True) -> None:
+        """`times_here` is whether this process has the devices that will train."""
+        self._mesh, self._times_here = mesh, times_here
         if self.trial.match is not None:
             self.configs = {row: self._matched(row, self.trial.match) for row in self.declared}
         self._check_distinct()
@@ -104,10 +113,28 @@ class SweepFolder:
         for folder, config in self.stored_runs():
             identity.existing_record(folder, config, self.dataset(config))
 
+    def save(self) -> None:
+        """Writes `sweep.json`, with whatever another command has put there since it was read."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self.path / ".sweep.lock", wait=True):
+            if (now := self._stored_outline()) != self.old:
+                self.old = now
+                self._check_folder()
+                self.prepare(self._mesh, times_here=self._times_here)
+            self.outline.write(self.path)
+
+    def mark_edits(self) -> None:
+        """For a size that this command does not train, which is otherwise left as it is."""
+        if self.old is not None:
+            with locked(self.path / ".sweep.lock", wait=True):
+                stored, now = Outline.read(self.path), self.outline
+                marked = dataclasses.replace(stored, edited=now.edited, unchecked=now.unchecked)
+                marked.write(self.path)
+
     def dataset(self, config: RunConfig) -> Dataset:
         if (key := _data_key(config)) not in self._datasets:
             alike = (row for row, other in self.declared.items() if _data_key(other) == key)
-            earlier = (folder for row in alike for folder in self._folders(row))
+            earlier = (folder for row in alike for folder in self.runs_of(row))
             self._datasets[key] = identity.prepared(config, earlier)
         return self._datasets[key]
 
@@ -131,6 +158,8 @@ class SweepFolder:
             max_seeds=self.trial.max_seeds,
             first_rates=self.outline.tuned_from if self.trial.tune else {},
             in_rounds=self.outline.in_rounds,
+            edited=self.outline.edited,
+            dropped=len(self.outline.dropped),
             stand_ins=STAND_INS,
         )
 
@@ -143,7 +172,7 @@ class SweepFolder:
             config, which = dataclasses.replace(config, seed=run.seed), f"seed {run.seed}"
             config = tuning.at_rate(config, rate) if rate else config
             folder = layout.run_folder(self.path, run.row, run.seed)
-        name = f"{run.row}{self._at_size}{',' * (self.size != 1)} {which}"
+        name = f"{run.row}{self.at_size}{',' * (self.size != 1)} {which}"
         return Job(name, run.row, config, self.dataset(config), folder, mesh, self.flops[run.row])
 
     def stored_runs(self) -> Iterator[tuple[Path, RunConfig]]:
@@ -162,40 +191,47 @@ class SweepFolder:
         selection, sweep, trial = self.selection, self.selection.sweep, self.trial
         rows = {name: dict(row.published) for name, row in sweep.named_rows.items()}
         in_rounds = [row for row in selection.runs if row != self.baseline and trial.max_seeds]
+        both = [(row, self.declared[row], config) for row, config in self.configs.items()]
+        others = self._other_rows()
         outline = Outline(
             title=sweep.title,
             scale=sweep.scale_name(selection.scale),
             baseline=self.baseline,
-            rows=self.old.rows | rows if self.old and selection.keeps_other_rows else rows,
+            rows=self.old.rows | rows if self.old and selection.other_row else rows,
             published_on=sweep.published_on,
             claims=[dataclasses.asdict(claim) for claim in sweep.claims],
             command=selection.command,
             changes=self._changes(),
             tuned_from={row: self.first_rate(row) for row in self.configs if trial.tune},
             match=trial.match or "",
-            matched_from={
-                row: self.declared[row].model.d_ff
-                for row, config in self.configs.items()
-                if config != self.declared[row]
-            },
+            matched_from={row: x.model.d_ff for row, x, y in both if x.model.d_ff != y.model.d_ff},
+            steps_from={row: x.train.steps for row, x, y in both if x.train.steps != y.train.steps},
+            step_times=self._step_times and {self.baseline: 1.0} | self._step_times,
+            seeds={row: [x.seed for x in runs] for row, runs in selection.runs.items()},
             in_rounds=in_rounds,
+            edited=[row for row, state in others.items() if state == "edited"],
+            unchecked=[row for row, state in others.items() if state == "unchecked"],
             size=self.size,
             sizes=sorted(set(trial.sizes) - {1}) if self.size == 1 else [],
         )
         if self.old is None:
             return outline
-        kept = {row for row in outline.rows if self._folders(row)}
-        others = kept - self.configs.keys()
-        old = self.old
-        return outline.over(
-            dataclasses.replace(
-                old,
-                in_rounds=[row for row in old.in_rounds if row in kept],
-                changes={row: x for row, x in old.changes.items() if row in others},
-                tuned_from={row: x for row, x in old.tuned_from.items() if row in others},
-                matched_from={row: x for row, x in old.matched_from.items() if row in others},
-            )
-        )
+        return continued(outline, self.old, self.path)
+
+    def _other_rows(self) -> dict[str, State]:
+        """Those that earlier commands left, and that are still reported."""
+        if self.old is None or (other_row := self.selection.other_row) is None:
+            return {}
+
+        def declare(row: str) -> RunConfig | None:
+            config = other_row(row, self._out)
+            return config and sizing.resized(config, self.size)
+
+        others = (row for row in self.old.rows if row not in self.configs)
+        runs = {
+            row: next(iter(layout.run_folders(self.path, row).values()), None) for row in others
+        }
+        return {row: state_of(row, run, declare) for row, run in runs.items() if run}
 
     def _changes(self) -> dict[str, dict[str, Any]]:
         base = to_json(self.configs[self.baseline])
@@ -208,11 +244,14 @@ class SweepFolder:
             }
         return changes
 
-    def _folders(self, row: str) -> list[Path]:
+    def runs_of(self, row: str) -> list[Path]:
         if self.old is None:
             return []
         judging = layout.run_folders(self.path, row, spares=True).values()
         return [*judging, *layout.tuning_folders(self.path, row, spares=True)]
+
+    def finished_runs(self, row: str) -> int:
+        return sum(Record.read(folder).finished for folder in self.runs_of(row))
 
     def _check_folder(self) -> None:
         old, folder, rows = self.old, self.path, self.selection.sweep.named_rows
@@ -224,10 +263,10 @@ class SweepFolder:
             )
             return
         require(
-            old.baseline in rows or not self._folders(old.baseline),
+            old.baseline in rows or not self.runs_of(old.baseline),
             f"{folder} holds another sweep, whose baseline is {old.baseline}; choose another --out",
         )
-        if not (begun := list(filter(self._folders, old.rows))):
+        if not (begun := list(filter(self.runs_of, old.rows))):
             return
         require(
             bool(old.tuned_from) == self.trial.tune,
@@ -235,14 +274,18 @@ class SweepFolder:
             f"{'' if self.trial.tune else 'add --tune, or '}choose another --out",
         )
         others = [row for row in begun if row not in rows]
-        if self.selection.keeps_other_rows:
+        if self.selection.other_row:
             require(
                 not others or old.match == (self.trial.match or ""),
                 f"{folder} holds rows with --match {old.match or 'none'}; choose another --out",
             )
             return
         for row in others:
-            log.warning("row %s is no longer declared; its runs stay, but are not reported", row)
+            log.warning(
+                "row %s is no longer declared, so it is not reported. Its runs stay, and it still "
+                "shares the error rate",
+                row,
+            )
 
     def _check_tuning(self) -> None:
         untuned = ((row, tuning.at_rate(config, 1.0)) for row, config in self.declared.items())
@@ -252,7 +295,7 @@ class SweepFolder:
                 "To start the search at another rate, give it with --set"
             )
         for row in self.declared:
-            before = self.old.tuned_from.get(row) if self.old and self._folders(row) else None
+            before = self.old.tuned_from.get(row) if self.old and self.runs_of(row) else None
             require(
                 before in (None, self.first_rate(row)),
                 f"row {row} in {self.path} was tuned from a rate of {before or 0:.3g}, and would "
@@ -260,16 +303,65 @@ class SweepFolder:
             )
 
     def _matched(self, row: str, match: str) -> RunConfig:
-        pair = self.declared[row], self.declared[self.baseline]
-        if (config := sizing.matched(*pair, match, [self.dataset(each) for each in pair])) is None:
+        """By its width, then by its steps, but by neither if the row sets it."""
+        config, base, fixed = self.declared[row], self.declared[self.baseline], self._set_by(row)
+        if row == self.baseline:
+            return config
+        datasets = [self.dataset(config), self.dataset(base)]
+        if match != "time" and "model.d_ff" not in fixed:
+            config = self._with_width(row, sizing.matched(config, base, match, datasets))
+        ratio = self._step_time(row) if match == "time" else None
+        if "train.steps" in fixed or config.train.steps != base.train.steps:
+            return config
+        if ratio is None:
+            steps = sizing.equal_steps(config, base, match, datasets)
+        else:
+            steps = max(1, round(base.train.steps / ratio))
+        old = self.old
+        if old and old.match == match and row not in old.steps_from and self.runs_of(row):
+            return config  # as it was begun, perhaps by a release that matched no steps
+        try:
+            return sizing.with_steps(config, steps, fixed)
+        except UserError as error:
+            raise UserError(f"row {row}, matched to {steps} steps: {error}") from None
+
+    def _set_by(self, row: str) -> set[str]:
+        fixed = self.selection.set_by(row)
+        require(
+            not ("model.d_ff" in fixed and self.old and row in self.old.matched_from)
+            or not self.runs_of(row),
+            f"row {row} sets model.d_ff, but its runs in {self.path} were matched to another. "
+            "They still open with `attn report`; to train it as it is set, choose another --out",
+        )
+        return fixed
+
+    def _with_width(self, row: str, config: RunConfig | None) -> RunConfig:
+        if config is None and self.trial.match == "params":
             log.warning("row %s is not matched: it is larger than the base with any d_ff", row)
-        elif config.start is not None and config != pair[0]:
+        if config is not None and config.start is not None and config != self.declared[row]:
             try:
                 start.transfer(config)
             except UserError:
                 log.warning("row %s is not matched: its source's weights need their d_ff", row)
-                return pair[0]
-        return config or pair[0]
+                return self.declared[row]
+        return config or self.declared[row]
+
+    def _step_time(self, row: str) -> float:
+        """A stored time stands if the row has runs, or another command has just measured it."""
+        old = self.old
+        if old and row in old.step_times and (self.runs_of(row) or row in self._step_times):
+            self._step_times[row] = old.step_times[row]
+        if row not in self._step_times:
+            require(
+                self._times_here,
+                "--match time times the steps in this process, on the device that trains them; "
+                "run it on one host, with --workers 0 and no Slurm, or use --match flops",
+            )
+            log.info("timing row %s%s beside %s", row, self.at_size, self.baseline)
+            pair = (self.declared[x] for x in (row, self.baseline))
+            ours, theirs = ((config, self.dataset(config)) for config in pair)
+            self._step_times[row] = timing.relative_time(ours, theirs, self._mesh)
+        return self._step_times[row]
 
     def _check_distinct(self) -> None:
         """Settings that differ can still give the same model and the same tokens."""
@@ -283,6 +375,6 @@ class SweepFolder:
 
         for row, first in repeats((row, key(self.configs[row])) for row in self.selection.runs):
             raise UserError(
-                f"row {row} changes nothing{self._at_size}: it has the model and the tokens of "
+                f"row {row} changes nothing{self.at_size}: it has the model and the tokens of "
                 f"row {first}. Remove it, or choose other rows"
             )

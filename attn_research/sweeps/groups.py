@@ -13,7 +13,7 @@ from attn_research.training.peaks import peak_flops
 
 MOST_LANES = 16
 _STEP_SECONDS = 2e-4  # at the device's peak; a shorter step is mostly the starting of kernels
-_UNLISTED_PEAK = 1e14
+UNLISTED_PEAK = 1e14
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Grouping:
     def most(self, step_flops: float) -> int:
         if self.asked is not None:
             return self.asked
-        wanted = _STEP_SECONDS * (peak_flops(self.device_kind) or _UNLISTED_PEAK)
+        wanted = _STEP_SECONDS * (peak_flops(self.device_kind) or UNLISTED_PEAK)
         return max(1, min(MOST_LANES, int(wanted / step_flops)))
 
     def lanes(self, step_flops: float, runs: int, all_runs: int) -> int:

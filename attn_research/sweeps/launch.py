@@ -3,10 +3,13 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import jax
+
 from attn_research.core.errors import UserError, log, require
+from attn_research.core.locks import locked
 from attn_research.core.specs.source import one_version
 from attn_research.report.result import Report
 from attn_research.report.write import write_report
@@ -15,6 +18,7 @@ from attn_research.runs.scoring import renew_test_set
 from attn_research.runs.trackers import check_tracker
 from attn_research.runs.tracking import Track, tracking
 from attn_research.runs.train import notices
+from attn_research.sweeps import limits
 from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.executors import Executor, Local
 from attn_research.sweeps.folder import Datasets, SweepFolder
@@ -56,7 +60,7 @@ def run_sweep(
         workers: Processes; by default one for each core. 0 trains in this process.
         lanes: The most runs in one program; by default 1 on a CPU, and elsewhere what fits.
         tune: Search for each row's learning rate first.
-        match: "params" or "flops": scale each row's `d_ff` to match the baseline in that.
+        match: "params", "flops" or "time": what each row gets as much of as the baseline.
         max_seeds: Add seeds in rounds, up to so many, until each row is decided.
         sizes: Repeat at these multiples of the size and the tokens.
         track: "mlflow", "wandb", or a function that is given each `RunUpdate`.
@@ -73,6 +77,12 @@ def run_sweep(
     selection = Selection(sweep, scale, settings, chosen, seeds, trial, "run_sweep()")
     with hosts.output_folder(out) as folder:
         launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh, track=track)
+        return report_on(folder)
+
+
+def report_on(folder: Path) -> Report:
+    """One command at a time, so that the last report has all that the others trained."""
+    with locked(folder / ".report.lock", wait=True):
         return write_report(folder)
 
 
@@ -85,8 +95,12 @@ def launch(
     mesh: str | None = None,
     shard: str | None = None,
     track: Track = None,
+    ask: Callable[[str], None] | None = None,
 ) -> list[Job]:
-    """The jobs that were called for, after each has had its turn."""
+    """The jobs that were called for, after each has had its turn.
+
+    `ask` is told of a cost of days before any is spent, and raises to refuse it.
+    """
     check_tracker(track)
     part, trial = _parse_shard(shard), selection.trial
     require(
@@ -103,16 +117,21 @@ def launch(
     checked = [first, *(SweepFolder(selection, out, size, datasets) for size in sizes)]
     folders = [each for each in checked if each.size in (1, *trial.sizes)]
     executor.check(mesh, [each.configs[row] for each in folders for row in selection.runs])
+    if ask is not None and (cost := limits.great_cost(folders, executor, part.step)):
+        hosts.on_leader(lambda: ask(cost))
+    is_elsewhere = executor.cores is None and jax.default_backend() == "cpu"
     for folder in checked:
-        folder.prepare()
+        folder.prepare(mesh, times_here=not is_elsewhere and jax.process_count() == 1)
+    for folder in folders:
+        limits.check_passes(folder)
     hosts.on_leader(lambda: _renew_runs(checked))
     kinds = {(c.task, c.data): c for row in selection.runs for c in [first.configs[row]]}.values()
     for notice in dict.fromkeys(text for c in kinds for text in notices(c, first.dataset(c))):
         log.warning("%s", notice)
     schedulers, runs = [], trial.runs_at_a_time
+    for folder in checked:  # a size that is only reported has to know of edited rows too
+        hosts.on_leader(folder.save if folder in folders else folder.mark_edits)
     for folder in folders:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        hosts.on_leader(functools.partial(folder.outline.write, folder.path))
         lanes, all_runs = 1, runs * len(selection.runs) * len(folders)
         if trial.is_adaptive:
             step_flops = folder.flops[folder.baseline] / folder.configs[folder.baseline].train.steps

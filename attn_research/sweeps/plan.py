@@ -18,7 +18,7 @@ def plan(selection: Selection, out: Path) -> list[dict[str, Any]]:
     if (out / SWEEP_FILE).exists():
         outline = Outline.read(out)
         require(
-            not outline.tuned_from and not outline.matched_from,
+            not (outline.tuned_from or outline.matched_from or outline.steps_from),
             f"{out} holds tuned or matched runs; the command that trains them says what is left",
         )
     rows = []

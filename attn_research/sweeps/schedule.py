@@ -27,7 +27,7 @@ from attn_research.trial.measures import Measure
 from attn_research.trial.plan import PENDING
 from attn_research.trial.schedule import later_runs, likely_runs
 
-_CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
+CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
 
 
 class Scheduler:
@@ -97,7 +97,9 @@ class Scheduler:
 
     def _take(self, run: RunKey, record: Record | None) -> None:
         if record is None or not record.finished:
-            self.results[run] = RunResult("failed") if run in self._ended else PENDING
+            # A failed run of a row that is being trained is tried again.
+            stays = record is not None and record.status == "failed" and run.row not in self._needed
+            self.results[run] = RunResult("failed") if stays or run in self._ended else PENDING
             return
         self._records[run], stale = record, [run]
         if not self._measures.issuperset(measures := measures_in([record])):
@@ -217,7 +219,7 @@ class JobQueue:
         noun = "run" if runs == [1, 1] else "runs"
         cost = f"{_span(*runs, form=',')} {noun} to train, {_span(*flops, form='.1e')} FLOPs"
         if cores and runs[1]:
-            guess = _duration(*(each / cores / _CORE_FLOPS for each in flops))
+            guess = _duration(*(each / cores / CORE_FLOPS for each in flops))
             cost += f": roughly {guess} on {counted(cores, 'core')}"
         log.info("%s", cost)
 

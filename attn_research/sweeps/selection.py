@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from attn_research.core.errors import require, unknown
 from attn_research.runs.config import RunConfig
@@ -12,6 +13,7 @@ from attn_research.sweeps.grids import MAX_RUNS, Changes
 
 SIZES = (1 / 16, 1024)  # the least and the most
 _LIKELY_RATES = 9
+_MATCHES = ("params", "flops", "time")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +24,15 @@ class Trial:
     match: str | None = None
     max_seeds: int | None = None
     sizes: Sequence[float] = ()
+    max_passes: float | None = None  # over the training text
 
     def __post_init__(self) -> None:
-        if self.match not in (None, "params", "flops"):
-            raise unknown("thing to match", str(self.match), ("params", "flops"))
+        if self.match not in (None, *_MATCHES):
+            raise unknown("thing to match", str(self.match), _MATCHES)
+        require(
+            self.max_passes is None or self.max_passes > 0,
+            f"--max-passes must be above 0, not {self.max_passes}",
+        )
         require(
             self.max_seeds is None or self.max_seeds >= 2,
             f"--max-seeds must be at least 2, as one seed gives no verdict, not {self.max_seeds}",
@@ -57,7 +64,9 @@ class Selection:
     seeds: int | None = None
     trial: Trial = Trial()
     command: str = ""  # for the report's advice on what to run next
-    keeps_other_rows: bool = False  # that the folder has and the sweep does not declare
+    # With this, the folder's rows that the sweep does not declare are kept. Given such a row's name
+    # and the folder, it loads the row anew from the files in that name, or returns None.
+    other_row: Callable[[str, Path], RunConfig | None] | None = None
 
     @functools.cached_property
     def runs(self) -> dict[str, list[RunConfig]]:
@@ -84,6 +93,11 @@ class Selection:
             row: [dataclasses.replace(config, seed=config.seed + n) for n in range(seeds)]
             for row, config in configs.items()
         }
+
+    def set_by(self, row: str) -> set[str]:
+        """The paths that the row itself sets, which matching leaves alone."""
+        declared = self.sweep.named_rows[row]
+        return {*declared.changes, *declared.at_scale.get(self.sweep.scale_name(self.scale), {})}
 
     def config(self, row: str) -> RunConfig:
         if row in self.runs:

@@ -1,7 +1,8 @@
 """Changing a row's size: to match the baseline's, or for a ladder."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Collection, Sequence
 
 from attn_research.core.errors import UserError
 from attn_research.core.specs import override
@@ -9,6 +10,7 @@ from attn_research.runs.config import RunConfig
 from attn_research.training.workload import Dataset
 
 _SIZE_FIELDS = ("layers", "encoder_layers", "d_model", "d_ff")
+SCALED = ("train.steps", "train.evaluate_every", "train.average_every", "optimizer.warmup_steps")
 _TOLERANCE = 0.005  # the share by which a matched row may differ from the base
 _STRIDE = 192  # of d_ff; a part may divide it among experts, or take two thirds of it
 
@@ -41,21 +43,38 @@ def matched(
     return None
 
 
+def equal_steps(
+    row: RunConfig, base: RunConfig, match: str, datasets: Sequence[Dataset | None] = (None, None)
+) -> int:
+    """The steps that give it the base's training FLOPs, or with "params" the base's tokens.
+
+    Batches are whole rows, so another context can read more tokens at the same settings.
+    """
+    ours, theirs = (x.task.cost(x, data) for x, data in zip((row, base), datasets, strict=True))
+    have, wanted = (x.flops if match == "flops" else x.units for x in (ours, theirs))
+    other_batch = match == "params" and row.train.batch_tokens != base.train.batch_tokens
+    if other_batch or not have or abs(have / wanted - 1) <= _TOLERANCE:
+        return row.train.steps
+    return max(1, round(row.train.steps * wanted / have))
+
+
+def with_steps(config: RunConfig, steps: int, fixed: Collection[str] = ()) -> RunConfig:
+    """The warm-up and the other counts of steps follow, but for the `fixed` paths."""
+    counts = {path: operator.attrgetter(path)(config) for path in SCALED if path not in fixed}
+    factor = steps / config.train.steps
+    return override(config, {x: max(1, round(n * factor)) for x, n in counts.items() if n})
+
+
 def resized(config: RunConfig, size: float) -> RunConfig:
     """Widths grow by √size, to the nearest eighth, and the steps by size. Depth and heads stay."""
     if size == 1:
         return config
-    factor, model, train = round(8 * math.sqrt(size)) / 8, config.model, config.train
+    factor, model = round(8 * math.sqrt(size)) / 8, config.model
     widths = {
         f"model.{name}": 2 * max(1, round(getattr(model, name) * factor / 2))
         for name in ("d_model", "d_ff", "d_k", "d_v")
     }
-    steps = {
-        "train.steps": train.steps,
-        "train.evaluate_every": train.evaluate_every,
-        "train.average_every": train.average_every,
-        "optimizer.warmup_steps": config.optimizer.warmup_steps,
-    }
+    steps = {path: operator.attrgetter(path)(config) for path in SCALED}
     longer = {path: math.ceil(count * size) for path, count in steps.items() if count is not None}
     try:
         return override(config, widths | longer)

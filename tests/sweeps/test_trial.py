@@ -56,7 +56,9 @@ def language_model(job, loss):
     if loss is not None:
         metrics = {"dev_loss": loss, "dev_ppl": math.exp(loss)}
         results = {"status": "done", "metrics": metrics, "sentences": {"ppl": [[loss, 1]] * 4}}
-    return dataclasses.replace(identity.new_record(job.config, job.dataset), **results)
+    record = identity.new_record(job.config, job.dataset)
+    data = record.data | {"train_tokens": 10**9}  # as if the corpus were large
+    return dataclasses.replace(record, data=data, **results)
 
 
 class Killed(Exception):

@@ -1,0 +1,46 @@
+"""What a folder's `sweep.json` keeps of earlier commands, when a new one writes its own."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from attn_research.runs.sweep_folder import layout
+from attn_research.runs.sweep_folder.outline import Outline
+
+
+def continued(new: Outline, old: Outline, folder: Path) -> Outline:
+    """`new` speaks for the rows in its `changes`. The others may be a running command's."""
+    agree = bool(old.tuned_from) == bool(new.tuned_from)  # if not, the folder has no runs
+    others = {row for row in new.rows if agree and row not in new.changes}
+    stored = {row: list(layout.run_folders(folder, row)) for row in old.rows}
+    # Those that have begun, or that only another command knows of.
+    kept = others | {row for row, seeds in stored.items() if seeds}
+
+    def of_others(by_row: dict[str, Any]) -> dict[str, Any]:
+        return {row: value for row, value in by_row.items() if row in others}
+
+    # An earlier release did not say what it had asked for, but its report shows that it had ended.
+    before = (stored if (folder / "report.md").exists() else {}) | old.seeds
+    before = {row: seeds for row, seeds in before.items() if row in kept}
+    now = before | {row: sorted({*x, *before.get(row, ())}) for row, x in new.seeds.items()}
+
+    def pairs(seeds: dict[str, list[int]], row: str) -> int:
+        return len(set(seeds.get(row, ())) & set(seeds.get(new.baseline, ())))
+
+    # More seeds for a row that may have shown an interval are a further round.
+    raised = [x for x in before if x != new.baseline and 2 <= pairs(before, x) < pairs(now, x)]
+    return dataclasses.replace(new, seeds=now).over(
+        dataclasses.replace(
+            old,
+            changes=of_others(old.changes),
+            tuned_from=of_others(old.tuned_from),
+            matched_from=of_others(old.matched_from),
+            steps_from=of_others(old.steps_from),
+            step_times=of_others(old.step_times),
+            seeds={},
+            in_rounds=[row for row in old.in_rounds if row in kept | {*old.dropped}] + raised,
+            dropped=old.dropped + [row for row, seeds in stored.items() if len(seeds) > 1],
+            edited=[],
+            unchecked=[],
+        )
+    )
