@@ -69,8 +69,16 @@ def qualifiers(report: Summary, row: RowSummary) -> list[str]:
         "from other first weights": len(starts) > 1,
         "in another precision": len(precisions) > 1,
         "its code not checked for edits": row.name in outline.unchecked,
+        "not checked for leaks": any(map(_may_leak, row.done)),
     }
     return [text for text, holds in said.items() if holds]
+
+
+def _may_leak(record: Record) -> bool:
+    """An earlier release checked a user's parts only in a small, untrained model."""
+    return (
+        bool(record.code) and "tokenizer_hash" in record.data and "causality" not in record.checks
+    )
 
 
 def more(report: Summary, row: RowSummary, but: str = "") -> str:

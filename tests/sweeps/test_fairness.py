@@ -365,7 +365,8 @@ def test_the_report_says_what_was_checked_and_what_was_not(trial, tmp_path):
         return found["Could it see the answer?"], found["Was the text fresh?"]
 
     trial("rotary", executor=Pretend(wins), trial=SEEDS)
-    rewrite(tmp_path, "runs/base/*", checks={"causality": "2 layers"}, data={"also_in_train": {}})
+    rewrite(tmp_path, "runs/rotary/*", checks={}, code={"programs": {}}, data={"also_in_train": {}})
+    assert verdicts(tmp_path)["rotary"] == ("better", "not checked for leaks")
     seen, fresh = answers()
     assert seen.startswith("Not known for rotary") and "Not for base" in seen
     assert fresh.startswith("Not known")

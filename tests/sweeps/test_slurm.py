@@ -4,10 +4,12 @@ import os
 import re
 import subprocess
 
+import cloudpickle
+import jax
 import pytest
 
 from attn_research import UserError
-from attn_research.sweeps.slurm import _queued, minutes, parse_options
+from attn_research.sweeps.slurm import _queued, _Task, minutes, parse_options
 from attn_research.training.hosts import slurm_gpus
 from tests.support import TINY, flags, logged, record_of, start, wait_until
 
@@ -21,6 +23,12 @@ def slurm(*command):
 def test_time_limits_are_read_as_sbatch_reads_them():
     limits = {"90": 90, "5:30": 6, "4:00:00": 240, "2-12": 3600, "1-0:30": 1470}
     assert {limit: minutes(limit) for limit in limits} == limits
+
+
+def test_a_task_carries_a_derivative_rule_through_submitits_own_pickler():
+    doubled = jax.custom_vjp(lambda x: x)
+    doubled.defvjp(lambda x: (x, None), lambda _, gradient: (2 * gradient,))
+    assert jax.grad(cloudpickle.loads(cloudpickle.dumps(_Task(doubled))).job)(0.2) == 2
 
 
 def test_only_sbatchs_switches_go_without_a_value():

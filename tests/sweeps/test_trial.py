@@ -58,7 +58,7 @@ def language_model(job, loss):
         results = {"status": "done", "metrics": metrics, "sentences": {"ppl": [[loss, 1]] * 4}}
     record = identity.new_record(job.config, job.dataset)
     data = record.data | {"train_tokens": 10**9}  # as if the corpus were large
-    return dataclasses.replace(record, data=data, **results)
+    return dataclasses.replace(record, data=data, checks={"causality": "all"}, **results)
 
 
 class Killed(Exception):
