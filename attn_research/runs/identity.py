@@ -22,7 +22,7 @@ from attn_research.core.specs.source import one_version
 from attn_research.layers.model_config import for_any_device
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
-from attn_research.runs import edits, load, settings, source, start
+from attn_research.runs import edits, load, settings, source, source_text, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.testing.check import check_config
@@ -74,6 +74,7 @@ def prepared(
     if config.start is not None:
         start.transfer(config)
         dataset = split(task.prepare(config, source.described(config.start).tokenizer))
+        source_text.check_unseen(config, dataset)
     else:
         dataset = split(task.prepare(config))
         folder = next((each for each in earlier if (each / "tokenizer.model").exists()), None)
@@ -84,7 +85,7 @@ def prepared(
     return dataset
 
 
-def _split_as(runs: list[Path], with_test: bool, dataset: Dataset) -> Dataset:
+def _split_as(runs: list[Path], with_test: bool, dataset: Dataset) -> Any:
     if not isinstance(dataset, Store):
         return dataset
     facts, halved = dataset.facts, dataset.in_halves()

@@ -213,6 +213,7 @@ def test_what_cannot_work_is_refused_before_training(config, tmp_path):
 def test_a_language_model_learns_its_text_and_scores_every_character(config, tmp_path):
     text = "to be, or not to be\n\nthat is it\n" * 100
     (tmp_path / "play.txt").write_text(text)
+    (tmp_path / ".as-is").touch()
     changes = {
         "task": LanguageModelling(context=16),
         "model.decoder_only": True,
