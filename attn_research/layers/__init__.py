@@ -17,6 +17,7 @@ from attn_research.layers.positions import (
     RelativeBuckets,
     Rotary,
     Sinusoidal,
+    StretchedRotary,
     sinusoids,
 )
 from attn_research.layers.sublayers import FeedForward, MultiHeadAttention
@@ -51,6 +52,7 @@ __all__ = [
     "Sinusoidal",
     "Sizes",
     "Splash",
+    "StretchedRotary",
     "Window",
     "scaled_dot_product_attention",
     "sinusoids",

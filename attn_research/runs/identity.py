@@ -96,7 +96,7 @@ def _split_as(runs: list[Path], with_test: bool, dataset: Dataset) -> Any:
         if scored == halved.facts["dev_hash"]:
             return halved
         require(
-            scored != facts["whole_dev_hash"],
+            scored != facts["whole_dev_hash"] or not facts["left_out"]["dev"],
             f"{folder} was scored on dev text of which some is also in train. That part is now "
             "left out, so new runs cannot be compared with it. Nothing was changed. Choose "
             f"another --out; or, to go on scoring all of it, {fresh.HOW_TO_KEEP}",
@@ -170,6 +170,8 @@ def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) ->
         found = [edit]
     if not found and dataset is not None:
         found = [f"the {DATA_HASHES[key]} differs" for key in _differing_data(record, dataset)]
+        if found and (reasons := dataset.facts.get("read_otherwise")):
+            found += [f"unlike in earlier releases, {', and '.join(reasons)}"]
     if found:
         raise UserError(
             f"{folder} holds another run: {'; '.join(found)}. Nothing was changed. "
