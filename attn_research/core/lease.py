@@ -72,12 +72,16 @@ class Lease:
                 except OSError as error:
                     if time.monotonic() - renewed >= PATIENCE:
                         self._lapse.write_text(f"cannot renew the lease: {error}", "utf-8")
-                        if holder is threading.main_thread() and holder.ident:
+                        if is_main and holder.ident:
                             signal.pthread_kill(holder.ident, signal.SIGINT)
                         return
 
         holder, ended = threading.current_thread(), threading.Event()
         renewer = threading.Thread(target=renew, daemon=True)
+        # A shell starts a background command with SIGINT ignored, and it must stop all the same.
+        is_main = holder is threading.main_thread()
+        if is_deaf := is_main and signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             self._take()
             renewer.start()
@@ -90,6 +94,8 @@ class Lease:
             if not self._lapse.exists():
                 raise
         finally:
+            if is_deaf:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
             with contextlib.suppress(OSError), storage(self._url) as bucket:
                 self.check()
                 bucket.rm_file(self._file)

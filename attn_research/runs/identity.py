@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import functools
 import importlib.metadata
 import platform
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +20,13 @@ from attn_research.core.specs.source import one_version
 from attn_research.layers.model_config import for_any_device
 from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
-from attn_research.runs import edits, load, settings, source, source_text, start
+from attn_research.runs import edits, load, settings
 from attn_research.runs.config import RunConfig
+from attn_research.runs.datasets import check_data as check_data
+from attn_research.runs.datasets import differing_data
+from attn_research.runs.datasets import prepared as prepared
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.testing.check import check_config
-from attn_research.text.data import fresh
-from attn_research.text.data.store import Store
-from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.training.compile import Batches
 from attn_research.training.mesh import compute_type
 from attn_research.training.process import processor
@@ -54,72 +52,6 @@ def check_parts(folder: Path, config: RunConfig, device: Any) -> None:
 
 def row_fingerprint(config: RunConfig) -> str:
     return settings.row_fingerprint(to_json(config))
-
-
-def prepared(
-    config: RunConfig,
-    earlier: Iterable[Path] = (),
-    *,
-    beside: Iterable[Path] = (),
-    with_test: bool = False,
-) -> Any:
-    """Returns a `Dataset`. `earlier` are folders of runs on this data, whose tokenizer is kept.
-
-    It is scored on the same dev text as those and the runs `beside` them. Failing any,
-    `with_test` sets half of the dev text aside where the data has no test set.
-    """
-    task: Any = config.task
-    earlier = list(earlier)
-    split = functools.partial(_split_as, [*earlier, *beside], with_test)
-    if config.start is not None:
-        start.transfer(config)
-        dataset = split(task.prepare(config, source.described(config.start).tokenizer))
-        source_text.check_unseen(config, dataset)
-    else:
-        dataset = split(task.prepare(config))
-        folder = next((each for each in earlier if (each / "tokenizer.model").exists()), None)
-        if folder is not None and _has_own_tokenizer(Record.read(folder), config, dataset):
-            tokenizer = Tokenizer((folder / "tokenizer.model").read_bytes())
-            dataset = split(task.prepare(config, tokenizer))
-    check_data(config, dataset)
-    return dataset
-
-
-def _split_as(runs: list[Path], with_test: bool, dataset: Dataset) -> Any:
-    if not isinstance(dataset, Store):
-        return dataset
-    facts, halved = dataset.facts, dataset.in_halves()
-    for folder in (each for each in runs if (each / FILE).exists()):
-        scored = Record.read(folder).data["dev_hash"]
-        if scored == facts["dev_hash"]:
-            return dataset
-        if scored == halved.facts["dev_hash"]:
-            return halved
-        require(
-            scored != facts["whole_dev_hash"] or not facts["left_out"]["dev"],
-            f"{folder} was scored on dev text of which some is also in train. That part is now "
-            "left out, so new runs cannot be compared with it. Nothing was changed. Choose "
-            f"another --out; or, to go on scoring all of it, {fresh.HOW_TO_KEEP}",
-        )
-    needs_test = with_test and "test" not in facts["examples"] and not facts["published_dev"]
-    return halved if needs_test else dataset
-
-
-def _has_own_tokenizer(record: Record, config: RunConfig, dataset: Dataset) -> bool:
-    """Under another release, a run may have learnt other pieces from the same text."""
-    asked = ("unit", "vocab_size")
-    same = all(record.config["data"][name] == getattr(config.data, name) for name in asked)
-    return same and _differing_data(record, dataset) == ["tokenizer_hash"]
-
-
-def _differing_data(record: Record, dataset: Dataset) -> list[str]:
-    return [key for key in DATA_HASHES if record.data.get(key) != dataset.facts.get(key)]
-
-
-def check_data(config: RunConfig, dataset: Dataset) -> None:
-    config.task.check_data(config, dataset)
-    has_test = "test" in dataset.facts["examples"]
-    require(has_test or not config.score_test, "score_test is set, but the data has no test set")
 
 
 @one_version()
@@ -169,7 +101,7 @@ def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) ->
     if not found and (edit := edits.hidden_edit(record, config)):
         found = [edit]
     if not found and dataset is not None:
-        found = [f"the {DATA_HASHES[key]} differs" for key in _differing_data(record, dataset)]
+        found = [f"the {DATA_HASHES[key]} differs" for key in differing_data(record, dataset)]
         if found and (reasons := dataset.facts.get("read_otherwise")):
             found += [f"unlike in earlier releases, {', and '.join(reasons)}"]
     if found:

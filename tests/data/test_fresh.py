@@ -133,9 +133,12 @@ def test_runs_scored_on_text_that_was_trained_on_say_why_they_stand_apart(tmp_pa
     assert "1 also in train, 1 left out" in overview.as_text(overview.overview(config))
     old = stored_run(tmp_path / "old", config, dataset, dev_hash=digest([("", x) for x in dev]))
     with pytest.raises(UserError, match="scored on dev text of which some is also in train"):
-        identity.prepared(config, [old])
+        identity.prepared(config, [old], adds_rows=True)
+    begun = identity.prepared(config, [old])  # what the folder has begun can be finished
+    assert identity.existing_record(old, config, begun)
+    assert (begun.facts["also_in_train"], begun.facts["left_out"]) == ({"dev": 1}, {"dev": 0})
     (tmp_path / "text/.as-is").touch()
-    assert identity.existing_record(old, config, identity.prepared(config, [old]))
+    assert identity.existing_record(old, config, identity.prepared(config, [old], adds_rows=True))
 
 
 def test_a_new_trial_keeps_half_of_the_dev_text_and_a_stored_one_its_split(tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -287,7 +288,12 @@ def test_a_lease_outlives_a_refusal_or_two(bucket):
     assert contents(bucket) == {"record.json": b"whole"}
 
 
-def test_a_lease_that_cannot_be_renewed_stops_the_work_and_its_uploads(bucket, monkeypatch):
+@pytest.mark.parametrize("sigint", [signal.default_int_handler, signal.SIG_IGN])
+def test_a_lease_that_cannot_be_renewed_stops_the_work_and_its_uploads(
+    bucket, monkeypatch, request, sigint
+):
+    before = signal.signal(signal.SIGINT, sigint)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(lease, "PATIENCE", 0.3)
     put(bucket, {"record.json": "old"})
     stopped = pytest.raises(OSError, match=f"cannot renew the lease: {URL}: Forbidden")

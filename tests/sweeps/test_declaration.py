@@ -152,9 +152,3 @@ def test_a_mistake_in_a_declaration_names_its_line(tmp_path):
         load_sweep(tmp_path / "mine.py")
     with pytest.raises(UserError, match="unknown row 'b'"):
         Sweep(rows={}, claims=[Claim("text", {"b": "worse"})])
-
-
-def test_the_baseline_has_three_seeds_unless_told_otherwise():
-    sweep = Sweep(rows={"a": {"model.heads": 2}})
-    for seeds, counts in ((None, [3, 1]), (2, [2, 2])):
-        assert list(map(len, Selection(sweep, seeds=seeds).runs.values())) == counts

@@ -32,6 +32,7 @@ class Corpus:
     splits: dict[str, Split]
     running_text: bool = False
     translation: bool = False
+    as_is: bool = False  # whether held-out text is scored even where it is also in train
     whole_words: Callable[[Iterable[Pair]], list[str]] = field(default=lambda examples: [])
 
 
@@ -48,7 +49,8 @@ def prepare(
     }
     options = [data.columns, data.header, data.pair, data.unit, data.vocab_size]
     options += [tokenizer.fingerprint, *["inherited"] * inherited] if tokenizer else []
-    name = digest([store.FORMAT, READER_VERSION, corpus.kind, files, options, is_as_is(data)])
+    as_is = corpus.as_is or is_as_is(data)
+    name = digest([store.FORMAT, READER_VERSION, corpus.kind, files, options, as_is])
     write = functools.partial(_write, corpus, data, tokenizer, inherited)
     folder = cached(cache_folder() / "stores" / name, write)
     return Store(folder, _unread_files(corpus, data), (folder / "store.json").stat().st_mtime_ns)
@@ -83,13 +85,13 @@ def _write(
     corpus: Corpus, data: DataConfig, tokenizer: Tokenizer | None, inherited: bool, folder: Path
 ) -> None:
     log.info("preparing %s", corpus.splits["train"].paths[0].parent)
-    as_is = {"dev", "test"} if is_as_is(data) else _published(corpus.splits)
+    as_is = {"dev", "test"} if corpus.as_is or is_as_is(data) else _published(corpus.splits)
     with contextlib.ExitStack() as stack:
         text: RunningText | SentencePairs
         if corpus.running_text:
             scratch = stack.enter_context(tempfile.TemporaryFile(dir=folder))
             text, whole_words = RunningText(corpus.splits, scratch), []
-            overlaps = fresh.in_running_text(text.held_out, text._train())
+            overlaps = fresh.in_running_text(text.held_out, text.train())
         else:
             text = SentencePairs(corpus.splits, translation=corpus.translation, as_is=bool(as_is))
             whole_words = corpus.whole_words(text.train())

@@ -56,7 +56,7 @@ class RunningText:
         self._characters -= len(block)
         return block
 
-    def _train(self) -> Iterator[str]:
+    def train(self) -> Iterator[str]:
         self._scratch.seek(0)
         return (self._scratch.read(size).decode() for size in self._sizes)
 
@@ -83,7 +83,7 @@ class RunningText:
 
     def sample(self) -> Iterator[str]:
         def lines() -> Iterator[str]:
-            for block in self._train():
+            for block in self.train():
                 for line in block.removesuffix("\n").split("\n"):
                     if _is_short(line):
                         yield line
@@ -96,7 +96,7 @@ class RunningText:
 
     def write_tokens(self, writer: TokenWriter, tokenizer: Tokenizer) -> dict[str, Any]:
         written = line_start = 0
-        for tokens, line_ends in tokenizer.stream(self._train()):
+        for tokens, line_ends in tokenizer.stream(self.train()):
             lengths = np.diff(written + line_ends, prepend=line_start)
             require(bool((lengths < 2**31).all()), "a line is over the limit of 2^31 tokens")
             written, line_start = written + len(tokens), line_start + lengths.sum()
@@ -105,7 +105,7 @@ class RunningText:
         self.held_out = {name: _with_markers(x, tokenizer) for name, x in self.held_out.items()}
         marks, reasons = self._conventions(tokenizer)
         text_hash, inside_line = hashlib.sha256(marks.encode()), False
-        for block in self._train():
+        for block in self.train():
             # As a pair's hash is, with an empty source: each side is followed by a NUL.
             lines = block.removesuffix("\n").replace("\n", "\0\0")
             text_hash.update(b"\0" * (not inside_line) + lines.encode())
@@ -115,7 +115,6 @@ class RunningText:
             "train_hash": text_hash.hexdigest()[:16],
             "read_otherwise": reasons,
             "examples": {"train": self._lines} | {k: len(x) for k, x in self.held_out.items()},
-            "also_in_train": dict.fromkeys(self.held_out, 0),
         }
 
     def _conventions(self, tokenizer: Tokenizer) -> tuple[str, list[str]]:
@@ -125,7 +124,7 @@ class RunningText:
         """
 
         def anywhere(found: Callable[[Iterable[str]], bool]) -> bool:
-            return found(self._train()) or any(found([text_of(x)]) for x in self.held_out.values())
+            return found(self.train()) or any(found([text_of(x)]) for x in self.held_out.values())
 
         def cut_otherwise(blocks: Iterable[str]) -> bool:
             own, plain = itertools.tee(blocks)

@@ -18,7 +18,7 @@ from attn_research.text.data import folders, sources
 from attn_research.text.data.config import DataConfig
 from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.data.packing import shuffled
-from attn_research.text.data.prepare import Corpus, prepare
+from attn_research.text.data.prepare import Corpus
 from attn_research.text.data.running_text import text_of
 from attn_research.text.data.store import Store
 from attn_research.text.data.text import Pair
@@ -66,11 +66,8 @@ class LanguageModelling(TextTask):
         splits = folders.text_splits(place, data, sources.text_language(data))
         return Corpus("running text", splits, running_text=True)
 
-    def prepare(self, config: Any, tokenizer: Tokenizer | None = None) -> Store:
-        corpus = self.corpus(config.data)
-        if isinstance(tokenizer, HubTokenizer):
-            corpus = _as_read_by(tokenizer, corpus)
-        return prepare(corpus, config.data, tokenizer, inherited=config.start is not None)
+    def read_by(self, tokenizer: Tokenizer | None, corpus: Corpus) -> Corpus:
+        return _as_read_by(tokenizer, corpus) if isinstance(tokenizer, HubTokenizer) else corpus
 
     def check_lengths(self, store: Store, model: ModelConfig, data: DataConfig) -> None:
         count = len(store.side("target").tokens)

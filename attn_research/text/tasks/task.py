@@ -78,10 +78,16 @@ class TextTask(Task):
     def training_units(self, dataset: Store) -> int:
         return len(dataset.side("target").tokens)
 
-    def prepare(self, config: Any, tokenizer: Tokenizer | None = None) -> Store:
+    def prepare(
+        self, config: Any, tokenizer: Tokenizer | None = None, *, as_is: bool = False
+    ) -> Store:
         """Without a tokenizer, it learns one from the text."""
-        inherited = config.start is not None
-        return prepare(self.corpus(config.data), config.data, tokenizer, inherited=inherited)
+        corpus = dataclasses.replace(self.read_by(tokenizer, self.corpus(config.data)), as_is=as_is)
+        return prepare(corpus, config.data, tokenizer, inherited=config.start is not None)
+
+    def read_by(self, tokenizer: Tokenizer | None, corpus: Corpus) -> Corpus:
+        """The corpus with whatever marks a given tokenizer wants in it."""
+        return corpus
 
     def check_data(self, config: Any, dataset: Store) -> None:
         self.check_lengths(dataset, config.model, config.data)
