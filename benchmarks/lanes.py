@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 
 from attn_research import SCALES
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.training.mesh import Layout
 from attn_research.training.peaks import peak_flops
 from benchmarks.systems.ours import training
@@ -28,7 +28,7 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     for scale in options.scales:
         config = SCALES[scale]
-        flops = config.task.cost(config, identity.prepared(config)).flops
+        flops = config.task.cost(config, datasets.prepared(config)).flops
         setups = [(1, False), *((lanes, True) for lanes in options.lanes)]
         with ThreadPoolExecutor() as threads:  # which compile side by side
             turns = list(

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from attn_research import SCALES, override
-from attn_research.runs.identity import prepared
+from attn_research.runs.datasets import prepared
 
 WORDS, CHUNK = 1_000_000, 50_000  # distinct words in each language; pairs generated at a time
 

@@ -20,7 +20,7 @@ from attn_research import (
 from attn_research.core.files import local_path, write_atomically
 from attn_research.layers.params import init_params
 from attn_research.layers.transformer import Transformer
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.text.counts import papers_flops
 from attn_research.text.data.store import SIDES, Sequences, read_examples
 from attn_research.text.data.text import Pair
@@ -45,7 +45,7 @@ class Training:
         return override(config, {"data.source": self.data, "train.batch_tokens": self.tokens})
 
     def sides(self) -> list[Sequences]:
-        return list(map(identity.prepared(self.config).side, SIDES))
+        return list(map(datasets.prepared(self.config).side, SIDES))
 
     def flops_per_token(self) -> float:
         """The products that a real target token needs. Padding and masked keys earn nothing."""

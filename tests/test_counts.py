@@ -10,7 +10,7 @@ import pytest
 
 from attn_research import SCALES, OptimizerConfig, TokenBatches, UserError, override, parts
 from attn_research.layers import Learned, RelativeBuckets, Sinusoidal
-from attn_research.runs import identity
+from attn_research.runs import datasets, identity
 from attn_research.training.optimizer import Rates, make_optimizer
 from tests.support import PAIRS, SMALL_LANGUAGE_MODEL
 
@@ -61,13 +61,13 @@ def test_a_loop_of_unknown_length_is_refused_unless_it_says_its_turns(base):
 @pytest.mark.parametrize("context", [16, 20, 50])
 def test_a_records_tokens_are_those_of_its_batches(base, context):
     config = override(base, {"task.context": context})
-    record = identity.new_record(config, dataset := identity.prepared(config))
+    record = identity.new_record(config, dataset := datasets.prepared(config))
     assert record.tokens == sum(batch.weights.sum() for batch in TokenBatches(config))
     assert config.task.passes(config, dataset) == record.tokens / record.data["train_tokens"]
 
 
 def test_the_trivial_loss_is_that_of_counted_tokens(base):
-    dataset = identity.prepared(base)
+    dataset = datasets.prepared(base)
     record, tokenizer = identity.new_record(base, dataset), dataset.tokenizer
 
     def tokens(pairs):

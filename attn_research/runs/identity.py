@@ -22,9 +22,7 @@ from attn_research.layers.params import abstract_params
 from attn_research.layers.transformer import Transformer
 from attn_research.runs import edits, load, settings
 from attn_research.runs.config import RunConfig
-from attn_research.runs.datasets import check_data as check_data
 from attn_research.runs.datasets import differing_data
-from attn_research.runs.datasets import prepared as prepared
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.testing.check import check_config
 from attn_research.training.compile import Batches

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from attn_research.core.files import local_path
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.runs.config import RunConfig
 from attn_research.text.data import folders, sources
 from attn_research.text.data.store import SIDES, Sequences
@@ -16,7 +16,7 @@ _SAMPLES, _SAMPLE_TOKENS, _SHOWN = 3, 10_000, 300
 
 
 def overview(config: RunConfig) -> dict[str, Any]:
-    store = identity.prepared(config)
+    store = datasets.prepared(config)
     feed = config.text_task.feed(store, config.model, config.data, config.seed)
     sides = {name: store.side(name) for name in (SIDES if config.task.has_source else SIDES[1:])}
     count, tokenizer = store.facts["examples"]["train"], store.tokenizer

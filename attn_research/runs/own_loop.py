@@ -11,7 +11,7 @@ from jax import Array
 
 from attn_research.core.errors import log, require, unknown
 from attn_research.layers.tokens import Batch
-from attn_research.runs import identity, start
+from attn_research.runs import datasets, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.train import notices
 from attn_research.text.objective import NextToken
@@ -51,7 +51,7 @@ class TokenBatches:
     """
 
     def __init__(self, config: RunConfig) -> None:
-        self._config, self._store = config, identity.prepared(config)
+        self._config, self._store = config, datasets.prepared(config)
         self.tokenizer = self._store.tokenizer
         self.vocab_size: int = self._store.facts["vocab_size"]
         for notice in notices(config, self._store):

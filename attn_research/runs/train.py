@@ -12,7 +12,7 @@ import filelock
 from attn_research.core.errors import UserError, log
 from attn_research.core.locks import locked
 from attn_research.core.specs.source import one_version
-from attn_research.runs import identity, scoring
+from attn_research.runs import datasets, identity, scoring
 from attn_research.runs.config import RunConfig
 from attn_research.runs.progress import ProgressDisplay
 from attn_research.runs.record import Record
@@ -69,7 +69,7 @@ def _train_in(folder: Path, config: RunConfig, mesh: str | None, track: Track) -
     identity.existing_record(folder, config, None)  # before any download
     identity.check_kernels(config, layout.device)
     identity.check_parts(folder, config, layout.device)
-    dataset = identity.prepared(config, [folder])
+    dataset = datasets.prepared(config, [folder])
     for notice in notices(config, dataset):
         log.warning("%s", notice)
     hosts.on_leader(lambda: identity.adopt(folder, config))

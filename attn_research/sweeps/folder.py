@@ -14,7 +14,7 @@ from attn_research.core.locks import locked
 from attn_research.core.specs import to_json
 from attn_research.layers.kernels.plain import KernelUnavailable
 from attn_research.report.write import REPORT_FILES
-from attn_research.runs import identity, start
+from attn_research.runs import datasets, identity, record, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, Record
 from attn_research.runs.settings import changed_fields
@@ -52,9 +52,9 @@ def _workers_differ() -> bool:
 class SweepFolder:
     """The constructor makes the checks that need no data, and `prepare` makes the rest."""
 
-    def __init__(self, selection: Selection, out: Path, size: float, datasets: Datasets) -> None:
+    def __init__(self, selection: Selection, out: Path, size: float, prepared: Datasets) -> None:
         self.selection, self.trial = selection, selection.trial
-        self.size, self._datasets, self._out = size, datasets, out
+        self.size, self._datasets, self._out = size, prepared, out
         self._step_times: dict[str, float] = {}
         self.at_size = f" at size {size:g}" * (size != 1)
         self.path, self.baseline = layout.size_folder(out, size), selection.sweep.baseline
@@ -135,7 +135,14 @@ class SweepFolder:
         if (key := _data_key(config)) not in self._datasets:
             alike = (row for row, other in self.declared.items() if _data_key(other) == key)
             earlier = (folder for row in alike for folder in self.runs_of(row))
-            self._datasets[key] = identity.prepared(config, earlier)
+            begun = self.old.rows if self.old else {}
+            self._datasets[key] = datasets.prepared(
+                config,
+                earlier,
+                beside=sorted(path.parent for path in self._out.rglob(record.FILE)),
+                with_test=self.trial.tune and self.trial.max_seeds is not None,
+                adds_rows=any(row not in begun for row in self.selection.runs),
+            )
         return self._datasets[key]
 
     def first_rate(self, row: str) -> float:
@@ -307,14 +314,14 @@ class SweepFolder:
         config, base, fixed = self.declared[row], self.declared[self.baseline], self._set_by(row)
         if row == self.baseline:
             return config
-        datasets = [self.dataset(config), self.dataset(base)]
+        both = [self.dataset(config), self.dataset(base)]
         if match != "time" and "model.d_ff" not in fixed:
-            config = self._with_width(row, sizing.matched(config, base, match, datasets))
+            config = self._with_width(row, sizing.matched(config, base, match, both))
         ratio = self._step_time(row) if match == "time" else None
         if "train.steps" in fixed or config.train.steps != base.train.steps:
             return config
         if ratio is None:
-            steps = sizing.equal_steps(config, base, match, datasets)
+            steps = sizing.equal_steps(config, base, match, both)
         else:
             steps = max(1, round(base.train.steps / ratio))
         old = self.old
@@ -367,7 +374,7 @@ class SweepFolder:
         """Settings that differ can still give the same model and the same tokens."""
 
         def key(config: RunConfig) -> tuple[str | None, ...]:
-            identity.check_data(config, dataset := self.dataset(config))
+            datasets.check_data(config, dataset := self.dataset(config))
             on_tokens = dataclasses.replace(
                 config, data=DataConfig(max_length=config.data.max_length)
             )

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from attn_research import RunConfig, override
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.text.decoding.beam import BeamSearch
 from attn_research.text.decoding.shapes import Request
 from attn_research.training.dispatch import compile_dispatch, loaded
@@ -20,7 +20,7 @@ from benchmarks.work import SEARCH, Decoding, Training
 
 def training(config: RunConfig, steps: int, lanes: int = 1, *, several: bool = True) -> Turn:
     """Without `several`, a dispatch is one step on any device."""
-    store, layout = identity.prepared(config), Layout.of("data=1")
+    store, layout = datasets.prepared(config), Layout.of("data=1")
     each = [
         config.task.workload(override(config, {"seed": n}), store, layout) for n in range(lanes)
     ]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from attn_research import LanguageModelling, ModelConfig
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.text.data.store import Sequences
 from attn_research.text.data.tokenizer import BOS, PAD
 from attn_research.training.process import usable_cores
@@ -83,7 +83,7 @@ def _shared(work: Training) -> tuple[Model, torch.optim.Adam, list[list[Tensor]]
     model = Model(work.config.model, work.config.data.vocab_size).to(DEVICE)
     adam = torch.optim.Adam(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, fused=True)
     if isinstance(task := work.config.task, LanguageModelling):
-        stream = identity.prepared(work.config).side("target").tokens.astype(np.int64)
+        stream = datasets.prepared(work.config).side("target").tokens.astype(np.int64)
         spans = torch.from_numpy(stream).unfold(0, work.tokens + 1, work.tokens)
         return model, adam, [[y.reshape(-1, task.context) for y in (x[:-1], x[1:])] for x in spans]
     source, target = sides = work.sides()

@@ -12,7 +12,7 @@ from jax import Array
 from attn_research import ModelConfig
 from attn_research.layers import sinusoids
 from attn_research.layers.tokens import Batch, Tokens
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.training.compile import Batches
 from attn_research.training.mesh import Layout, compute_type
 from benchmarks.arena import Turn
@@ -58,7 +58,7 @@ class Model(nn.Module):
 
 def train(work: Training) -> Turn:
     config, layout = work.config, Layout.of("data=1")
-    store, adam = identity.prepared(config), optax.adam(1e-4, b2=0.98, eps=1e-9)
+    store, adam = datasets.prepared(config), optax.adam(1e-4, b2=0.98, eps=1e-9)
     feed = Batches(
         config.text_task.feed(store, config.model, config.data, 0).feed(work.tokens), layout
     )

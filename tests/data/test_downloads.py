@@ -24,7 +24,7 @@ from attn_research import (
     override,
     train,
 )
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.text.data import download, kyoto, multi30k, sources
 from tests.support import PAIRS, real_data
 
@@ -243,9 +243,9 @@ def test_the_real_wmt14_builder_leads_to_a_trained_model(config, common, tmp_pat
     record = train(config, out=tmp_path / "run", mesh="data=1")
     assert (record.status, record.data["name"]) == ("done", "WMT14")
     assert record.data["examples"] == {"train": 60, "dev": 7, "test": 24}
-    assert identity.prepared(config).held_out("dev") == PAIRS[60:67]
-    assert identity.prepared(config).held_out("test") == [*test[:-1], ("Dog & cat", "Hund & Katze")]
-    english, german = zip(*identity.prepared(config).held_out("test"), strict=True)
+    assert datasets.prepared(config).held_out("dev") == PAIRS[60:67]
+    assert datasets.prepared(config).held_out("test") == [*test[:-1], ("Dog & cat", "Hund & Katze")]
+    english, german = zip(*datasets.prepared(config).held_out("test"), strict=True)
     written = load_run(tmp_path / "run", mesh="data=1").translate(english)
     scores = evaluate_run(tmp_path / "run", split="test", mesh="data=1")
     assert scores["test_chrf"] == pytest.approx(sacrebleu.corpus_chrf(written, [german]).score)

@@ -12,7 +12,7 @@ import pytest
 
 from attn_research import SCALES, LanguageModelling, Translation, UserError, override
 from attn_research.core.files import digest
-from attn_research.runs import identity, overview, source_text
+from attn_research.runs import datasets, identity, overview, source_text
 from attn_research.runs.config import Start
 from attn_research.text.data import kyoto, passages, store
 from tests.data.support import as_lines, screened, write_files
@@ -133,30 +133,30 @@ def test_runs_scored_on_text_that_was_trained_on_say_why_they_stand_apart(tmp_pa
     assert "1 also in train, 1 left out" in overview.as_text(overview.overview(config))
     old = stored_run(tmp_path / "old", config, dataset, dev_hash=digest([("", x) for x in dev]))
     with pytest.raises(UserError, match="scored on dev text of which some is also in train"):
-        identity.prepared(config, [old], adds_rows=True)
-    begun = identity.prepared(config, [old])  # what the folder has begun can be finished
+        datasets.prepared(config, [old], adds_rows=True)
+    begun = datasets.prepared(config, [old])  # what the folder has begun can be finished
     assert identity.existing_record(old, config, begun)
     assert (begun.facts["also_in_train"], begun.facts["left_out"]) == ({"dev": 1}, {"dev": 0})
     (tmp_path / "text/.as-is").touch()
-    assert identity.existing_record(old, config, identity.prepared(config, [old], adds_rows=True))
+    assert identity.existing_record(old, config, datasets.prepared(config, [old], adds_rows=True))
 
 
 def test_a_new_trial_keeps_half_of_the_dev_text_and_a_stored_one_its_split(tmp_path):
     text_store(tmp_path / "text", train=TRAIN, dev=NEW)
-    whole = identity.prepared(config := config_for(tmp_path / "text"))
+    whole = datasets.prepared(config := config_for(tmp_path / "text"))
     assert lines_of(whole) == NEW
-    trial = identity.prepared(config, with_test=True)
+    trial = datasets.prepared(config, with_test=True)
     assert lines_of(trial) + lines_of(trial, "test") == NEW
     assert trial.facts["test_hash"] == digest(trial.held_out("test"))
     assert (trial.folder, trial.facts["examples"]["dev"]) == (whole.folder, len(lines_of(trial)))
     old, new = stored_run(tmp_path / "a", config, whole), stored_run(tmp_path / "b", config, trial)
-    assert identity.prepared(config, beside=[old], with_test=True) == whole
-    assert identity.prepared(config, [new]) == trial
+    assert datasets.prepared(config, beside=[old], with_test=True) == whole
+    assert datasets.prepared(config, [new]) == trial
 
     text_store(tmp_path / "text", test=OTHER)
-    later = identity.prepared(config, [new], with_test=True)
+    later = datasets.prepared(config, [new], with_test=True)
     assert (lines_of(later), lines_of(later, "test")) == (lines_of(trial), OTHER)
-    assert lines_of(identity.prepared(config, with_test=True)) == NEW
+    assert lines_of(datasets.prepared(config, with_test=True)) == NEW
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import jax
 import pytest
 
 from attn_research import LanguageModelling, Sweep, UserError, override, run_sweep
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.runs.train import Assignment, claimed, train_together
 from attn_research.sweeps import groups
 from attn_research.training import checkpoint, dispatch
@@ -30,7 +30,7 @@ def several_steps(monkeypatch):
 
 def together(config, folder, names=LANES, on_progress=lambda now: None):
     requests = [Assignment(override(config, LANES[x]), folder / x, on_progress) for x in names]
-    return train_together(requests, identity.prepared(config), Layout.of("data=1"), 4)
+    return train_together(requests, datasets.prepared(config), Layout.of("data=1"), 4)
 
 
 @pytest.mark.gpu
@@ -60,7 +60,7 @@ def test_each_lane_is_the_run_alone_whatever_befalls_the_others(config, run, tmp
         "attn_research.text.tasks.task._is_given_regularisers", lambda config: False
     )
     alone = Assignment(override(config, LANES["other"]), tmp_path / "alone", lambda now: None)
-    train_together([alone], identity.prepared(config), Layout.of("data=1"), 1)
+    train_together([alone], datasets.prepared(config), Layout.of("data=1"), 1)
     assert_close(logged(tmp_path / "other", *KEYS), logged(tmp_path / "alone", *KEYS), 1e-4)
     assert logged(tmp_path / "other", "loss") != logged(run, "loss")
     assert weights_of(tmp_path / "other").keys() == weights_of(run).keys()

@@ -22,7 +22,7 @@ from attn_research import (
 from attn_research.cli import experiments
 from attn_research.cli.arguments import parser
 from attn_research.parts import QKNorm
-from attn_research.runs import identity, start
+from attn_research.runs import datasets, identity, start
 from attn_research.runs.train import Assignment, train_together
 from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.selection import Selection, Trial
@@ -66,7 +66,7 @@ def test_a_run_goes_on_from_its_source_alone_in_a_lane_and_after_a_stop(
 
     def together(on_progress):
         requests = [Assignment(each, tmp_path / name, on_progress) for name, each in lanes.items()]
-        train_together(requests, identity.prepared(config), Layout.of("data=1"), 4)
+        train_together(requests, datasets.prepared(config), Layout.of("data=1"), 4)
 
     with pytest.raises(KeyboardInterrupt):
         together(lambda now: now.step == 3 and signal.raise_signal(signal.SIGTERM))
@@ -81,9 +81,9 @@ def test_a_run_goes_on_from_its_source_alone_in_a_lane_and_after_a_stop(
 def test_an_extension_reads_the_batches_that_a_longer_run_would_have(config, run):
     extended = command_config("--extend", run, "--set", "train.steps=5")
     assert extended == override(config, {"start": extended.start, "train.steps": 5})
-    feed = config.task.feed(identity.prepared(config), config.model, config.data, config.seed)
+    feed = config.task.feed(datasets.prepared(config), config.model, config.data, config.seed)
     longer = Batches(feed.feed(config.train.batch_tokens), Layout.of("data=1"), microbatches=4)
-    workload = extended.task.workload(extended, identity.prepared(extended), longer.layout)
+    workload = extended.task.workload(extended, datasets.prepared(extended), longer.layout)
     later = longer.of(workload.feed)
     assert_close(later.on_host(1), longer.on_host(config.train.steps + 1), 0)
 
@@ -94,7 +94,7 @@ def test_the_source_counts_by_its_weights_and_not_by_its_place(config, started, 
     assert identity.row_fingerprint(moved) == identity.row_fingerprint(started)
     assert identity.row_fingerprint(started) != identity.row_fingerprint(config)
     (folder := tmp_path / "begun").mkdir()
-    identity.new_record(started, identity.prepared(started)).write(folder)
+    identity.new_record(started, datasets.prepared(started)).write(folder)
     assert identity.existing_record(folder, moved, None) is not None
 
     params = weights_of(copy)
@@ -112,7 +112,7 @@ def test_the_source_counts_by_its_weights_and_not_by_its_place(config, started, 
 
 def test_other_text_is_read_with_the_vocabulary_of_the_source(config, started, run, tmp_path):
     other = {"data.source": str(write_pairs(tmp_path, train=PAIRS[100:160], dev=PAIRS[160:165]))}
-    own, kept = (identity.prepared(override(each, other)) for each in (config, started))
+    own, kept = (datasets.prepared(override(each, other)) for each in (config, started))
     assert own.tokenizer.model != kept.tokenizer.model == (run / "tokenizer.model").read_bytes()
 
 

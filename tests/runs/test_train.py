@@ -19,7 +19,7 @@ from attn_research import (
 )
 from attn_research.layers import Learned, Rotary
 from attn_research.layers.tokens import Tokens
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.runs.train import Busy, claimed, train_prepared
 from attn_research.text.data.tokenizer import BOS, EOS
 from attn_research.text.tasks import batches
@@ -38,7 +38,7 @@ def stop_early(config, folder, mesh="data=1", step=2):
             signal.raise_signal(signals.pop())
 
     with pytest.raises(KeyboardInterrupt, match="and saved"):
-        train_prepared(config, identity.prepared(config), folder, Layout.of(mesh), on_progress)
+        train_prepared(config, datasets.prepared(config), folder, Layout.of(mesh), on_progress)
     assert checkpoint.newest_whole(folder / "checkpoints") == record_of(folder)["step"]
     return record_of(folder)["step"]
 
@@ -61,7 +61,7 @@ def test_a_stopped_run_continues_to_the_same_bits_and_logs_nothing_twice(config,
     assert record_of(tmp_path)["metrics"] == record_of(run)["metrics"]
     assert len(list((tmp_path / "tensorboard").glob("events.*"))) == 1
     seen = sum(tokens for (tokens,) in logged(run, "tokens"))
-    assert seen > identity.prepared(config).side("target").lengths.sum()
+    assert seen > datasets.prepared(config).side("target").lengths.sum()
 
 
 @pytest.mark.slow
@@ -159,7 +159,7 @@ def test_another_config_data_or_tokenizer_is_refused_and_nothing_changes(config,
     with pytest.raises(UserError, match="holds other files"):
         train(config, out=other)
     shutil.copy(
-        identity.prepared(override(config, {"data.source": str(other)})).folder / "tokenizer.model",
+        datasets.prepared(override(config, {"data.source": str(other)})).folder / "tokenizer.model",
         folder,
     )
     with pytest.raises(UserError, match="not the tokenizer"):

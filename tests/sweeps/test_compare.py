@@ -16,7 +16,7 @@ from attn_research import (
     train,
     write_report,
 )
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.text.data import vocabulary
 from tests.support import (
     PAIRS,
@@ -66,7 +66,7 @@ def test_a_folder_keeps_its_tokenizer_when_a_release_would_learn_another(
     old = run_sweep(Sweep(base=base, rows={}), **options).rows[0].record
     monkeypatch.setenv("ATTN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(vocabulary, "SAMPLE_EXAMPLES", 20)
-    assert identity.prepared(base).facts["tokenizer_hash"] != old.data["tokenizer_hash"]
+    assert datasets.prepared(base).facts["tokenizer_hash"] != old.data["tokenizer_hash"]
     assert train(base, out=tmp_path / "old/runs/base/seed-0", mesh="data=1") == old
     more = run_sweep(Sweep(base=base, rows={}), **options | {"seeds": 2})
     assert [record.data for record in more.rows[0].done] == [old.data] * 2

@@ -15,7 +15,7 @@ from attn_research.cli import sweeps as commands
 from attn_research.cli.main import main
 from attn_research.report import findings, formats, page, plots, questions, spreadsheets
 from attn_research.report.summary import read_report
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.sweeps import comparison, timing
@@ -242,7 +242,7 @@ def test_the_time_of_a_step_is_the_median_of_the_turns(config, monkeypatch):
     lengths = [9, 1, *[3, 2] * 14, 50, 2]  # the row's turn, then the base's
     clock = iter([tick for length in lengths for tick in (0, length)])
     monkeypatch.setattr(timing, "time", type("Clock", (), {"perf_counter": clock.__next__}))
-    both = config, identity.prepared(config)
+    both = config, datasets.prepared(config)
     assert timing.relative_time(both, both, None) == 1.5
 
 

@@ -18,7 +18,7 @@ from attn_research.layers.kernels.accelerated import assume_platform
 from attn_research.layers.params import Params, abstract_params
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.layers.transformer import Transformer
-from attn_research.runs import identity
+from attn_research.runs import datasets
 from attn_research.runs.config import SCALES
 from attn_research.runs.load import load_run
 from attn_research.runs.train import train
@@ -90,7 +90,7 @@ def save_and_restore() -> str:
 def search() -> str:
     """Beam search must find what it finds on the CPU, with the scores of a pass with no cache."""
     _needs_one_host()
-    tokenizer, layout, cpu = identity.prepared(_EXACT).tokenizer, every_axis(), the_cpu()
+    tokenizer, layout, cpu = datasets.prepared(_EXACT).tokenizer, every_axis(), the_cpu()
 
     def model_on(layout: Layout) -> TextModel:
         evaluator = Evaluator(_EXACT, tokenizer, layout)
