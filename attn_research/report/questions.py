@@ -143,10 +143,13 @@ def _overlap(report: Summary) -> str:
     if scored := max(shared - left_out for shared, left_out in found):
         lines = counted(scored, f"{split} line", "is", "are")
         return f"Not all: {lines} also in the training text, and the split is scored as it stands."
+    answer = "Yes."
+    if any(record.config["start"] for row in report.rows for record in row.done):
+        answer = "Not known for the starting weights, whose text cannot always be searched."
     if left_out := max(left_out for _, left_out in found):
         lines = counted(left_out, f"{split} line")
-        return f"Yes. What {lines} shared with the training text was not scored."
-    return f"Yes. No {split} passage was found in the training text."
+        return f"{answer} What {lines} shared with the training text was not scored."
+    return f"{answer} No {split} passage was found in the training text."
 
 
 def _passes(report: Summary) -> str:

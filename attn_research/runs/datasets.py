@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from attn_research.core.errors import require
+from attn_research.core.errors import log, require
 from attn_research.runs import source, source_text, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
@@ -59,7 +59,8 @@ def prepared(
     if config.start is not None:
         start.transfer(config)
         dataset = split(source.described(config.start).tokenizer)
-        source_text.check_unseen(config, dataset)
+        for place in source_text.check_unseen(config, dataset):
+            log.info("the text that %s was trained on cannot be searched for held-out text", place)
     else:
         dataset = split(None)
         folder = next((each for each in earlier if (each / "tokenizer.model").exists()), None)

@@ -75,8 +75,10 @@ def texts(folder):
 def rewrite(folder, pattern, **changes):
     for path in folder.glob(f"{pattern}/record.json"):
         record = Record.read(path.parent)
-        merged = changes | {"data": record.data | changes.get("data", {})}
-        dataclasses.replace(record, **merged).write(path.parent)
+        merged = {
+            name: getattr(record, name) | changes.get(name, {}) for name in ("data", "config")
+        }
+        dataclasses.replace(record, **changes | merged).write(path.parent)
 
 
 def config_of(folder, row):
@@ -377,6 +379,8 @@ def test_the_report_says_what_was_checked_and_what_was_not(trial, tmp_path):
     assert fresh.startswith("Not all: 3 dev lines are also in the training text")
     rewrite(tmp_path, "runs/*/*", data={"left_out": {"dev": 3}})
     assert answers()[1].startswith("Yes. What 3 dev lines shared")
+    rewrite(tmp_path, "runs/*/*", config={"start": {"source": "gpt2", "digest": "a"}})
+    assert answers()[1].startswith("Not known for the starting weights")
 
 
 def test_the_report_holds_the_bases_recipe(trial, tmp_path, corpus):
