@@ -16,6 +16,7 @@ from pathlib import Path
 from attn_research import SCALES, DataConfig, LanguageModelling, Translation, UserError, override
 from attn_research.core.specs import fingerprint, parse_settings
 from attn_research.text.data import text, trees
+from attn_research.text.data.tokenizer import DOCUMENT_END
 from attn_research.text.metrics.inputs import read_inputs
 from attn_research.training.mesh import parse_mesh
 from tests.data.support import as_hub, as_parquet, as_sgml, as_tmx, as_wmt_xml
@@ -38,7 +39,8 @@ def read_corpus(content, path, chance, **settings):
     path.write_bytes(content)
     task = chance.choice([Translation(), Translation(), LanguageModelling()])
     for pair in task.corpus(DataConfig(source=str(path), **settings)).splits["train"]:
-        assert "\0" not in "".join(pair).encode().decode()
+        text = "".join(pair).encode().decode()
+        assert "\0" not in (text if task.has_source else text.removeprefix(DOCUMENT_END))
 
 
 def read_table(content, chance, scratch):
