@@ -67,7 +67,7 @@ def test_a_full_disk_is_named_and_loses_nothing_already_saved(corpus, disk, tmp_
         process.send_signal(signal.SIGCONT)
         messages = process.communicate(timeout=120)[1]
         assert process.returncode == 1
-        assert "No space left" in messages.splitlines()[-1]
+        assert "No space left" in messages.splitlines()[-1], messages
         assert "Traceback" not in messages, messages
         assert max(kept) in saved()
         junk.unlink()

@@ -13,6 +13,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Sequence
 
 from attn_research.core.errors import log
@@ -157,6 +158,8 @@ def quieten_libraries() -> None:
     for name in ("absl", "asyncio", "gcsfs"):
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.CRITICAL)
     sys.unraisablehook = _unless_an_abandoned_write
+    # When a save fails, Orbax drops the writes that it had not begun.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
 
 
 def _unless_an_abandoned_write(event: "sys.UnraisableHookArgs") -> None:
