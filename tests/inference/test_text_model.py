@@ -184,11 +184,12 @@ def test_a_vocabulary_of_ones_own_suppresses_tokens():
     assert set(model.search(["A"], beam=1)[0][0].ids) == {300}
 
 
-def test_blank_and_huge_lines_keep_their_places_and_cuts_are_reported(caplog):
+def test_blank_lines_keep_their_places_and_no_source_is_cut(caplog):
     model = text_model()
-    outputs = model.translate(["", LINES[0], " \t", "dog " * 10_000, ""], first_line=11)
+    outputs = model.translate(["", LINES[0], " \t", "dog " * 63, ""], first_line=11)
     assert [bool(output) for output in outputs] == [False, True, False, True, False]
-    assert "line 14 has 10000 tokens; only the first 63 are read" in caplog.text
+    with pytest.raises(UserError, match="line 12 has 64 tokens, and the model reads 63"):
+        model.translate(["", "dog " * 64], first_line=11)
     assert "stopped at the cap of the source's length + 3: line" in caplog.text
     assert model.translate([]) == []
 
@@ -209,11 +210,12 @@ def test_a_model_that_favours_padding_eos_or_spaces_still_says_something(beam):
         assert best.text.strip()
 
 
-def test_a_learned_table_ends_input_and_output_with_a_notice(caplog):
+def test_a_learned_table_limits_the_input_and_ends_the_output(caplog):
     model = text_model(positions=Learned(8))
-    [[best]] = model.search([LINES[-1]], beam=1)
+    [[best]] = model.search(["dog " * 7], beam=1)
     assert np.isfinite(best.score)
-    assert "only the first 7 are read" in caplog.text
+    with pytest.raises(UserError, match="8 tokens, and the model reads 7"):
+        model.search(["dog " * 8], beam=1)
     assert "context limit of 8 tokens" in caplog.text
 
 

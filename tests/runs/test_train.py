@@ -23,6 +23,7 @@ from attn_research.runs import datasets
 from attn_research.runs.train import Busy, claimed, train_prepared
 from attn_research.text.data.tokenizer import BOS, EOS
 from attn_research.text.tasks import batches
+from attn_research.text.tasks.evaluate import Evaluator
 from attn_research.training import checkpoint
 from attn_research.training.mesh import Layout
 from tests.support import PAIRS, assert_close, logged, record_of, weights_of, write_pairs
@@ -141,6 +142,13 @@ def test_perplexity_counts_each_pair_once_at_any_batch_size(run, monkeypatch):
     assert scored.row_count % 2
     monkeypatch.setattr(batches, "_CPU_TOKENS", 2 * scored.row_length)
     np.testing.assert_allclose(scored.losses(model), expected, rtol=1e-5)
+
+
+def test_held_out_sources_are_translated_whole(config, run):
+    model, short = load_run(run, mesh="data=1"), override(config, {"decode.max_source_length": 2})
+    evaluator = Evaluator(short, model.vocabulary, model.layout)
+    scores = evaluator.evaluate(model.params, PAIRS[60:67], "dev")
+    assert scores.outputs == (run / "dev.output.txt").read_text("utf-8").splitlines()
 
 
 def test_another_config_data_or_tokenizer_is_refused_and_nothing_changes(config, run, tmp_path):

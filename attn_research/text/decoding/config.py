@@ -18,7 +18,7 @@ class DecodeConfig:
         early_stop: Also stop a sentence once `beam` outputs have ended, which may change its
             output.
         extra_length: An output has at most so many tokens more than its source.
-        max_source_length: A longer source is cut, with a notice.
+        max_source_length: A longer source is refused, except in scoring a held-out set.
         batch_size: Sentences of up to 32 tokens at a time. It changes no result.
 
     Examples:

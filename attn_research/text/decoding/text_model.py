@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -244,13 +245,13 @@ class TextModel:
         limit = config.positions.limit()
         source: list[int] = []
         if self.translates:
-            shared = 2 if config.decoder_only else 1  # then the output needs positions too
-            room = min(self.decode.max_source_length, (limit or 2**31) // shared) - 1
-            if len(ids) > room:
-                log.warning(
-                    "line %d has %d tokens; only the first %d are read", line, len(ids), room
-                )
-            source, prompt = [*ids[:room], words.eos], [words.bos, *forced]
+            room = min(self.decode.max_source_length, limit or sys.maxsize) - 1
+            require(
+                len(ids) <= room,
+                f"line {line} has {len(ids)} tokens, and the model reads {room}; "
+                "give it a sentence a line",
+            )
+            source, prompt = [*ids, words.eos], [words.bos, *forced]
             cap = max_tokens or len(source) + self.decode.extra_length
             if config.decoder_only:
                 source, prompt = [], source + prompt

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,10 @@ class Evaluator:
         self, params: Params, examples: list[Pair], split: str, known: Predictions | None = None
     ) -> Evaluation:
         """Every metric, named as in `dev_ppl`. `known` saves predicting the examples again."""
-        config, model = self.config, self.text_model(params)
+        config = self.config
+        # A score is of whole sources, however long.
+        decode = dataclasses.replace(config.decode, max_source_length=sys.maxsize)
+        model = dataclasses.replace(self.text_model(params), decode=decode)
         predictions = known or self.predictions(params, examples)
         first = self._perplexity(predictions)
         scored = config.task.scored(examples, self.tokenizer, config.model)
