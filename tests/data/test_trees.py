@@ -99,6 +99,7 @@ def test_a_parser_learns_and_writes_trees(config, tmp_path):
     ]
     for split in ("train", "dev"):
         (tmp_path / f"{split}.mrg").write_text("\n".join(lines))
+    (tmp_path / ".as-is").touch()  # the parser is only to learn these trees by heart
     changes = {"task": Parsing(), "data.source": str(tmp_path), "train.steps": 150}
     changes |= {"train.checkpoint_every": 150, "decode.extra_length": 20}
     record = train(override(config, changes), out=tmp_path / "run", mesh="data=1")

@@ -70,9 +70,9 @@ def gradient_on(config, mesh, microbatches=1, *, tuned=False, **options):
     model, params = random_model(**vars(config))
     train = TrainConfig(loss=parts.ZLoss(0.1))
     recipe = Recipe.of(NextToken(model.clone(**options), train, tuned), train, OptimizerConfig())
-    feed = Feed(lambda numbers: batch_of(SIDES, ROWS[numbers], (9, 12), config.decoder_only), 1)
+    feed = Feed(lambda numbers: batch_of(SIDES, ROWS[numbers], (9, 12), config.decoder_only), 3)
     layout, state = Layout.of(mesh), TrainState(np.int32(0), params, None, None, np.uint32([0, 0]))
-    batch = compiling.Batches(feed, layout, 3, microbatches).on_devices(0)
+    batch = compiling.Batches(feed, layout, microbatches).on_devices(0)
     state = jax.device_put(state, layout.shardings(state))
     return jax.device_get(compiling.spread(recipe, layout, "gradient")(state, batch))
 

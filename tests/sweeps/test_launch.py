@@ -50,7 +50,7 @@ def test_two_launchers_share_a_folder_and_later_seeds_train_only_what_is_new(cor
     for launcher in launchers:
         output, notices = launcher.communicate()
         assert launcher.returncode == 0, notices
-        assert "No interval or verdict for D-ls0" in output
+        assert "none: the baseline did not beat a trivial model" in output
     records = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/*/record.json")}
     for path in records:
         assert (path.parent / "log.txt").read_text().count("parameters on") == 1
