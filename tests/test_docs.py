@@ -20,6 +20,7 @@ from tests.examples import BLOCK, file_name, furnish, stop_before_data, try_pyth
 from tests.support import ROOT, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MOSTLY_COMPILING = ("layers.md", "models.md")  # the other pages test optimised code
 TRAINS = r"\battn (?:compare|sweep|train|prepare|report|export) "
 
 
@@ -113,7 +114,7 @@ def test_a_wrong_program_is_caught(code, error, cause, planning):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, run, tmp_path):
     shutil.copytree(run, tmp_path / "runs/base")
-    env, program = environment(XLA_FLAGS=""), ""
+    env, program = environment(**({} if page.name in MOSTLY_COMPILING else {"XLA_FLAGS": ""})), ""
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
 
     def execute(*command):

@@ -48,7 +48,7 @@ commands=(
     "attn export $run --format safetensors --out safetensors"
     "attn export $run --format transformers --out transformers"
     "attn export $run --format ctranslate2 --out ctranslate2"
-    "attn check variant.py:Rotary"
+    "attn check variant.py:Rotary --set model.layers=2"
     "attn score text.ja text.ja --language ja | grep tok:ja-mecab"
     "attn score text.ko text.ko --language ko | grep tok:ko-mecab"
     "attn generate distilbert/distilgpt2 --prompt 'The United States of' --max-tokens 1 | grep America"
