@@ -82,8 +82,10 @@ def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) ->
     """The folder's record, if it is this run's; None if the folder is free; else an error."""
     ours = to_json(config)  # first, so that the code is read before any of it runs
     require(not folder.is_file(), f"{folder} is a file, not a folder")
+    # The listing comes first, as another command may be starting this run: it writes the record
+    # before any other file.
+    others = sorted(path.name for path in folder.glob("[!.]*") if path.name != "log.txt")
     if not (folder / FILE).exists():
-        others = sorted(path.name for path in folder.glob("[!.]*") if path.name != "log.txt")
         require(
             not others, f"{folder} holds other files ({', '.join(others[:3])}); use a new folder"
         )
