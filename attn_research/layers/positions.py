@@ -156,8 +156,9 @@ class Rotary(Positions):
             raise ValueError(f"d_k must be even for rotary positions, not {x.shape[-1]}")
         angles = _angles(positions, self._rates(x.shape[-1]))[:, None]
         cos, sin = jnp.cos(angles), jnp.sin(angles)
-        even, odd = x[..., 0::2], x[..., 1::2]
-        return _interleave(even * cos - odd * sin, even * sin + odd * cos).astype(x.dtype)
+        cos, sin = _interleave(cos, cos), _interleave(-sin, sin)
+        swapped = x.reshape(*x.shape[:-1], -1, 2)[..., ::-1].reshape(x.shape)
+        return (x * cos + swapped * sin).astype(x.dtype)
 
     def _rates(self, width: int) -> list[float]:
         return _rates(width, self.base)
