@@ -22,7 +22,7 @@ from attn_research.text.data.store import Sequences
 from attn_research.text.decoding.method import take_rows
 from attn_research.text.decoding.programs import widened
 from attn_research.text.tasks.pairs import assemble
-from attn_research.training.optimizer import Rates, make_optimizer
+from attn_research.training.optimizer import Optimizer, Rates, evaluated_weights, make_optimizer
 from attn_research.training.step import TrainState
 
 _LENGTHS = (2, 6, 3), (3, 8, 2)  # of the sources and the targets, before EOS
@@ -231,10 +231,10 @@ class Probe:
 
     def optimizer_faults(self) -> Iterator[str]:
         """Three steps down a bowl, whose gradient is the weights themselves."""
-        recipe, params = self.recipe, self.params
+        config, steps, params = self.recipe.optimizer, self.recipe.train.steps, self.params
 
         def optimizer(rate: Any) -> optax.GradientTransformation:
-            return make_optimizer(recipe.optimizer, Rates(rate, rate), steps=recipe.train.steps)
+            return make_optimizer(config, Rates(rate, rate), steps=steps)
 
         @self.jit
         def three_steps(params: Any, rate: Any) -> Any:
@@ -243,21 +243,36 @@ class Probe:
                 changes, state = optimizer(rate).update(params, state, params)
                 return (optax.apply_updates(params, changes), state), None
 
-            return jax.lax.scan(step, (params, optimizer(0.0).init(params)), length=3)[0][0]
+            params, state = jax.lax.scan(step, (params, optimizer(0.0).init(params)), length=3)[0]
+            return evaluated_weights(config, Rates(rate, rate), state, params, steps=steps)
 
         def fall(rate: float) -> float:
-            rate *= recipe.optimizer.warmup_steps  # the first step's is 1 / warmup_steps of it
-            leaves = map(jax.tree.leaves, (params, jax.device_get(three_steps(params, rate))))
-            pairs = zip(*leaves, strict=True)
-            return float(sum(np.sum((x - y) * x, dtype=np.float64) for x, y in pairs))
+            rate *= config.warmup_steps  # the first step's is 1 / warmup_steps of it
+            falls = jax.tree.map(
+                lambda x, y: np.sum((x - y) * x, dtype=np.float64),
+                *(params, jax.device_get(three_steps(params, rate))),
+            )
+            return float(sum(jax.tree.leaves(falls)))
+
+        def is_schedule_free(node: Any) -> bool:
+            return isinstance(node, optax.contrib.ScheduleFreeState)
 
         slow, fast = fall(1e-4), fall(1e-3)
+        state = jax.tree.leaves(jax.eval_shape(optimizer(0.0).init, params), is_schedule_free)
         if not np.isfinite([slow, fast]).all():
             yield "non-finite updates, in the optimiser's first three steps"
         elif slow == fast:
             yield "the optimiser ignores `rate`, so the schedule and its tuning would do nothing"
         elif fast < 0:
             yield "the optimiser climbs the gradient; optax.scale_by_learning_rate flips the sign"
+        elif (
+            any(map(is_schedule_free, state))
+            and type(config.method).evaluated is Optimizer.evaluated
+        ):
+            yield (
+                "a schedule-free optimiser would be scored on the wrong weights; give it "
+                "`evaluated`, which returns optax.contrib.schedule_free_eval_params(state, params)"
+            )
 
 
 def _shapes(tree: Any) -> Any:

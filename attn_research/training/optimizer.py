@@ -39,6 +39,15 @@ class Optimizer(abc.ABC):
             config: For its other settings, such as `weight_decay`.
         """
 
+    def evaluated(self, state: Any, params: Any) -> Any:
+        """The weights that are scored, saved and exported, such as an average that it keeps.
+
+        Args:
+            state: Of what `build` returned; for several transformations, a tuple of theirs.
+            params: The weights that its updates move, and at which gradients are taken.
+        """
+        return params
+
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
@@ -53,14 +62,18 @@ class Adam(Optimizer):
     def build(
         self, rate: optax.Schedule, config: "OptimizerConfig"
     ) -> list[optax.GradientTransformation]:
-        stages = [optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)]
-        if config.weight_decay:
-            stages.append(
-                optax.add_decayed_weights(
-                    config.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
-                )
-            )
-        return [*stages, optax.scale_by_learning_rate(rate)]
+        adam = optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
+        return [adam, *decay_stages(rate, config)]
+
+
+def decay_stages(
+    rate: optax.Schedule, config: "OptimizerConfig"
+) -> list[optax.GradientTransformation]:
+    """What follows an optimiser's direction: weight decay on all but vectors, and the rate."""
+    decay = optax.add_decayed_weights(
+        config.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
+    )
+    return [decay] * bool(config.weight_decay) + [optax.scale_by_learning_rate(rate)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,10 +166,23 @@ def learning_rate(
 def make_optimizer(
     config: OptimizerConfig, rates: Rates, *, steps: int
 ) -> optax.GradientTransformation:
-    def rate(updates_so_far: ArrayLike) -> Array:
-        return learning_rate(config, rates, updates_so_far + 1, steps=steps)
-
-    built = config.method.build(rate, config)
+    built = _built(config, rates, steps)
     stages = [built] if isinstance(built, optax.GradientTransformation) else list(built)
     clipping = [] if config.clip_norm is None else [optax.clip_by_global_norm(config.clip_norm)]
     return optax.chain(*clipping, *stages)
+
+
+def evaluated_weights(
+    config: OptimizerConfig, rates: Rates, state: Any, params: Any, *, steps: int
+) -> Any:
+    """`state` is that of `make_optimizer`, of which the method is shown only its own part."""
+    own = state[config.clip_norm is not None :]
+    is_one = isinstance(_built(config, rates, steps), optax.GradientTransformation)
+    return config.method.evaluated(own[0] if is_one else own, params)
+
+
+def _built(config: OptimizerConfig, rates: Rates, steps: int) -> Any:
+    def rate(updates_so_far: ArrayLike) -> Array:
+        return learning_rate(config, rates, updates_so_far + 1, steps=steps)
+
+    return config.method.build(rate, config)

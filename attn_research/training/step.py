@@ -12,7 +12,14 @@ from jax import Array, lax
 from jaxtyping import Int, UInt32
 
 from attn_research.training.config import LoopConfig
-from attn_research.training.optimizer import OptimizerConfig, Rates, learning_rate, make_optimizer
+from attn_research.training.optimizer import (
+    Optimizer,
+    OptimizerConfig,
+    Rates,
+    evaluated_weights,
+    learning_rate,
+    make_optimizer,
+)
 from attn_research.training.workload import Batch, Objective, Params, Scalar, Sums
 
 _SMALL_ARRAY = 2**16
@@ -20,8 +27,8 @@ _SMALL_ARRAY = 2**16
 
 class TrainState(struct.PyTreeNode):
     step: Int[Array, ""]  # updates made
-    params: Params
-    optimizer: Any
+    params: Params  # the weights to score and save
+    optimizer: Any  # if it trains other weights than those, a pair of its state and them
     average: Params | None  # the checkpoints' share of their average so far
     key: UInt32[Array, "2"]
 
@@ -45,8 +52,15 @@ class Recipe:
     def _optimizer(self, rates: Rates) -> optax.GradientTransformation:
         return make_optimizer(self.optimizer, rates, steps=self.train.steps)
 
+    @property
+    def _trains_other_weights(self) -> bool:
+        return type(self.optimizer.method).evaluated is not Optimizer.evaluated
+
     def optimizer_state(self, params: Params) -> Any:
-        return self._optimizer(Rates(0.0, 0.0)).init(params)
+        state = self._optimizer(Rates(0.0, 0.0)).init(params)
+        if not self._trains_other_weights:
+            return state
+        return jax.tree.map(jnp.copy, (state, params))  # no two arrays may share a buffer
 
     def initial_state(self, seed: Int[Array, ""] | int) -> TrainState:
         init_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
@@ -59,15 +73,23 @@ class Recipe:
         self, state: TrainState, batches: Batch, rates: Rates, *, axis: str | None = None
     ) -> tuple[TrainState, Sums]:
         """`batches` has microbatches along a first axis. `axis` names pmap's axis."""
-        gradient, sums = self.gradient(state, batches, rates.given, axis=axis)
-        changes, optimizer = self._optimizer(rates).update(gradient, state.optimizer, state.params)
-        step, params = state.step + 1, optax.apply_updates(state.params, changes)
+        optimizer, params = state.optimizer, state.params
+        if self._trains_other_weights:
+            optimizer, params = optimizer
+        gradient, sums = self.gradient(
+            state.replace(params=params), batches, rates.given, axis=axis
+        )
+        changes, optimizer = self._optimizer(rates).update(gradient, optimizer, params)
+        step, params = state.step + 1, optax.apply_updates(params, changes)
+        sizes = {"gradient_norm": _norm(gradient), "update_ratio": _norm(changes) / _norm(params)}
+        if self._trains_other_weights:
+            optimizer = optimizer, params
+            params = evaluated_weights(self.optimizer, rates, *optimizer, steps=self.train.steps)
         average = state.average
         if average is not None:
             back, offset = jnp.divmod(self.train.steps - step, self.train.averaging_stride)
             share = ((offset == 0) & (back < self.train.average_last)) / self.train.average_last
             average = jax.tree.map(lambda total, x: total + share * x, average, params)
-        sizes = {"gradient_norm": _norm(gradient), "update_ratio": _norm(changes) / _norm(params)}
         rate = learning_rate(self.optimizer, rates, step, steps=self.train.steps)
         sums = sums._replace(means=sums.means | sizes | {"learning_rate": rate})
         return TrainState(step, params, optimizer, average, state.key), sums
