@@ -19,7 +19,7 @@ sweep = Sweep(
     rows={
         "base": Row({}, published={"loss": 1.838}),
         **{name: Row(CATALOGUE[name], published={"loss": loss}) for name, loss in LOSSES.items()},
-        # As theirs, it has the base's FLOPs and more parameters. Theirs takes one expert a token.
-        "moe": Row(CATALOGUE["moe"] | {"model.d_ff": times(1 / 2)}, published={"loss": 1.758}),
+        # As theirs, it has the base's FLOPs and more parameters.
+        "moe": Row(CATALOGUE["moe"] | {"model.d_ff": times(1 / 2)}, published={"loss": 1.785}),
     },
 )

@@ -57,11 +57,6 @@ class Context(struct.PyTreeNode):
     sinks: Callable[[], Array] | None = None
     layer: int = struct.field(pytree_node=False, default=0)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether this is Equation 1 with a mask and nothing else."""
-        return all(x is None for x in (self.bias, self.dropout_key, self.adjust, self.sinks))
-
     def visible(self) -> Bool[Array, "batch 1 queries keys"]:
         """Where the mask allows it, within one segment, and never padding."""
         query, key = self.queries.segments[:, :, None], self.keys.segments[:, None, :]
@@ -71,7 +66,10 @@ class Context(struct.PyTreeNode):
     def logits(self, q: Queries, k: Keys) -> Weights:
         """QKᵀ, scaled and biased but not yet masked, in float32."""
         logits = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
-        logits *= self.scale
+        return self.biased(logits * self.scale)
+
+    def biased(self, logits: Weights) -> Weights:
+        """Scaled logits after the layer's changes to them and its position bias."""
         if self.adjust is not None:
             logits = self.adjust(logits)
         if self.bias is None:

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import Float
 
 from attn_research.layers.learnable import Learnable, Params
+from attn_research.layers.past import offer
 
 Heads = Float[Array, "batch heads length width"]
 Logits = Float[Array, "batch heads queries keys"]
@@ -20,7 +21,8 @@ Shared = dict[str, Any]  # what earlier layers of a stack handed on, for the sam
 class AttentionChange(Learnable):
     """A change to self-attention. Subclass as a frozen dataclass, and write any of the hooks.
 
-    Each layer has its own set of the parameters that `init(key, sizes)` returns.
+    Each layer has its own set of the parameters that `init(key, sizes)` returns. `queries`,
+    `keys`, `values` and `output` may also name `places`, after their other arguments.
 
     Examples:
         >>> @dataclass(frozen=True)
@@ -60,9 +62,9 @@ class Hooks:
         self._changes, self._params = changes, [dict(each) for each in params]
         self._heard: set[str] = set()
 
-    def chain(self, hook: str, x: Array, *others: Any, params: Any = None) -> Array:
+    def chain(self, hook: str, x: Array, *others: Any, params: Any = None, **offered: Any) -> Array:
         for change, own in zip(self._changes, params or self._params, strict=True):
-            x = getattr(change, hook)(own, x, *others).astype(x.dtype)
+            x = offer(getattr(change, hook), own, x, *others, **offered).astype(x.dtype)
         return x
 
     def adjust(self) -> Callable[[Array], Array] | None:

@@ -35,6 +35,7 @@ class BlockConfig(BlockSettings):
         feed_forward: In the feed-forward network's place.
         normaliser: In LayerNorm's place.
         wiring: How the sublayers and their norms are joined.
+        stacking: How a stack's blocks are joined.
         pattern: Repeated from a stack's first layer to its last.
 
     Examples:
@@ -68,6 +69,6 @@ class BlockConfig(BlockSettings):
             raise ValueError(f"kv_heads must divide the {self.heads} heads, not be {self.kv_heads}")
         for entry in self.pattern:
             self.of_layer(entry)  # which checks that layer's parts
-        for part in (self.mixer, self.feed_forward, self.normaliser, self.wiring):
+        for part in (self.mixer, self.feed_forward, self.normaliser, self.wiring, self.stacking):
             if isinstance(part, Part) and not self.pattern:
                 part.check(self)

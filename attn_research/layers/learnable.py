@@ -19,6 +19,7 @@ class Sizes:
         d_k: The width of a head's queries and keys.
         d_v: The width of a head's values.
         causal: Whether the mask hides every later key.
+        kv_heads: How many heads the keys and values have. None is `heads`.
 
     Examples:
         >>> sizes = Sizes(d_model=16, heads=2, d_k=4, d_v=4, causal=True)
@@ -31,6 +32,7 @@ class Sizes:
     d_k: int
     d_v: int
     causal: bool
+    kv_heads: int | None = None
 
 
 class Learnable:

@@ -1,7 +1,8 @@
 """Cross-entropy with label smoothing, section 5.4."""
 
 import abc
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import jax
@@ -10,7 +11,9 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from attn_research.layers.model_config import Logits
+from attn_research.layers.places import Places
 from attn_research.layers.products import log_total
+from attn_research.layers.slots import Features
 
 PerToken = Float[Array, "batch length"]
 Labels = Int[Array, "batch length"]
@@ -56,6 +59,46 @@ class CrossEntropy(Loss):
 
     def per_token(self, logits: Logits, labels: Labels, *, smoothing: float) -> PerToken:
         return cross_entropy(logits, labels, smoothing)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What an extra head is to predict.
+
+    Args:
+        labels: At each position, the token that follows it.
+        weights: 1 where the label counts, and else 0.
+        places: Of the positions.
+        embed: From token ids to the model's embeddings of them.
+        cross_entropy: From features and labels to each token's loss, through the model's output.
+
+    Examples:
+        >>> labels = jnp.array([[5, 6, 7]])
+        >>> later = Targets(labels, jnp.ones((1, 3)), Places.of(labels), None, None).ahead(1)
+        >>> print(later.labels[0, :2], later.weights[0])
+        [6 7] [1. 1. 0.]
+    """
+
+    labels: Labels
+    weights: PerToken
+    places: Places
+    embed: Callable[[Labels], Features]
+    cross_entropy: Callable[[Features, Labels], PerToken]
+
+    def ahead(self, steps: int) -> "Targets":
+        """The labels of so many positions later. Past an example's end they have no weight."""
+        if steps < 0:
+            raise ValueError(f"steps must not be negative, not {steps}")
+        labels, weights, segments = (
+            jnp.pad(x, [(0, 0), (0, steps)])[:, steps:]
+            for x in (self.labels, self.weights, self.places.segments)
+        )
+        weights *= self.weights * (segments == self.places.segments)
+        return dataclasses.replace(self, labels=labels, weights=weights)
+
+    def loss(self, features: Features) -> PerToken:
+        """The cross-entropy of these labels, and 0 where they have no weight."""
+        return self.cross_entropy(features, self.labels) * self.weights
 
 
 def cross_entropy(

@@ -15,7 +15,7 @@ from attn_research.layers.kernels.plain import Kernel, Plain
 from attn_research.layers.masks import Bidirectional, Causal, Mask
 from attn_research.layers.positions import Positions, Rotary, Sinusoidal
 from attn_research.layers.shorthand import with_shorthand
-from attn_research.layers.slots import Activated, Features, Part
+from attn_research.layers.slots import Activated, BlockSettings, Features, Layer, Part
 
 Logits = Float[Array, "batch length vocab"]
 Project = Callable[[Features], Logits]
@@ -40,6 +40,25 @@ class Output(Part, abc.ABC):
     @abc.abstractmethod
     def build(self, config: "ModelConfig") -> Callable[[Features, Project], Logits]:
         """Called on the features, and on the function that multiplies by the output matrix."""
+
+
+class ExtraHead(Part, abc.ABC):
+    """A further loss on the decoder's features. It trains the model, and enters no score.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class AlsoTheOneAfter(ExtraHead):
+        ...     def build(self, layer):
+        ...         return lambda x, targets: 0.3 * targets.ahead(1).loss(x)
+        >>> config = ModelConfig(extra_heads=(AlsoTheOneAfter(),))
+    """
+
+    @abc.abstractmethod
+    def build(self, layer: Layer) -> Callable[..., Any]:
+        """Called on the features, and on whichever of `targets`, `places` and `train` it names.
+
+        It returns a loss for each position. `layer` is the decoder's last.
+        """
 
 
 class Initialisation(Part, abc.ABC):
@@ -100,10 +119,12 @@ class ModelConfig(BlockConfig):
         decoder_kernel: Of its self-attention.
         cross_kernel: Of cross-attention.
         scale_embeddings: Whether they are multiplied by sqrt(d_model).
+        learn_embedding_scale: Whether that factor, or else 1, is only where a learned one starts.
         tie_output: Whether the embeddings are also the output matrix.
         logit_scale: What the output logits are multiplied by.
         encoder_layers: None is `layers`.
         output: What turns features into logits.
+        extra_heads: Further losses, for training alone.
         initialisation: What changes the first weights.
 
     Examples:
@@ -120,10 +141,12 @@ class ModelConfig(BlockConfig):
     decoder_kernel: Kernel = Automatic()
     cross_kernel: Kernel = Automatic()
     scale_embeddings: bool = True
+    learn_embedding_scale: bool = False
     tie_output: bool = True
     logit_scale: float = 1.0
     encoder_layers: int | None = None
     output: Output = Linear()
+    extra_heads: tuple[ExtraHead, ...] = ()
     initialisation: Initialisation = Xavier()
 
     def __post_init__(self, _original: Any) -> None:
@@ -136,7 +159,7 @@ class ModelConfig(BlockConfig):
         for positions in (each.positions for each in self.pattern if each.positions is not None):
             if type(positions).embed is not Positions.embed:
                 raise ValueError(f"pattern cannot hold {positions}, which is added to the input")
-        for part in (self.output, self.initialisation):
+        for part in (self.output, *self.extra_heads, self.initialisation):
             if isinstance(part, Part):
                 part.check(self)
         if self.logit_scale <= 0:
@@ -161,6 +184,11 @@ def is_standard(part: object) -> bool:
     return type(part).__module__.startswith("attn_research.layers.") and not isinstance(
         part, Activated
     )
+
+
+def has_standard_blocks(config: BlockSettings) -> bool:
+    parts = config.mixer, config.feed_forward, config.normaliser, config.wiring, config.stacking
+    return all(map(is_standard, parts))
 
 
 def for_any_device(config: ModelConfig) -> ModelConfig:

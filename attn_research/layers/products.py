@@ -1,4 +1,4 @@
-"""Three products, each with a second derivative rule that is arranged for XLA's CPU compiler.
+"""Products, each with a second derivative rule that is arranged for XLA's CPU compiler.
 
 That compiler sends a product with a transposed left operand to a slower library, and does not fuse
 reductions well. So the rules transpose the smaller operand first, and make few passes over the
@@ -65,23 +65,76 @@ _dense = jax.custom_vjp(lambda x, kernel: x @ kernel)
 _dense.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _dense_backward)
 
 
+def batch_product(
+    a: Float[Array, "... m k"], b: Float[Array, "... k n"]
+) -> Float[Array, "... m n"]:
+    """a @ b, for two stacks of as many matrices."""
+    return _batched(a, b) if uses_cpu_rules() else a @ b
+
+
+_batched = jax.custom_vjp(lambda a, b: a @ b)
+_batched.defvjp(
+    lambda a, b: (a @ b, (a, b)),
+    lambda saved, d_out: (d_out @ _transposed(saved[1]), _transposed(saved[0]) @ d_out),
+)
+
+
+def _solve(a: Array, b: Array, *, transposed: bool = False) -> Array:
+    return lax.linalg.triangular_solve(
+        a, b, left_side=True, lower=True, unit_diagonal=True, transpose_a=transposed
+    )
+
+
+def solve_lower(a: Float[Array, "... m m"], b: Float[Array, "... m n"]) -> Float[Array, "... m n"]:
+    """The x for which (I + L) x = b, where L is what lies below a's diagonal."""
+    return _solved(a, b) if uses_cpu_rules() else _solve(a, b)
+
+
+def _solve_backward(saved: Any, d_x: Array) -> tuple[Array, Array]:
+    a, x = saved
+    d_b = _solve(a, d_x, transposed=True)
+    return -jnp.tril(d_b @ _transposed(x), -1), d_b
+
+
+_solved = jax.custom_vjp(lambda a, b: _solve(a, b))
+_solved.defvjp(lambda a, b: (x := _solve(a, b), (a, x)), _solve_backward)
+
+
+def _logits_backward(saved: Any, d_logits: Heads) -> tuple[Heads, Heads]:
+    q, k = saved
+    return lax.optimization_barrier(_transposed(k) @ d_logits).swapaxes(2, 3), d_logits @ q
+
+
+# KQᵀ. With queries on the last axis, the softmax's sums add whole vectors.
+cpu_logits = jax.custom_vjp(lambda q, k: k @ _transposed(q))
+cpu_logits.defvjp(lambda q, k: (k @ _transposed(q), (q, k)), _logits_backward)
+
+
 def _attention_forward(
-    q: Heads, k: Heads, v: Heads, visible: Bool[Array, "batch 1 queries keys"]
+    logits: Heads,
+    v: Heads,
+    visible: Bool[Array, "batch 1 queries keys"],
+    sinks: Float[Array, " heads"] | None,
 ) -> tuple[Heads, Any]:
-    """With queries on the last axis, so that the softmax's sums add whole vectors."""
-    logits = jnp.where(visible.swapaxes(2, 3), k @ _transposed(q), HIDDEN)
-    raised = jnp.exp(logits - logits.max(2, keepdims=True))
-    share = visible.any(-1)[:, :, None] / raised.sum(2, keepdims=True)
+    """The softmax of what `cpu_logits` gave, times the values."""
+    logits = jnp.where(visible.swapaxes(2, 3), logits, HIDDEN)
+    peak, sunk = logits.max(2, keepdims=True), None
+    if sinks is not None:
+        peak = jnp.maximum(peak, sinks[:, None, None])
+        sunk = jnp.exp(sinks[:, None, None] - peak)
+    raised = jnp.exp(logits - peak)
+    total = raised.sum(2, keepdims=True)
+    share = visible.any(-1)[:, :, None] / (total if sunk is None else total + sunk)
     out = (_transposed(v) @ raised) * share
-    return out.swapaxes(2, 3), (q, k, v, raised, share, out)
+    return out.swapaxes(2, 3), (v, raised, sunk, share, out)
 
 
-def _attention_backward(saved: Any, d_out: Heads) -> tuple[Heads, Heads, Heads, None]:
-    q, k, v, raised, share, out = saved
+def _attention_backward(saved: Any, d_out: Heads) -> tuple[Heads, Heads, None, Any]:
+    v, raised, sunk, share, out = saved
     d_sums = _transposed(d_out) * share
-    d_logits = raised * (v @ d_sums - (d_sums * out).sum(2, keepdims=True))
-    dq = lax.optimization_barrier(_transposed(k) @ d_logits).swapaxes(2, 3)
-    return dq, d_logits @ q, raised @ _transposed(d_sums), None
+    d_total = -(d_sums * out).sum(2, keepdims=True)
+    d_sinks = None if sunk is None else (sunk * d_total).sum((0, 2, 3))
+    return raised * (v @ d_sums + d_total), raised @ _transposed(d_sums), None, d_sinks
 
 
 cpu_attention = jax.custom_vjp(lambda *inputs: _attention_forward(*inputs)[0])

@@ -91,8 +91,11 @@ class Normaliser(Part, abc.ABC):
     """
 
     @abc.abstractmethod
-    def build(self, layer: "Layer") -> Transform:
-        """Called once for each norm that the wiring uses."""
+    def build(self, layer: "Layer") -> Callable[..., Any]:
+        """Called once for each norm that the wiring uses.
+
+        What it returns is called on x, and on whichever of `places`, `shared` and `train` it names.
+        """
 
 
 @dataclass(frozen=True)
@@ -146,8 +149,49 @@ class Wiring(Part, abc.ABC):
     final_norm: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def build(self, layer: "Layer") -> Wire:
-        """Called on x and the block's sublayers, each of which it must call once."""
+    def build(self, layer: "Layer") -> Callable[..., Any]:
+        """Called on x, the sublayers, and whichever of `places`, `shared` and `train` it names."""
+
+
+class Stacking(Part, abc.ABC):
+    """How a stack's blocks are joined, between its positions and its final norm.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class ThereAndBack(Stacking):
+        ...     def build(self, layer):
+        ...         def run(x, blocks):
+        ...             for block in blocks + blocks[::-1]:
+        ...                 x = block(x)
+        ...             return x
+        ...
+        ...         return run
+        >>> config = ModelConfig(stacking=ThereAndBack())
+    """
+
+    @abc.abstractmethod
+    def build(self, layer: "Layer") -> Callable[..., Any]:
+        """Called on x, the blocks, and whichever of `places`, `shared` and `train` it names.
+
+        A block is called on x, and on other places if x has them. `layer` is the stack's first.
+        """
+
+
+@dataclass(frozen=True)
+class InOrder(Stacking):
+    """Section 3.1: each block reads the output of the one before.
+
+    Examples:
+        >>> config = ModelConfig(stacking=InOrder())
+    """
+
+    def build(self, layer: "Layer") -> Callable[..., Any]:
+        def run(x: Features, blocks: Sequence[Transform]) -> Features:
+            for block in blocks:
+                x = block(x)
+            return x
+
+        return run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,6 +239,7 @@ class BlockSettings:
     feed_forward: FFN
     normaliser: Normaliser
     wiring: Wiring
+    stacking: Stacking = InOrder()
     pattern: tuple[LayerOverride, ...] = ()
     if TYPE_CHECKING:  # the shorthand can be given and read back, so a type checker sees fields
         pre_norm: bool = False

@@ -123,7 +123,8 @@ class MultiHeadAttention(nn.Module, kw_only=True):
         self.key = dense(kv_heads * self.d_k, kernel_init=fused_xavier)
         self.value = dense(kv_heads * self.d_v, kernel_init=fused_xavier)
         self.out = dense(self.d_model, kernel_init=nn.initializers.xavier_uniform())
-        sizes = Sizes(self.d_model, self.heads, self.d_k, self.d_v, self.mask.reach()[0] >= 0)
+        causal = self.mask.reach()[0] >= 0
+        sizes = Sizes(self.d_model, self.heads, self.d_k, self.d_v, causal, kv_heads)
         self._kernel_params = declare_params(self, "kernel_params", self.kernel, sizes)
         self._position_params = (
             declare_params(self, "position_table", self.positions, sizes)
@@ -175,13 +176,16 @@ class MultiHeadAttention(nn.Module, kw_only=True):
 
     @nn.nowrap
     def queries(self, x: Features, places: Places) -> Heads:
-        return self.rotate(self._hooks.chain("queries", split(self.query(x), self.d_k)), places)
+        queries = self._hooks.chain("queries", split(self.query(x), self.d_k), places=places)
+        return self.rotate(queries, places)
 
     def project(self, x: Features, places: Places, shared: Shared | None = None) -> KeyValues:
         """What a cache keeps of `x`."""
-        keys = self._hooks.chain("keys", split(self.key(x), self.d_k))
+        keys = self._hooks.chain("keys", split(self.key(x), self.d_k), places=places)
         values = split(self.value(x), self.d_v)
-        values = self._hooks.chain("values", values, {} if shared is None else shared)
+        values = self._hooks.chain(
+            "values", values, {} if shared is None else shared, places=places
+        )
         return KeyValues(self.rotate(keys, places), values, places)
 
     @nn.nowrap
@@ -217,7 +221,7 @@ class MultiHeadAttention(nn.Module, kw_only=True):
         with self._hooks.honoured_by(self.kernel):
             heads = self.kernel.attend(dict(self._kernel_params), q, k, v, context)
         log_largest_logit(self, q, k, context)
-        heads = self._hooks.chain("output", heads, x)
+        heads = self._hooks.chain("output", heads, x, places=places)
         return self.out(heads.swapaxes(1, 2).reshape(rows, length, self.heads * self.d_v))
 
     @nn.nowrap
@@ -305,6 +309,11 @@ class FeedForward(nn.Module, kw_only=True):
 
     @nn.compact
     def __call__(self, x: Features, *, train: bool = False) -> Features:
+        return self._run(x, train, lambda name, projected: projected)
+
+    @nn.nowrap
+    def _run(self, x: Features, train: bool, then: Callable[[str, Any], Any]) -> Features:
+        """`then` lets a subclass change each projection to the hidden width."""
         if self.activation not in _ACTIVATIONS:
             raise ValueError(f"activation {self.activation!r} is not one of {list(_ACTIVATIONS)}")
         dense = functools.partial(
@@ -314,9 +323,9 @@ class FeedForward(nn.Module, kw_only=True):
             dtype=self.dtype,
             dot_general=product,
         )
-        hidden = _ACTIVATIONS[self.activation](dense(self.d_ff, name="hidden")(x))
+        hidden = _ACTIVATIONS[self.activation](then("hidden", dense(self.d_ff, name="hidden")(x)))
         if self.gated:
-            hidden *= dense(self.d_ff, name="gate")(x)
+            hidden *= then("gate", dense(self.d_ff, name="gate")(x))
         return dense(x.shape[-1], name="out")(Dropout(self.dropout)(hidden, train=train))
 
 

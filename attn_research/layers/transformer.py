@@ -5,7 +5,7 @@ The layer's boxes are in sublayers.py, Equation 1 is in attention.py, and 3.5 is
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from attn_research.layers.cache import KeyValues
-from attn_research.layers.calling import PastStackInputs, call, empty_states, mix
+from attn_research.layers.calling import PastStackInputs, call, mix, rehearsed
 from attn_research.layers.changes import Shared
 from attn_research.layers.config import BlockConfig
 from attn_research.layers.dropout import ResidualDropout
@@ -21,13 +21,21 @@ from attn_research.layers.kernels.accelerated import Automatic
 from attn_research.layers.kernels.plain import Kernel
 from attn_research.layers.learnable import Params, Sizes, declare_params
 from attn_research.layers.logs import log_size
+from attn_research.layers.loss import (
+    Labels,
+    PerToken,
+    Targets,
+    cross_entropy,
+    cross_entropy_of_features,
+)
 from attn_research.layers.masks import Bidirectional, Causal, Mask
-from attn_research.layers.model_config import Logits, ModelConfig
+from attn_research.layers.model_config import Logits, ModelConfig, has_standard_blocks
+from attn_research.layers.past import Past, decoding, offer
 from attn_research.layers.places import Places, places_for
 from attn_research.layers.positions import NoPositions, Positions, Sinusoidal
 from attn_research.layers.slots import Features, Layer, LayerOverride, Sublayer, Transform
 from attn_research.layers.sublayers import Memory, MultiHeadAttention
-from attn_research.layers.tokens import Tokens
+from attn_research.layers.tokens import Batch, Tokens
 
 _SUBLAYERS = ("self_attention", "cross_attention", "feed_forward")
 
@@ -97,53 +105,34 @@ class Block(nn.Module, kw_only=True):
             self.cross_attention, memory=memory, memory_places=memory_places, train=train
         )
         cross = None if memory is None else attend
-        return self._run(x, places_for(x, places), None, cross, shared, train)[0]
+        return self._run(x, places_for(x, places), cross, shared, train)
 
     def extend(
-        self,
-        x: Features,
-        places: Places,
-        cache: Any,
-        memory: KeyValues | None = None,
-        *,
-        shared: Shared | None = None,
-    ) -> tuple[Features, Any]:
-        """The same block for new positions only, given the past and the projected memory."""
+        self, x: Features, places: Places, memory: KeyValues | None, shared: Shared
+    ) -> Features:
+        """The same block for new positions only, given the projected memory."""
         attend = self.cross_attention.attend
         cross = None if memory is None else functools.partial(attend, source=memory, cached=True)
-        return self._run(x, places, cache, cross, shared, False)
+        return self._run(x, places, cross, shared, False)
 
     @nn.nowrap
     def _run(
-        self,
-        x: Features,
-        places: Places,
-        state: Any,
-        cross: Callable[..., Any] | None,
-        shared: Shared | None,
-        train: bool,
-    ) -> tuple[Features, Any]:
-        handed, states = {} if shared is None else shared, []
-
-        def self_attention(x: Features) -> Features:
-            y, new = mix(self.self_attention, self.layer, x, places, state, handed, train)
-            states.append(new)
-            return y
-
-        def feed_forward(x: Features) -> Features:
-            return call(self.feed_forward, x, places=places, shared=handed, train=train)
+        self, x: Features, places: Places, cross: Any, shared: Shared | None, train: bool
+    ) -> Features:
+        given: Any = {"places": places, "shared": {} if shared is None else shared, "train": train}
 
         def sublayer(name: str, function: Transform) -> Sublayer:
             norms = getattr(self, f"{name}_norm"), getattr(self, f"{name}_second_norm")
-            return Sublayer(name, function, *norms, functools.partial(self.dropout, train=train))
+            first, second = (functools.partial(offer, norm, **given) for norm in norms)
+            dropout = functools.partial(self.dropout, train=train)
+            return Sublayer(name, function, first, second, dropout)
 
+        self_attention = functools.partial(mix, self.self_attention, self.layer, **given)
+        feed_forward = functools.partial(call, self.feed_forward, **given)
         sublayers = [sublayer("self_attention", self_attention)]
         if cross is not None:
             sublayers.append(sublayer("cross_attention", functools.partial(cross, places=places)))
-        x = self.wiring(x, [*sublayers, sublayer("feed_forward", feed_forward)])
-        if state is not None and len(states) > 1:
-            raise ValueError("a wiring that calls self-attention twice cannot decode from a cache")
-        return x, states[0] if states else state
+        return offer(self.wiring, x, [*sublayers, sublayer("feed_forward", feed_forward)], **given)
 
 
 class Stack(nn.Module, kw_only=True):
@@ -166,6 +155,7 @@ class Stack(nn.Module, kw_only=True):
         self.position_params = declare_params(self, "position_table", self.positions, sizes)
         layers = [self._layer(index, dict(self.position_params)) for index in range(self.layers)]
         self.blocks = [Block(cross_kernel=self.cross_kernel, **vars(layer)) for layer in layers]
+        self.stacking = config.stacking.build(layers[0]) if layers else lambda x, blocks: x
         self.dropout = ResidualDropout(config.dropout)
         last = self._layer(max(0, self.layers - 1), None)
         self.final_norm = config.normaliser.build(last) if config.wiring.final_norm else lambda x: x
@@ -182,16 +172,29 @@ class Stack(nn.Module, kw_only=True):
         """`places` marks padding and packed examples; `train` needs a "dropout" key in `rngs`."""
         places = places_for(x, places)
 
-        def apply(block: Block, x: Any, memory: Any, shared: Shared) -> tuple[Features, Shared]:
-            seen = {"memory": memory, "memory_places": memory_places, "shared": dict(shared)}
-            return block(x, places, **seen, train=train), seen["shared"]
+        def run(block: Block, x: Any, places: Places, shared: Shared) -> Features:
+            def pure(block: Block, x: Any, memory: Any, shared: Shared) -> tuple[Features, Shared]:
+                seen = {"memory": memory, "memory_places": memory_places, "shared": dict(shared)}
+                return block(x, places, **seen, train=train), seen["shared"]
 
-        shared: Shared = {}
-        x = self.dropout(self._place(x, places), train=train)
-        for index, block in enumerate(self.blocks):
-            x, shared = (nn.remat(apply) if self.remat else apply)(block, x, memory, shared)
-            log_size(self, f"activation/{self.name}.{index}", x, places)
-        return self.final_norm(x)
+            x, handed = (nn.remat(pure) if self.remat else pure)(block, x, memory, shared)
+            shared.clear()
+            shared.update(handed)
+            log_size(self, f"activation/{self.name}.{block.index}", x, places)
+            return x
+
+        return self._through(run, self.dropout(self._place(x, places), train=train), places, train)
+
+    @nn.nowrap
+    def _through(self, run: Callable[..., Any], x: Features, places: Places, train: bool) -> Any:
+        """The blocks as the stacking joins them, and the final norm. `run` calls one block."""
+        given: Any = {"places": places, "shared": {}, "train": train}
+
+        def ready(block: Block) -> Callable[..., Features]:
+            return lambda x, places=places: run(block, x, places, given["shared"])
+
+        x = offer(self.stacking, x, list(map(ready, self.blocks)), **given)
+        return offer(self.final_norm, x, **given)
 
     @nn.nowrap
     def _layer(self, index: int, position_params: Params | None) -> Layer:
@@ -262,10 +265,17 @@ class Decoder(Stack, kw_only=True):
     mask: Mask = Causal()
 
     @nn.nowrap
-    def empty_cache(self, *, batch: int, length: int) -> tuple[Any, ...]:
-        """Each layer's state: for attention, a `Cache`."""
+    def empty_cache(self, *, batch: int, length: int, memory: bool = False) -> tuple[Any, ...]:
+        """Each state that a step needs, with a `memory` or without: for attention, a `Cache`."""
         layers = [self._layer(index, None) for index in range(self.layers)]
-        return empty_states(layers, batch=batch, length=length)
+        if all(has_standard_blocks(x.config) and not x.config.attention for x in layers):
+            return tuple(x.config.mixer.empty_state(x, batch=batch, length=length) for x in layers)
+
+        def step(stack: Decoder) -> None:
+            x = jnp.zeros((batch, 1, self.config.d_model))
+            stack._extended(x, Places.of(x), stack.project_memory(x) if memory else None)
+
+        return rehearsed(self, step, batch, length, self.config.d_model)
 
     def project_memory(self, memory: Memory, places: Places | None = None) -> tuple[KeyValues, ...]:
         """Each layer's keys and values for cross-attention, computed once for all steps."""
@@ -280,22 +290,18 @@ class Decoder(Stack, kw_only=True):
         memory: tuple[KeyValues, ...] | None = None,
     ) -> tuple[Features, tuple[Any, ...]]:
         """The output for new positions only, and the cache with them in it."""
-
-        def run(x: Features, places: Places, states: Sequence[Any]) -> tuple[Features, Any]:
-            shared: Shared = {}
-            extended = []
-            for index, block in enumerate(self.blocks):
-                source = memory[index] if memory else None
-                x, past = block.extend(x, places, states[index], source, shared=shared)
-                extended.append(past)
-            return self.final_norm(x), tuple(extended)
-
         x = self._place(x, places_for(x, places))
         if cache and isinstance(cache[0], PastStackInputs):
-            full = [None] * self.layers
-            x, past = cache[0].rerun(lambda x, places: run(x, places, full)[0], x, places)
-            return x, (past,)
-        return run(x, places, cache)
+            x, inputs = cache[0].rerun(functools.partial(self._extended, memory=memory), x, places)
+            return x, (inputs,)
+        with decoding(past := Past(cache)):
+            return self._extended(x, places, memory), tuple(past.states)
+
+    def _extended(self, x: Features, places: Places, memory: Any) -> Features:
+        def run(block: Block, x: Features, places: Places, shared: Shared) -> Features:
+            return block.extend(x, places, memory[block.index] if memory else None, shared)
+
+        return self._through(run, x, places, False)
 
 
 class Transformer(nn.Module, kw_only=True):
@@ -314,6 +320,10 @@ class Transformer(nn.Module, kw_only=True):
         # Section 3.4: one matrix embeds both languages and projects the output.
         self.embedding = self.param("embedding", init, shape)
         self.output = self.embedding if config.tie_output else self.param("output", init, shape)
+        scale: Any = math.sqrt(config.d_model) if config.scale_embeddings else 1.0
+        if config.learn_embedding_scale:
+            scale = self.param("embedding_scale", nn.initializers.constant(scale), (1,))
+        self.embedding_scale = scale
         self.output_part = config.output.build(config)
         self.encoder = Encoder(
             config=config,
@@ -334,12 +344,18 @@ class Transformer(nn.Module, kw_only=True):
             dtype=self.dtype,
             remat=self.remat,
         )
+        if config.extra_heads:
+            last = self.decoder._layer(config.layers - 1, dict(self.decoder.position_params))
+            self.extra_heads = [head.build(last) for head in config.extra_heads]
 
     def __call__(
         self, target: Tokens, source: Tokens | None = None, *, train: bool = False
     ) -> Logits:
         """For each target position, the logits of the token that follows it."""
-        return self.logits(self.features(target, source, train=train))
+        features = self.features(target, source, train=train)
+        if self.is_initializing():  # so that the extra heads get parameters, and count as FLOPs
+            self.extra_losses(features, Batch(target, target.ids, jnp.ones(target.ids.shape)))
+        return self.logits(features)
 
     def features(
         self, target: Tokens, source: Tokens | None = None, *, train: bool = False
@@ -367,6 +383,27 @@ class Transformer(nn.Module, kw_only=True):
             )
         return logits
 
+    def cross_entropy(
+        self, features: Features, labels: Labels, smoothing: Any = 0.0
+    ) -> tuple[PerToken, PerToken]:
+        """Smoothed and unsmoothed. The paper's output has a shortcut."""
+        if self.config.output != ModelConfig.output:
+            return cross_entropy(self.logits(features), labels, smoothing)
+        scaled = (features * self.config.logit_scale).astype(self.dtype)
+        return cross_entropy_of_features(scaled, self.output.astype(self.dtype), labels, smoothing)
+
+    def extra_losses(self, features: Features, batch: Batch, train: bool = False) -> list[Any]:
+        """What each extra head gives, which should be a loss for each position."""
+        if not self.config.extra_heads:
+            return []
+        targets = Targets(
+            *(batch.labels, batch.weights, batch.target.places),
+            embed=lambda ids: self._embed(batch.target.replace(ids=ids)),
+            cross_entropy=lambda x, labels: self.cross_entropy(x, labels)[1],
+        )
+        given = {"targets": targets, "places": targets.places, "train": train}
+        return [call(head, features, **given) for head in self.extra_heads]
+
     def _project(self, features: Features) -> Logits:
         """Section 3.4: the linear transformation before the softmax."""
         features = (features * self.config.logit_scale).astype(self.dtype)
@@ -380,7 +417,8 @@ class Transformer(nn.Module, kw_only=True):
         return self.decoder.project_memory(self.encode(source), source.places)
 
     def empty_cache(self, *, batch: int, length: int) -> tuple[Any, ...]:
-        return self.decoder.empty_cache(batch=batch, length=length)
+        memory = not self.config.decoder_only
+        return self.decoder.empty_cache(batch=batch, length=length, memory=memory)
 
     def extend(
         self, target: Tokens, cache: tuple[Any, ...], memory: tuple[KeyValues, ...] | None = None
@@ -391,5 +429,4 @@ class Transformer(nn.Module, kw_only=True):
 
     def _embed(self, tokens: Tokens) -> Features:
         """Section 3.4: each token's row of the matrix, multiplied by sqrt(d_model)."""
-        rows = jnp.take(self.embedding, tokens.ids, axis=0, mode="fill")
-        return rows * math.sqrt(self.config.d_model) if self.config.scale_embeddings else rows
+        return jnp.take(self.embedding, tokens.ids, axis=0, mode="fill") * self.embedding_scale

@@ -3,17 +3,20 @@
 from attn_research.layers.cache import Cache, KeyValues
 from attn_research.layers.changes import AttentionChange
 from attn_research.layers.logs import add_loss, flop_share, log_value
-from attn_research.layers.loss import CrossEntropy, Loss
-from attn_research.layers.model_config import Initialisation, Linear, Output, Xavier
-from attn_research.layers.recurrence import recur, shift
+from attn_research.layers.loss import CrossEntropy, Loss, Targets
+from attn_research.layers.model_config import ExtraHead, Initialisation, Linear, Output, Xavier
+from attn_research.layers.past import carry
+from attn_research.layers.recurrence import convolve, recur, shift
 from attn_research.layers.shorthand import PreNorm, RMSNorm
 from attn_research.layers.slots import (
     FFN,
     Activated,
+    InOrder,
     Layer,
     LayerOverride,
     Mixer,
     Normaliser,
+    Stacking,
     Sublayer,
     Wiring,
 )
@@ -26,9 +29,11 @@ from attn_research.parts.attention import (
     SoftCap,
     ValueResidual,
 )
+from attn_research.parts.convolutions import ConvolvedHeads, ConvolvedHidden, ConvolvedInputs
 from attn_research.parts.feed_forward import Experts, SquaredReLU
 from attn_research.parts.mixers import GatedDeltaNet, LatentAttention
-from attn_research.parts.objectives import LogitCap, Muon, ZLoss
+from attn_research.parts.objectives import LogitCap, MultiTokenPrediction, ZLoss
+from attn_research.parts.optimizers import SOAP, Lion, Muon, ScheduleFree
 from attn_research.parts.residuals import (
     DeepNorm,
     DeepNormInit,
@@ -40,23 +45,32 @@ from attn_research.parts.residuals import (
     Sandwich,
     SublayerNorm,
 )
+from attn_research.parts.stacks import EmbeddingShortcut, HyperConnections, Looped
 from attn_research.training.optimizer import Adam, Optimizer
 
 __all__ = [
     "FFN",
+    "SOAP",
     "Activated",
     "Adam",
     "Attention",
     "AttentionChange",
     "Cache",
+    "ConvolvedHeads",
+    "ConvolvedHidden",
+    "ConvolvedInputs",
     "CrossEntropy",
     "DeepNorm",
     "DeepNormInit",
     "DepthScaled",
     "Differential",
     "DynamicTanh",
+    "EmbeddingShortcut",
     "Experts",
+    "ExtraHead",
     "GatedDeltaNet",
+    "HyperConnections",
+    "InOrder",
     "Initialisation",
     "KeyValues",
     "LatentAttention",
@@ -64,9 +78,12 @@ __all__ = [
     "LayerNorm",
     "LayerOverride",
     "Linear",
+    "Lion",
     "LogitCap",
+    "Looped",
     "Loss",
     "Mixer",
+    "MultiTokenPrediction",
     "Muon",
     "NoNorm",
     "Normaliser",
@@ -81,16 +98,21 @@ __all__ = [
     "RMSNorm",
     "ReZero",
     "Sandwich",
+    "ScheduleFree",
     "Sinks",
     "SoftCap",
     "SquaredReLU",
+    "Stacking",
     "Sublayer",
     "SublayerNorm",
+    "Targets",
     "ValueResidual",
     "Wiring",
     "Xavier",
     "ZLoss",
     "add_loss",
+    "carry",
+    "convolve",
     "flop_share",
     "log_value",
     "recur",

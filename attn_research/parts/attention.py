@@ -17,9 +17,9 @@ from attn_research.layers.learnable import Params
 from attn_research.layers.slots import Features
 
 
-def _unit_rms(x: Float[Array, "*shape"], epsilon: float) -> Float[Array, "*shape"]:
+def _unit_rms(x: Heads, epsilon: float, axes: int | tuple[int, ...] = -1) -> Heads:
     x = x.astype(jnp.float32)
-    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + epsilon)
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axes, keepdims=True) + epsilon)
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,29 @@ class QKNorm(AttentionChange):
 
     Args:
         epsilon: Added to the mean square.
+        across_heads: Whether one norm spans all the heads, as in OLMo 2.
 
     Examples:
         >>> config = ModelConfig(attention=(QKNorm(),))
     """
 
     epsilon: float = 1e-6
+    across_heads: bool = False
 
     def init(self, key: PRNGKeyArray, sizes: Sizes) -> Params:
-        return {"query_scale": jnp.ones(sizes.d_k), "key_scale": jnp.ones(sizes.d_k)}
+        heads = {"query_scale": sizes.heads, "key_scale": sizes.kv_heads or sizes.heads}
+        return {x: jnp.ones(sizes.d_k * (n if self.across_heads else 1)) for x, n in heads.items()}
 
     def queries(self, params: Params, q: Heads) -> Heads:
-        return _unit_rms(q, self.epsilon) * params["query_scale"]
+        return self._normed(q, params["query_scale"])
 
     def keys(self, params: Params, k: Heads) -> Heads:
-        return _unit_rms(k, self.epsilon) * params["key_scale"]
+        return self._normed(k, params["key_scale"])
+
+    def _normed(self, x: Heads, scale: Float[Array, " features"]) -> Heads:
+        if self.across_heads:
+            return _unit_rms(x, self.epsilon, (1, 3)) * scale.reshape(x.shape[1], 1, -1)
+        return _unit_rms(x, self.epsilon) * scale
 
 
 @dataclass(frozen=True)

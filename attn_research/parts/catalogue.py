@@ -7,6 +7,7 @@ from typing import Any
 from attn_research import parts
 from attn_research.core.specs.overrides import FromBase
 from attn_research.layers import ALiBi, NoPositions, Positions, RelativeBuckets, Rotary, Window
+from attn_research.training.optimizer import OptimizerConfig
 
 
 def _network(part: parts.FFN) -> dict[str, Any]:
@@ -15,20 +16,59 @@ def _network(part: parts.FFN) -> dict[str, Any]:
     def feed_forward(model: Any) -> parts.FFN:
         if isinstance(model.feed_forward, parts.Experts):
             return dataclasses.replace(model.feed_forward, expert=copy.copy(part))
+        if isinstance(model.feed_forward, parts.ConvolvedHidden):
+            return _with_canon(copy.copy(part))
         return part
 
     return {"model.feed_forward": FromBase(feed_forward)}
 
 
 def _experts(model: Any) -> parts.FFN:
-    own = model.feed_forward
-    return own if isinstance(own, parts.Experts) else parts.Experts(expert=own)
+    """Fedus et al. 2021 weigh the balance by 0.01 where loads sum to 1. Two choices sum to 2."""
+    if isinstance(own := model.feed_forward, parts.Experts):
+        return own
+    return parts.Experts(expert=own, balance=0.01 / 2, group=1024)
 
 
-def _added(change: parts.AttentionChange) -> dict[str, Any]:
+def _dynamic_tanh(model: Any) -> parts.Normaliser:
+    """The starts that Zhu et al. 2025 found best for a Llama of the nearest width."""
+    starts = {1024: (1.0, 1.0), 2048: (0.5, 1.0), 4096: (0.2, 0.8), 8192: (0.05, 0.2)}
+    return parts.DynamicTanh(*starts[min(starts, key=lambda width: abs(width - model.d_model))])
+
+
+def _rotary(model: Any) -> Positions:
+    return model.positions if isinstance(model.positions, Rotary) else Rotary()
+
+
+def _differential_encoder(model: Any) -> Any:
+    return model.encoder_kernel if model.decoder_only else parts.Differential()
+
+
+def _with_canon(network: parts.FFN) -> parts.FFN:
+    """Only the paper's kind of network has the place for Canon-D."""
+    return parts.ConvolvedHidden(network) if type(network) is parts.PositionWise else network
+
+
+def _canon_wiring(model: Any) -> parts.Wiring:
+    own = model.wiring or parts.PostNorm()
+    return own if isinstance(own, parts.ConvolvedInputs) else parts.ConvolvedInputs(own)
+
+
+def _hybrid(model: Any) -> tuple[parts.LayerOverride, ...]:
+    """Attention stays in every fourth layer, as in Qwen3-Next, or in the last of fewer."""
+    period = max(2, min(4, model.layers, model.encoder_layers or model.layers))
+    return (
+        *[parts.LayerOverride(mixer=parts.GatedDeltaNet())] * (period - 1),
+        parts.LayerOverride(),
+    )
+
+
+def _added(change: parts.AttentionChange, *, first: bool = False) -> dict[str, Any]:
     def attention(model: Any) -> tuple[parts.AttentionChange, ...]:
         has_it = any(type(each) is type(change) for each in model.attention)
-        return model.attention if has_it else (*model.attention, change)
+        if has_it:
+            return model.attention
+        return (change, *model.attention) if first else (*model.attention, change)
 
     return {"model.attention": FromBase(attention)}
 
@@ -54,19 +94,43 @@ _RMS_NORM = {"model.normaliser": parts.RMSNorm()}
 _SWIGLU = _network(parts.PositionWise("silu", gated=True))  # Shazeer 2020
 _ROTARY = {"model.positions": Rotary()}
 _NO_BIASES = {"model.biases": False}  # Chowdhery et al. 2022
+_UNTIED = {"model.tie_output": False}  # what Press and Wolf 2017 tied
+_CONSTANT_RATE = {"optimizer.decay": "constant", "optimizer.final_rate": 0.0}
 
 CATALOGUE: dict[str, dict[str, Any]] = {
     # Norms and residual connections
     "pre-norm": _PRE_NORM,
     "rms-norm": _RMS_NORM,
-    "dynamic-tanh": {**_PRE_NORM, "model.normaliser": parts.DynamicTanh()},
+    "dynamic-tanh": {
+        **_PRE_NORM,
+        "model.normaliser": FromBase(_dynamic_tanh),
+        "model.scale_embeddings": True,
+        "model.learn_embedding_scale": True,
+    },
     "sandwich-norm": {"model.wiring": parts.Sandwich()},
-    "sublayer-norm": {"model.wiring": parts.SublayerNorm()},
+    # OLMo 2 found that it helps only together with their norm on queries and keys.
+    "sublayer-norm": {
+        "model.wiring": parts.SublayerNorm(),
+        **_added(parts.QKNorm(across_heads=True)),
+    },
     "parallel-block": {"model.wiring": parts.Parallel()},
-    # It builds no norm, so the base's normaliser would be a setting that nothing reads.
-    "rezero": {"model.wiring": parts.ReZero(), "model.normaliser": None},
-    "deepnorm": {"model.wiring": parts.DeepNorm(), "model.initialisation": parts.DeepNormInit()},
+    # These two pass the embedding through at first, so a tied model would predict its own input.
+    # ReZero builds no norm, so the base's normaliser would be a setting that nothing reads.
+    "rezero": {"model.wiring": parts.ReZero(), "model.normaliser": None, **_UNTIED},
+    "deepnorm": {
+        "model.wiring": parts.DeepNorm(),
+        "model.initialisation": parts.DeepNormInit(),
+        **_UNTIED,
+    },
     "depth-scaled-init": {"model.initialisation": parts.DepthScaled()},
+    "hyper-connections": {"model.wiring": parts.HyperConnections()},
+    "embedding-shortcut": {"model.stacking": parts.EmbeddingShortcut()},
+    "looped": {"model.stacking": parts.Looped()},
+    "canon": {
+        "model.wiring": FromBase(_canon_wiring),
+        **_added(parts.ConvolvedHeads(with_queries=True), first=True),
+        "model.feed_forward": FromBase(lambda model: _with_canon(model.feed_forward)),
+    },
     # The feed-forward network
     "gelu": _network(parts.PositionWise("gelu")),  # Hendrycks and Gimpel 2016
     "swiglu": _SWIGLU,
@@ -81,9 +145,17 @@ CATALOGUE: dict[str, dict[str, Any]] = {
     # Attention
     "qk-norm": _added(parts.QKNorm()),
     "gqa": {"model.kv_heads": FromBase(_key_heads)},  # Ainslie et al. 2023
-    "latent-attention": _mixer(parts.LatentAttention()),
+    # Shazeer 2019
+    "mqa": {"model.kv_heads": FromBase(lambda model: 1 if model.heads > 1 else None)},
+    "latent-attention": {
+        **_mixer(parts.LatentAttention(on_top=True)),
+        "model.positions": FromBase(_rotary),
+    },
     "gated-attention": _added(parts.OutputGate()),
-    "differential": {"model.decoder_kernel": parts.Differential()},
+    "differential": {
+        "model.decoder_kernel": parts.Differential(),
+        "model.encoder_kernel": FromBase(_differential_encoder),
+    },
     "sinks": _added(parts.Sinks()),
     "soft-caps": {**_added(parts.SoftCap()), "model.output": parts.LogitCap()},
     "local-global": {  # Gemma 2, 2024
@@ -91,14 +163,28 @@ CATALOGUE: dict[str, dict[str, Any]] = {
     },
     "value-residual": _added(parts.ValueResidual()),
     "delta-net": {**_mixer(parts.GatedDeltaNet()), "model.positions": FromBase(_input_positions)},
+    "delta-net-hybrid": {"model.pattern": FromBase(_hybrid)},
+    "kv-conv": _added(parts.ConvolvedHeads(), first=True),
     # Embeddings, biases and training
     "no-biases": _NO_BIASES,
-    "untied": {"model.tie_output": False},  # what Press and Wolf 2017 tied
+    "untied": _UNTIED,
+    "multi-token-prediction": {"model.extra_heads": (parts.MultiTokenPrediction(),)},
     "z-loss": {"train.loss": parts.ZLoss()},
     # Loshchilov and Hutter 2019
     "adamw": {"optimizer.method": parts.Adam(), "optimizer.weight_decay": 0.1},
     "muon": {"optimizer.method": parts.Muon()},
-    # Hu et al. 2024
-    "wsd": {"optimizer.decay": "constant", "optimizer.cooldown": 0.2, "optimizer.final_rate": 0.0},
+    "soap": {"optimizer.method": parts.SOAP()},
+    "lion": {  # with its authors' betas for language models; it has no epsilon
+        "optimizer.method": parts.Lion(),
+        "optimizer.beta1": 0.95,
+        "optimizer.beta2": 0.98,
+        "optimizer.epsilon": OptimizerConfig.epsilon,
+    },
+    "wsd": {**_CONSTANT_RATE, "optimizer.cooldown": 0.2},  # Hu et al. 2024
+    "schedule-free": {
+        "optimizer.method": parts.ScheduleFree(),
+        **_CONSTANT_RATE,
+        "optimizer.cooldown": 0.0,
+    },
     "llama": {**_SWIGLU, **_PRE_NORM, **_RMS_NORM, **_ROTARY, **_NO_BIASES},  # Touvron et al. 2023
 }

@@ -1,20 +1,16 @@
-"""Changes to the logits, the loss and the optimiser."""
+"""Changes to the logits and the loss."""
 
-import functools
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 
-from attn_research.core.errors import log
-from attn_research.layers.loss import CrossEntropy, Labels, Loss, PerToken
-from attn_research.layers.model_config import Logits, ModelConfig, Output, Project
-from attn_research.layers.slots import Features
-from attn_research.training.optimizer import Adam, Optimizer, OptimizerConfig
+from attn_research.layers import Block, Places
+from attn_research.layers.loss import CrossEntropy, Labels, Loss, PerToken, Targets
+from attn_research.layers.model_config import ExtraHead, Logits, ModelConfig, Output, Project
+from attn_research.layers.slots import Features, Layer
 
 
 @dataclass(frozen=True)
@@ -61,47 +57,37 @@ class ZLoss(Loss):
 
 
 @dataclass(frozen=True)
-class Muon(Optimizer):
-    """Jordan et al. 2024: orthogonalised momentum for the layers' matrices, and Adam for the rest.
+class MultiTokenPrediction(ExtraHead):
+    """DeepSeek-V3, 2024: one more block, which is shown the next token and predicts the one after.
 
-    Its updates are scaled to an RMS of 0.2 (Liu et al. 2025), so that the two share one rate.
+    It reads W [RMSNorm(features); RMSNorm(that token's embedding)], and shares the model's output.
 
     Args:
-        momentum: The decay of the mean gradient.
+        weight: Of its loss.
 
     Examples:
-        >>> config = OptimizerConfig(method=Muon(), weight_decay=0.1)
+        >>> config = ModelConfig(extra_heads=(MultiTokenPrediction(weight=0.1),))
     """
 
-    momentum: float = 0.95
+    weight: float = 0.3
 
     def __post_init__(self) -> None:
-        if not 0 <= self.momentum < 1:
-            raise ValueError(f"momentum must be at least 0 and below 1, not {self.momentum}")
+        if self.weight <= 0:
+            raise ValueError(f"weight must be above 0, not {self.weight}")
 
-    def build(self, rate: optax.Schedule, config: OptimizerConfig) -> optax.GradientTransformation:
-        def label(path: Any, x: jax.Array) -> str:  # embeddings and position tables go to Adam
-            if path[-1].key == "kernel" and x.ndim == 2:
-                return "muon"
-            name = re.sub(
-                r"blocks_\d+", "blocks_*", jax.tree_util.keystr(path, simple=True, separator="/")
-            )
-            if (
-                "blocks_" in name
-                and "position_table" not in name
-                and sum(n > 4 for n in x.shape) > 1
-            ):
-                _name_left_to_adam(name)
-            return "adam"
-
-        muon = optax.contrib.muon(
-            rate, beta=self.momentum, weight_decay=config.weight_decay, consistent_rms=0.2
-        )
-        both = {"muon": muon, "adam": optax.chain(*Adam().build(rate, config))}
-        return optax.partition(both, lambda params: jax.tree.map_with_path(label, params))
+    def build(self, layer: Layer) -> nn.Module:
+        return _MultiTokenPrediction(layer, self.weight)
 
 
-@functools.cache
-def _name_left_to_adam(path: str) -> None:
-    """Only a part's author knows which of an array's axes are a matrix's inputs and outputs."""
-    log.warning("Muon leaves %s to Adam, as it takes only 2-D weights named `kernel`", path)
+class _MultiTokenPrediction(nn.Module):
+    layer: Layer
+    weight: float
+
+    @nn.compact
+    def __call__(self, x: Features, targets: Targets, places: Places, train: bool) -> PerToken:
+        config, sides = self.layer.config, {"features": x, "token": targets.embed(targets.labels)}
+        normed = [nn.RMSNorm(config.norm_epsilon, name=f"{n}_norm")(y) for n, y in sides.items()]
+        x = self.layer.dense(config.d_model, name="join")(jnp.concatenate(normed, -1))
+        x = Block(**vars(self.layer), name="block")(x.astype(jnp.float32), places, train=train)
+        x = nn.RMSNorm(config.norm_epsilon, name="final_norm")(x)
+        return self.weight * targets.ahead(1).loss(x)

@@ -41,24 +41,29 @@ class DynamicTanh(Normaliser):
 
     Args:
         alpha: Where α starts.
+        attention_alpha: Where it starts in the norms of attention. None is `alpha`.
 
     Examples:
         >>> config = ModelConfig(pre_norm=True, normaliser=DynamicTanh())
     """
 
     alpha: float = 0.5
+    attention_alpha: float | None = None
 
     def build(self, layer: Layer) -> nn.Module:
-        return _DynamicTanh(self.alpha, layer.config.biases)
+        return _DynamicTanh(self, layer.config.biases)
 
 
 class _DynamicTanh(nn.Module):
-    alpha: float
+    part: DynamicTanh
     biases: bool
 
     @nn.compact
     def __call__(self, x: Features) -> Features:
-        alpha = self.param("alpha", nn.initializers.constant(self.alpha), (1,))
+        start = self.part.alpha
+        if self.part.attention_alpha is not None and "attention" in (self.name or ""):
+            start = self.part.attention_alpha
+        alpha = self.param("alpha", nn.initializers.constant(start), (1,))
         y = self.param("scale", nn.initializers.ones, x.shape[-1:]) * jnp.tanh(alpha * x)
         return y + self.param("bias", nn.initializers.zeros, x.shape[-1:]) if self.biases else y
 
@@ -174,6 +179,11 @@ class DeepNorm(Wiring):
         return wire
 
 
+def _stack_of(path: str) -> str:
+    """What follows the decoder, such as an extra head, goes by the decoder's depth."""
+    return "encoder" if path.startswith("encoder/") else "decoder"
+
+
 @dataclass(frozen=True)
 class DepthScaled(Initialisation):
     """Radford et al. 2019: what writes to the residual stream is divided by √(such sublayers).
@@ -185,7 +195,7 @@ class DepthScaled(Initialisation):
     def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: ModelConfig) -> Weight:
         if not path.endswith("/out/kernel"):
             return usual
-        stack = path.partition("/")[0]
+        stack = _stack_of(path)
         in_a_block = 3 if stack == "decoder" and not config.decoder_only else 2
         return usual / (in_a_block * config.depths[stack]) ** 0.5
 
@@ -201,4 +211,4 @@ class DeepNormInit(Initialisation):
     def initial(self, path: str, usual: Weight, key: PRNGKeyArray, config: ModelConfig) -> Weight:
         if not re.search(r"/(value|out|hidden|gate)/kernel$", path):
             return usual
-        return usual * deep_norm_constants(config.depths, path.partition("/")[0])[1]
+        return usual * deep_norm_constants(config.depths, _stack_of(path))[1]

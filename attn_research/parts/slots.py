@@ -6,8 +6,8 @@ from attn_research.core.errors import UserError
 from attn_research.layers import Kernel, Mask, Positions
 from attn_research.layers.changes import AttentionChange
 from attn_research.layers.loss import Loss
-from attn_research.layers.model_config import Initialisation, ModelConfig, Output
-from attn_research.layers.slots import FFN, Mixer, Normaliser, Wiring
+from attn_research.layers.model_config import ExtraHead, Initialisation, ModelConfig, Output
+from attn_research.layers.slots import FFN, Mixer, Normaliser, Stacking, Wiring
 from attn_research.training.optimizer import Optimizer
 
 _SLOTS = {
@@ -15,6 +15,7 @@ _SLOTS = {
     FFN: "model.feed_forward",
     Normaliser: "model.normaliser",
     Wiring: "model.wiring",
+    Stacking: "model.stacking",
     Positions: "model.positions",
     Output: "model.output",
     Initialisation: "model.initialisation",
@@ -31,8 +32,10 @@ def changes_for(part: object, model: ModelConfig) -> dict[str, Any]:
         return {f"model.{stack}_mask": part for stack in model.depths}
     if isinstance(part, AttentionChange):
         return {"model.attention": (*model.attention, part)}
+    if isinstance(part, ExtraHead):
+        return {"model.extra_heads": (*model.extra_heads, part)}
     for kind, path in _SLOTS.items():
         if isinstance(part, kind):
             return {path: part}
-    kinds = ", ".join(kind.__name__ for kind in (Kernel, Mask, AttentionChange, *_SLOTS))
+    kinds = ", ".join(kind.__name__ for kind in (Kernel, Mask, AttentionChange, ExtraHead, *_SLOTS))
     raise UserError(f"{part!r} is not an instance of a part ({kinds})")

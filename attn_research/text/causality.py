@@ -115,6 +115,6 @@ def _first_to_leak(
 
     sizes = np.nan_to_num(np.array(moves(params, batch, changed)), nan=np.inf)
     if not (leaking := np.flatnonzero(sizes > _tolerance(model) / 10)).size:
-        return "the final norm or the output"
+        return "the final norm or the output" if len(sizes) else "the model"
     layer, layers = leaking[0], len(sizes) - 1
     return f"layer {layer} of the decoder's {layers}" if layer else "the embeddings or positions"

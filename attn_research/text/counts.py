@@ -13,7 +13,13 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 from attn_research.core.errors import require
 from attn_research.layers import Automatic, Blockwise, Learned, Plain
 from attn_research.layers.logs import FLOP_SHARE
-from attn_research.layers.model_config import KERNEL_SLOTS, ModelConfig, for_any_device, is_standard
+from attn_research.layers.model_config import (
+    KERNEL_SLOTS,
+    ModelConfig,
+    for_any_device,
+    has_standard_blocks,
+    is_standard,
+)
 from attn_research.layers.params import abstract_params, count_params
 from attn_research.layers.tokens import Tokens
 from attn_research.layers.transformer import Transformer
@@ -30,9 +36,10 @@ _OPEN_LOOP = (
 
 def _has_a_formula(model: ModelConfig) -> bool:
     """Whether it is the paper's model, but for changes that the formulas here allow for."""
-    slots = (*KERNEL_SLOTS, "positions", "mixer", "feed_forward", "normaliser", "wiring", "output")
+    parts = (getattr(model, slot) for slot in (*KERNEL_SLOTS, "positions", "output"))
     reshaped = model.attention or model.pattern or model.kv_heads or model.encoder_layers
-    return not reshaped and all(is_standard(getattr(model, slot)) for slot in slots)
+    is_plain = not reshaped and not model.extra_heads
+    return is_plain and has_standard_blocks(model) and all(map(is_standard, parts))
 
 
 def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
@@ -54,7 +61,7 @@ def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
 @functools.lru_cache(4096)
 def _traced_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int, int]:
     params = abstract_params(Transformer(config=model, vocab_size=vocab_size))
-    blocks = [params[stack]["blocks_0"] for stack in ("encoder", "decoder") if stack in params]
+    blocks = [params.get(stack, {}).get("blocks_0") for stack in ("encoder", "decoder")]
     count, positions = count_params(params)
     if type(model.positions).init is not Learned.init:  # only the paper's own table stays apart
         count, positions = count + positions, 0

@@ -15,7 +15,7 @@ from attn_research.core.specs import operational
 from attn_research.layers.attention import LARGEST_LOGIT
 from attn_research.layers.dropout import DropRate, residual_dropout_at
 from attn_research.layers.logs import LOGS, LOSSES
-from attn_research.layers.loss import CrossEntropy, Loss, cross_entropy, cross_entropy_of_features
+from attn_research.layers.loss import CrossEntropy, Loss, cross_entropy
 from attn_research.layers.model_config import ModelConfig
 from attn_research.layers.params import init_params
 from attn_research.layers.products import cpu_rules
@@ -108,21 +108,24 @@ class NextToken:
 
     def _sums(self, params: Params, batch: Batch, key: PRNGKeyArray, smoothing: Any) -> Sums:
         model = self.model.bind({"params": params}, rngs={"dropout": key}, mutable=[LOGS, LOSSES])
-        config, labels, weights = model.config, batch.labels, batch.weights
+        labels, weights, part = batch.labels, batch.weights, self.train.loss
         features = model.features(batch.target, batch.source, train=True)
-        is_papers = (self.train.loss, config.output) == (TrainConfig.loss, ModelConfig.output)
-        logits = None if is_papers else model.logits(features)
+        extra = model.extra_losses(features, batch, train=True)
+        for head, each in zip(model.config.extra_heads, extra, strict=True):
+            if (shape := jnp.shape(each)) != labels.shape:
+                raise ValueError(f"{head} must give a loss for each position, not one of {shape}")
+        logits = None if part == TrainConfig.loss else model.logits(features)
+        if logits is None:
+            smoothed, nll = model.cross_entropy(features, labels, smoothing)
         terms = {
             name: (jnp.stack(rows) * weights.sum(-1)).sum()
             for name, rows in _sown(model, LOSSES).items()
         }
-        if logits is None:  # the paper's loss on the paper's output has a shortcut
-            scaled = (features * config.logit_scale).astype(model.dtype)
-            output = model.output.astype(model.dtype)
-            smoothed, nll = cross_entropy_of_features(scaled, output, labels, smoothing)
+        terms |= {f"extra_head_{n}": (x * weights).sum() for n, x in enumerate(extra)}
+        if logits is None:
             loss = (smoothed * weights).sum() + sum(terms.values())
         else:
-            loss = self.train.loss.total(logits, labels, weights, terms, smoothing=smoothing)
+            loss = part.total(logits, labels, weights, terms, smoothing=smoothing)
             nll = cross_entropy(logits, labels)[1]
         tokens = weights.sum()
         shares = weights.sum(-1) / jnp.maximum(tokens, 1)  # of the rows

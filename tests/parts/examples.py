@@ -1,4 +1,4 @@
-"""Parts as a user would write them, and two models that between them hold every part."""
+"""Parts as a user would write them, and three models that between them hold every part."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -91,5 +91,18 @@ LANGUAGE_MODEL = dataclasses.replace(
     normaliser=parts.RMSNorm(),
     gated=True,
     biases=False,
+    initialisation=parts.DepthScaled(),
+    stacking=parts.EmbeddingShortcut(),
+)
+LOOP = dataclasses.replace(
+    SIZES,
+    decoder_only=True,
+    layers=1,
+    learn_embedding_scale=True,
+    stacking=parts.Looped(),
+    wiring=parts.ConvolvedInputs(parts.HyperConnections(2), taps=2),
+    attention=(parts.ConvolvedHeads(3, with_queries=True),),
+    feed_forward=parts.ConvolvedHidden(taps=2),
+    extra_heads=(parts.MultiTokenPrediction(),),
     initialisation=parts.DepthScaled(),
 )

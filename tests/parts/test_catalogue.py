@@ -26,29 +26,56 @@ HAD = {
 SWIGLU = PositionWise("silu", gated=True)
 LOCAL = parts.LayerOverride(mask=Window(16)), parts.LayerOverride()
 LLAMA = {"wiring": parts.PreNorm(), "normaliser": parts.RMSNorm(), "feed_forward": SWIGLU}
+DELTA_NET = parts.LayerOverride(mixer=parts.GatedDeltaNet())
+
+
+def switch(network):
+    return parts.Experts(expert=network, balance=0.005, group=1024)
+
+
+def canon(wiring, network):
+    return {
+        "wiring": parts.ConvolvedInputs(wiring),
+        "attention": (parts.ConvolvedHeads(with_queries=True),),
+        "feed_forward": parts.ConvolvedHidden(network),
+    }
+
+
 # All that differs from the base afterwards. A field without a section is the model's.
 MEANS = {
     "pre-norm": {"wiring": parts.PreNorm()},
     "rms-norm": {"normaliser": parts.RMSNorm()},
-    "dynamic-tanh": {"wiring": parts.PreNorm(), "normaliser": parts.DynamicTanh()},
+    "dynamic-tanh": {
+        "wiring": parts.PreNorm(),
+        "normaliser": parts.DynamicTanh(1.0, 1.0),
+        "learn_embedding_scale": True,
+    },
     "sandwich-norm": {"wiring": parts.Sandwich()},
-    "sublayer-norm": {"wiring": parts.SublayerNorm()},
+    "sublayer-norm": {
+        "wiring": parts.SublayerNorm(),
+        "attention": (parts.QKNorm(across_heads=True),),
+    },
     "parallel-block": {"wiring": parts.Parallel()},
-    "rezero": {"wiring": parts.ReZero(), "normaliser": parts.LayerNorm()},
-    "deepnorm": {"wiring": parts.DeepNorm(), "initialisation": parts.DeepNormInit()},
+    "rezero": {"wiring": parts.ReZero(), "normaliser": parts.LayerNorm(), "tie_output": False},
+    "deepnorm": {
+        "wiring": parts.DeepNorm(),
+        "initialisation": parts.DeepNormInit(),
+        "tie_output": False,
+    },
     "depth-scaled-init": {"initialisation": parts.DepthScaled()},
     "gelu": {"feed_forward": PositionWise("gelu", gated=False)},
     "swiglu": {"feed_forward": SWIGLU},
     "geglu": {"feed_forward": PositionWise("gelu_tanh", gated=True)},
     "squared-relu": {"feed_forward": parts.SquaredReLU()},
-    "moe": {"feed_forward": parts.Experts(expert=PositionWise())},
+    "moe": {"feed_forward": switch(PositionWise())},
     "rotary": {"positions": Rotary()},
     "alibi": {"positions": ALiBi()},
     "t5-bias": {"positions": RelativeBuckets()},
     "no-positions": {"positions": NoPositions()},
     "qk-norm": {"attention": (parts.QKNorm(),)},
     "gqa": {"kv_heads": 1},
-    "latent-attention": {"mixer": parts.LatentAttention()},
+    "latent-attention": {"mixer": parts.LatentAttention(on_top=True), "positions": Rotary()},
+    "mqa": {"kv_heads": 1},
     "gated-attention": {"attention": (parts.OutputGate(),)},
     "differential": {"decoder_kernel": parts.Differential()},
     "sinks": {"attention": (parts.Sinks(),)},
@@ -62,10 +89,21 @@ MEANS = {
     "adamw": {"optimizer.method": parts.Adam(), "optimizer.weight_decay": 0.1},
     "muon": {"optimizer.method": parts.Muon()},
     "wsd": {"optimizer.decay": "constant", "optimizer.cooldown": 0.2},
+    "soap": {"optimizer.method": parts.SOAP()},
+    "lion": {"optimizer.method": parts.Lion(), "optimizer.beta1": 0.95},
+    "schedule-free": {"optimizer.method": parts.ScheduleFree(), "optimizer.decay": "constant"},
+    "hyper-connections": {"wiring": parts.HyperConnections()},
+    "embedding-shortcut": {"stacking": parts.EmbeddingShortcut()},
+    "looped": {"stacking": parts.Looped(2)},
+    "canon": canon(parts.PostNorm(), PositionWise()),
+    "kv-conv": {"attention": (parts.ConvolvedHeads(),)},
+    "delta-net-hybrid": {"pattern": (DELTA_NET, DELTA_NET, parts.LayerOverride())},
+    "multi-token-prediction": {"extra_heads": (parts.MultiTokenPrediction(),)},
     "llama": LLAMA | {"positions": Rotary(), "biases": False},
 }
 TODAY = {
-    "moe": {"feed_forward": parts.Experts(expert=SWIGLU)},
+    "canon": canon(parts.PreNorm(), SWIGLU),
+    "moe": {"feed_forward": switch(SWIGLU)},
     "delta-net": {"mixer": parts.GatedDeltaNet(), "positions": NoPositions()},
 }
 
@@ -83,7 +121,8 @@ def test_each_change_does_what_its_name_says_or_is_named_as_had(base, caplog):
     means = MEANS | (TODAY if base == "today" else {})
     expected = {x: changed(BASES[base], means[x]) for x in CATALOGUE if x not in HAD[base]}
     sweep = dataclasses.replace(load_sweep("modern"), base=BASES[base])
-    assert sweep.configs(None, scale=None, settings=None) == {"base": BASES[base], **expected}
+    distinct = {x: config for x, config in expected.items() if x != "mqa"}  # of two heads, as gqa
+    assert sweep.configs(None, scale=None, settings=None) == {"base": BASES[base], **distinct}
     assert re.findall(r"the base already has (\S+),", caplog.text) == HAD[base]
     for name, config in expected.items():
         assert compared(name, base) == config
@@ -93,6 +132,13 @@ def test_each_change_does_what_its_name_says_or_is_named_as_had(base, caplog):
             compared(name, base)
 
 
+def test_differential_attention_changes_both_stacks():
+    model = override(SCALES["small"], CATALOGUE["differential"]).model
+    assert (
+        model.encoder_kernel == model.decoder_kernel == parts.Differential() != model.cross_kernel
+    )
+
+
 def test_the_catalogue_plans_on_todays_block(capsys):
     block = (
         "pre_norm=true norm=rms activation=silu gated=true positions=Rotary biases=false layers=2"
@@ -100,20 +146,20 @@ def test_the_catalogue_plans_on_todays_block(capsys):
     settings = [*(f"model.{x}" for x in block.split()), "optimizer.method=Muon"]
     assert main(["plan", "modern", "--json", "--set", *settings]) == 0
     params = {row["row"]: row["params"] for row in json.loads(capsys.readouterr().out)}
-    assert params.keys() == {"base", *CATALOGUE} - {*HAD["today"]}
+    assert params.keys() == {"base", *CATALOGUE} - {*HAD["today"], "mqa"}
     assert params["base"] - params["gelu"] == 2 * 64 * 256  # a gate in each layer
 
 
 @pytest.mark.parametrize(
     ("change", "settings", "fields"),
     [
-        ("swiglu+moe", {}, {"feed_forward": parts.Experts(expert=SWIGLU)}),
-        ("moe+swiglu", {}, {"feed_forward": parts.Experts(expert=SWIGLU)}),
+        ("swiglu+moe", {}, {"feed_forward": switch(SWIGLU)}),
+        ("moe+swiglu", {}, {"feed_forward": switch(SWIGLU)}),
         ("gelu+model.gated=true", {}, {"feed_forward": PositionWise("gelu", gated=True)}),
         (
             "moe+model.activation=silu",
             {"model.activation": "gelu", "model.gated": True},
-            {"feed_forward": parts.Experts(expert=SWIGLU)},
+            {"feed_forward": switch(SWIGLU)},
         ),
         ("pre-norm+dynamic-tanh", {}, MEANS["dynamic-tanh"]),
         ("qk-norm+sinks", {}, {"attention": (parts.QKNorm(), parts.Sinks())}),
@@ -123,6 +169,19 @@ def test_the_catalogue_plans_on_todays_block(capsys):
             {"attention": (parts.QKNorm(), parts.Sinks())},
         ),
         ("gqa+model.heads=12", {}, {"heads": 12, "kv_heads": 3}),
+        ("canon+swiglu", {}, canon(parts.PostNorm(), SWIGLU)),
+        (
+            "kv-conv",
+            {"model.attention": parts.QKNorm()},
+            {"attention": (parts.ConvolvedHeads(), parts.QKNorm())},
+        ),
+        ("delta-net-hybrid", {"model.layers": 8}, {"pattern": (*[DELTA_NET] * 3, LOCAL[1])}),
+        (
+            "dynamic-tanh",
+            {"model.d_model": 4096},
+            MEANS["dynamic-tanh"] | {"normaliser": parts.DynamicTanh(0.2, attention_alpha=0.8)},
+        ),
+        ("mqa", {"model.heads": 14}, {"kv_heads": 1}),
         ("gqa", {"model.heads": 14}, {"kv_heads": 2}),
         ("rotary+untied", {"model.positions": Rotary()}, {"tie_output": False}),
     ],

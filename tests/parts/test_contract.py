@@ -21,26 +21,29 @@ from attn_research.text.tasks.task import Feed
 from attn_research.training import compile as compiling
 from attn_research.training.mesh import Layout
 from attn_research.training.step import Recipe, TrainState
-from tests.parts.examples import LANGUAGE_MODEL, TRANSLATOR
+from tests.parts.examples import LANGUAGE_MODEL, LOOP, TRANSLATOR
 from tests.support import assert_close, batch_of, random_model, random_sides
 
 SIDES = random_sides([3, 5, 4, 6, 2], [2, 7, 5, 6, 3])
 ROWS = np.array([[0, -1], [1, 2], [3, 4], [-1, -1]])
 EOS = 3
 both = pytest.mark.parametrize("config", [TRANSLATOR, LANGUAGE_MODEL], ids=["pairs", "text"])
+each = pytest.mark.parametrize(
+    "config", [TRANSLATOR, LANGUAGE_MODEL, LOOP], ids=["pairs", "text", "loop"]
+)
 
 
-def test_the_two_models_hold_every_part_of_a_model():
-    held = repr((TRANSLATOR, LANGUAGE_MODEL))
+def test_the_three_models_hold_every_part_of_a_model():
+    held = repr((TRANSLATOR, LANGUAGE_MODEL, LOOP))
     kinds = (x for x in map(vars(parts).get, parts.__all__) if dataclasses.is_dataclass(x))
     left = {x.__name__ for x in kinds if not re.search(rf"\b{x.__name__}\(", held)}
-    defaults = {"Activated", "LayerNorm", "PostNorm", "PreNorm", "NoNorm", "Xavier"}
+    defaults = {"Activated", "PostNorm", "PreNorm", "NoNorm", "Xavier"}
     others = {"Adam", "Muon", "CrossEntropy", "ZLoss", "Cache", "KeyValues", "Layer", "Sublayer"}
-    assert left == defaults | others
+    assert left == defaults | others | {"Lion", "SOAP", "ScheduleFree", "Targets"}
 
 
 @pytest.mark.slow
-@both
+@each
 def test_no_part_leaks_and_packed_equals_alone(config):
     assert check_variant(config.positions, model=config) is None
 
@@ -90,7 +93,7 @@ def test_eight_devices_with_remat_give_one_devices_gradient_and_logs(config):
     assert (expected[1].means | expected[1].peaks).keys() == {"attention_logit", *layers, *own}
 
 
-@both
+@each
 def test_in_bfloat16_a_step_traces_and_a_state_keeps_its_type(config):
     model, params = random_model(**vars(dataclasses.replace(config, dropout=0.1)))
     model = model.clone(dtype=jnp.bfloat16)

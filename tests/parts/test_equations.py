@@ -50,7 +50,7 @@ def numpy_model(params, batch, residual, *, value_residual=False):
         return dense(p["out"], heads.reshape(len(x), -1))
 
     def stack(name, tokens, memory=None):
-        x, values = params["embedding"][tokens.ids[0]] * 12**0.5, []
+        x, values = params["embedding"][tokens.ids[0]] * params.get("embedding_scale", 12**0.5), []
         for n, p in enumerate(params[name].values()):
             y = attention(p["self_attention"], x, x, name == "decoder", values)
             x = residual(name, p, "self_attention", x, y)
@@ -83,7 +83,8 @@ def deep_norm(alphas, norm):
             lambda stack, p, name, x, y: x + p["wiring"]["alpha"] * y,
         ),
         (
-            {"wiring": parts.DeepNorm(), "normaliser": parts.DynamicTanh(), "decoder_only": True},
+            {"wiring": parts.DeepNorm(), "normaliser": parts.DynamicTanh(), "decoder_only": True}
+            | {"learn_embedding_scale": True},
             deep_norm({"decoder": (2 * 2) ** (1 / 4)}, dynamic_tanh),
         ),
         (
@@ -157,11 +158,14 @@ def test_initialisations_scale_the_matrices_that_their_papers_name(shape, residu
     assert_close(first_weights(**shape, initialisation=parts.DeepNormInit()), deep)
 
 
-def test_rezero_starts_as_the_identity_and_dynamic_tanh_at_a_half():
+def test_rezero_starts_as_the_identity_and_dynamic_tanh_where_it_is_told():
     shape = {"decoder_only": True, "layers": 1}
     assert first_weights(**shape, wiring=parts.ReZero())["decoder/blocks_0/wiring/alpha"] == 0
-    found = first_weights(**shape, normaliser=parts.DynamicTanh())
-    assert found["decoder/blocks_0/feed_forward_norm/alpha"] == 0.5
+    tanh = {"normaliser": parts.DynamicTanh(0.25, 0.75), "learn_embedding_scale": True}
+    found = first_weights(**shape, **tanh, pre_norm=True)
+    norms = "blocks_0/self_attention_norm", "blocks_0/feed_forward_norm", "final_norm"
+    assert [found[f"decoder/{name}/alpha"] for name in norms] == [0.75, 0.25, 0.25]
+    assert found["embedding_scale"] == pytest.approx(12**0.5)
 
 
 @pytest.mark.parametrize("changes", [{"d_v": 5}, {"decoder_only": True, "gated": True}])

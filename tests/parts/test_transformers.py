@@ -8,9 +8,11 @@ import numpy as np
 import optax
 import pytest
 
-from attn_research import OptimizerConfig, TrainConfig, parts
+from attn_research import OptimizerConfig, TrainConfig, override, parts
 from attn_research.layers import ALiBi, NoPositions, Rotary, Window
 from attn_research.layers.tokens import Batch, Tokens
+from attn_research.parts.catalogue import CATALOGUE
+from attn_research.testing.probe import Slots
 from attn_research.text.objective import NextToken
 from attn_research.training.step import Recipe, TrainState
 from tests.support import VOCAB, assert_close, random_model
@@ -37,6 +39,11 @@ NORMS = {"input_layernorm": "self_attention_norm", "post_attention_layernorm": "
 
 def ours(**changes):
     return random_model(**OUR_LLAMA | changes)
+
+
+def with_row(name):
+    """The catalogue's change itself, on Llama's block."""
+    return random_model(**vars(override(Slots(model=ours()[0].config), CATALOGUE[name]).model))
 
 
 def theirs(kind, base=THEIR_LLAMA, **changes):
@@ -234,9 +241,9 @@ def test_deepseek_v3_latent_attention():
     reference = theirs(
         "deepseek_v3",
         **{"kv_lora_rank": 16, "q_lora_rank": None, "num_key_value_heads": 4, "head_dim": 4},
-        **{"qk_rope_head_dim": 4, "qk_nope_head_dim": 4, "v_head_dim": 6},
+        **{"qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 8},  # theirs: 64, 128, 128
     )
-    model = ours(mixer=parts.LatentAttention(0.5), kv_heads=None, d_v=6)
+    model = with_row("latent-attention")
     compare(*model, reference, lambda p: llama(p, latent))
 
 
@@ -250,15 +257,34 @@ def test_diffllama_differential_attention():
 
 
 def test_olmo_2_norm_after_each_sublayer():
-    reference = theirs("olmo2")
-    for layer in reference.model.layers:  # its norms across the heads are another change
-        layer.self_attn.q_norm = layer.self_attn.k_norm = torch.nn.Identity()
+    def normed(p):
+        scales = {f"{x[0]}_norm.weight": halves(scale) for x, scale in p["change_0"].items()}
+        return attention(p) | under("self_attn", scales)
+
     norms = {
         "post_attention_layernorm": "self_attention_norm",
         "post_feedforward_layernorm": "feed_forward_norm",
     }
-    model = ours(pre_norm=False, wiring=parts.SublayerNorm())
-    compare(*model, reference, lambda p: llama(p, norms=norms))
+    compare(*with_row("sublayer-norm"), theirs("olmo2"), lambda p: llama(p, normed, norms=norms))
+
+
+def test_inkling_convolves_keys_and_values():
+    inkling = pytest.importorskip("transformers.models.inkling.modeling_inkling")
+    model, params = with_row("kv-conv")
+    [part], own = (
+        model.config.attention,
+        params["decoder"]["blocks_0"]["self_attention"]["change_0"],
+    )
+    heads = np.random.default_rng(0).normal(size=(2, 2, 9, 8)).astype(np.float32)
+    places = Tokens.padded([[0] * 9] * 2).places
+    found = part.keys(own, heads, places), part.values(own, heads, {}, places)
+    for y, name in zip(found, ("key_taps", "value_taps"), strict=True):
+        weights = {"conv1d.weight": torch.tensor(own[name]).flip(0).T[:, None]}
+        x = torch.tensor(heads).transpose(1, 2).flatten(2)
+        expected = torch.func.functional_call(
+            inkling.InklingShortConvolution(16, 4, 0, 0), weights, x
+        )
+        assert_close(y, expected.unflatten(-1, (2, 8)).transpose(1, 2).numpy())
 
 
 def test_smollm3_layers_without_positions():

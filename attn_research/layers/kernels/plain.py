@@ -19,7 +19,7 @@ from attn_research.layers.attention import (
     scaled_dot_product_attention,
 )
 from attn_research.layers.learnable import Learnable, Params
-from attn_research.layers.products import cpu_attention, uses_cpu_rules
+from attn_research.layers.products import cpu_attention, cpu_logits, uses_cpu_rules
 
 
 class KernelUnavailable(UserError):
@@ -88,6 +88,8 @@ class Plain(ExactKernel):
     """
 
     def attend(self, params: Params, q: Queries, k: Keys, v: Values, context: Context) -> Attended:
-        if uses_cpu_rules() and context.is_plain:
-            return cpu_attention(q * context.scale, k, v, context.visible())
+        if uses_cpu_rules() and context.dropout_key is None:
+            logits = context.biased(cpu_logits(q * context.scale, k).mT).mT
+            sinks = None if context.sinks is None else context.sinks()
+            return cpu_attention(logits, v, context.visible(), sinks)
         return scaled_dot_product_attention(q, k, v, context)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from attn_research.runs.settings import Settings, with_settings
+from attn_research.runs.settings import Settings, map_parts, with_settings
 
-# The fields that the first release lacked, with the values that give its behaviour.
+# The fields that either release lacked, with the values that give its behaviour.
 _ADDED: dict[str, Settings] = {
     "model": {
         "kv_heads": None,
@@ -18,6 +18,9 @@ _ADDED: dict[str, Settings] = {
         "encoder_layers": None,
         "output": None,
         "initialisation": None,
+        "learn_embedding_scale": False,
+        "stacking": {"@type": "InOrder"},
+        "extra_heads": [],
     },
     "optimizer": {"method": None},
     "train": {"loss": None},
@@ -40,6 +43,14 @@ _PAPERS = {
 _CHOICES = {"pre_norm": ("wiring", True, "PreNorm"), "norm": ("normaliser", "rms", "RMSNorm")}
 # These were the model's, and every feed-forward network read them.
 _RELU: Settings = {"activation": "relu", "gated": False}
+# The fields that built-in parts have gained.
+_IN_PARTS: dict[str, Settings] = {
+    "PositionWise": _RELU,
+    "QKNorm": {"across_heads": False},
+    "LatentAttention": {"on_top": False},
+    "DynamicTanh": {"attention_alpha": None},
+    "Experts": {"group": 1},
+}
 
 
 def migrated(stored: Settings) -> Settings:
@@ -54,7 +65,9 @@ def migrated(stored: Settings) -> Settings:
         for slot, part in slots.items():
             config[section][slot] = config[section][slot] or {"@type": part}
     flags = {name: model.pop(name) for name in _RELU}
-    config = _with_network_fields(config)
+    # Muon reads the built-in parts' weights in the same way with either value.
+    has_own_parts = map_parts(lambda *_: {}, model) != model
+    config = _with_fields(config, _IN_PARTS | {"Muon": {"only_kernels": has_own_parts}})
     for owner, slot in _networks(config["model"]):
         if "@code" not in owner[slot]:
             owner[slot] |= flags
@@ -77,14 +90,14 @@ def with_stored_changes(base: Settings, changes: Settings) -> Settings:
     return migrated(with_settings(base, changes))
 
 
-def _with_network_fields(value: Any) -> Any:
-    """A copy in which each `PositionWise` has its two fields, also inside a user's part."""
+def _with_fields(value: Any, added: dict[str, Settings]) -> Any:
+    """A copy in which each built-in part has these fields, also inside a user's part."""
     if isinstance(value, list):
-        return list(map(_with_network_fields, value))
+        return [_with_fields(x, added) for x in value]
     if not isinstance(value, dict):
         return value
-    is_network = value.get("@type") == "PositionWise" and "@code" not in value
-    return {k: _with_network_fields(x) for k, x in value.items()} | (_RELU if is_network else {})
+    fields = {} if "@code" in value else added.get(value.get("@type", ""), {})
+    return {name: _with_fields(x, added) for name, x in value.items()} | fields
 
 
 def _networks(model: Settings) -> Iterator[tuple[Settings, str]]:
