@@ -5,7 +5,6 @@ import ctypes
 import functools
 import gc
 import importlib.metadata
-import importlib.util
 import logging
 import os
 import platform
@@ -142,13 +141,15 @@ def _ask_driver(*query: str) -> str:
 
 
 def import_tensorboard_writer() -> None:
-    """Hides PyTorch meanwhile, which tensorboardX would spend seconds importing."""
-    if "torch" not in sys.modules and importlib.util.find_spec("torch"):
-        sys.modules["torch"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("tensorboardX")
-        finally:
-            del sys.modules["torch"]
+    """Hides the libraries that tensorboardX would spend seconds importing, and never use here."""
+    hidden = {"torch", "boto3", "google.cloud.storage"} - sys.modules.keys()
+    for name in hidden:
+        sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("tensorboardX")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def quieten_libraries() -> None:
