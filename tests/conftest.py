@@ -1,14 +1,15 @@
 import os
 import socket
 
-# Before JAX starts. Unoptimised code compiles twice as fast, and the tests' arrays are tiny.
+from tests.compiling import QUICK
+
+# Before JAX and SciPy start. The threads of BLAS and OpenMP spin while they wait for a busy core.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["JAX_PLATFORMS"] = os.environ.get("ATTN_TEST_PLATFORM", "cpu")
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # for layers that are tested alone
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # each op's source lines slow the lowering
 if os.environ["JAX_PLATFORMS"] == "cpu":
-    os.environ["XLA_FLAGS"] = (
-        "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0 "
-        "--xla_cpu_parallel_codegen_split_count=1"  # the other core is busy too
-    )
+    os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count=8 {QUICK}"
 else:  # several processes share the accelerator, and the CPU gives the reference
     os.environ["JAX_PLATFORMS"] += ",cpu"
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"

@@ -22,6 +22,7 @@ from attn_research.text.data.store import Sequences
 from attn_research.text.objective import NextToken
 from attn_research.text.tasks.pairs import assemble
 from attn_research.training.step import Recipe
+from tests.compiling import QUICK
 
 ROOT = Path(__file__).parent.parent
 ATTN = [sys.executable, "-m", "attn_research"]
@@ -41,6 +42,13 @@ TINY = {
     "train.log_every": 3,
     "train.evaluate_every": 6,
     "decode.extra_length": 4,
+}
+# Long enough to be stopped midway. The step count is part of a program, so tests share this one.
+LONG = TINY | {
+    "train.steps": 200,
+    "train.checkpoint_every": 40,
+    "train.log_every": 1,
+    "train.evaluate_every": 200,
 }
 SMALL_LANGUAGE_MODEL = {
     "model.layers": 1,
@@ -82,8 +90,7 @@ def real_data(name):
 def environment(**extra):
     """A user's, with one device. `XLA_FLAGS=""` gives the usual compiler settings too."""
     kept = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
-    quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-    return kept | {"PYTHONPATH": str(ROOT), "XLA_FLAGS": quick} | extra
+    return kept | {"PYTHONPATH": str(ROOT), "XLA_FLAGS": QUICK} | extra
 
 
 def attn(*arguments, input=None, status=0, env=None, ulimit=None, **options):

@@ -20,7 +20,7 @@ from tests.examples import BLOCK, file_name, furnish, stop_before_data, try_pyth
 from tests.support import ROOT, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MOSTLY_COMPILING = ("layers.md", "models.md")  # the other pages test optimised code
+OPTIMISED = "sweeps.md"  # its examples train, decode and score with a user's compiler settings
 TRAINS = r"\battn (?:compare|sweep|train|prepare|report|export) "
 
 
@@ -45,6 +45,10 @@ def test_commands_parse_and_links_lead_somewhere(page):
             parser().parse_args(shlex.split(line, comments=True))
     for target in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / target).exists()
+
+
+def test_a_page_trains_with_optimised_code():
+    assert any(re.search("attn train ", code) for _, code in examples(ROOT / "docs" / OPTIMISED))
 
 
 def test_every_config_field_is_documented():
@@ -114,7 +118,7 @@ def test_a_wrong_program_is_caught(code, error, cause, planning):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, run, tmp_path):
     shutil.copytree(run, tmp_path / "runs/base")
-    env, program = environment(**({} if page.name in MOSTLY_COMPILING else {"XLA_FLAGS": ""})), ""
+    env, program = environment(**({"XLA_FLAGS": ""} if page.name == OPTIMISED else {})), ""
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
 
     def execute(*command):

@@ -14,6 +14,7 @@ import nbformat
 import pytest
 
 from tests.support import (
+    LONG,
     ROOT,
     SMALL_LANGUAGE_MODEL,
     TINY,
@@ -165,8 +166,7 @@ def test_the_notebooks_run_and_an_idea_gets_a_verdict_from_lanes(corpus, tmp_pat
 
 @pytest.mark.slow
 def test_the_table_continues_after_its_kernel_is_killed(corpus, tmp_path):
-    settings = TINY | {"data.source": str(corpus), "train.steps": 600}
-    settings |= {"train.checkpoint_every": 200, "train.evaluate_every": 600}
+    settings = LONG | {"data.source": str(corpus)}
     client = client_for(cells_of(TABLE3, settings))
     run = tmp_path / "runs/table3-demo/runs/base/seed-0"
 
@@ -181,5 +181,5 @@ def test_the_table_continues_after_its_kernel_is_killed(corpus, tmp_path):
     execute(client_for(cells := cells_of(TABLE3, settings)), tmp_path)
     assert_shows_results(cells)
     assert record_of(run)["status"] == "done"
-    assert logged(run, "step") == [[step] for step in range(3, 601, 3)]
+    assert logged(run, "step") == [[step] for step in range(1, 201)]
     assert "resuming" in (run / "log.txt").read_text()

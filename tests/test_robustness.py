@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from tests.support import (
+    LONG,
     ROOT,
-    TINY,
     assert_close,
     attn,
     flags,
@@ -51,8 +51,7 @@ def disk(tmp_path):
 
 @pytest.mark.slow
 def test_a_full_disk_is_named_and_loses_nothing_already_saved(corpus, disk, tmp_path):
-    settings = TINY | {"train.steps": 600, "train.checkpoint_every": 100}
-    arguments = ["train", "--data", corpus, *flags(settings | {"train.evaluate_every": 600})]
+    arguments = ["train", "--data", corpus, *flags(LONG)]
     out, junk = disk / "run", disk / "junk"
 
     def saved():

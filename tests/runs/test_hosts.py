@@ -61,7 +61,7 @@ def test_two_hosts_score_a_single_dev_line_as_one_does(tmp_path):
     codes, outputs = ended(on_two_hosts(*arguments, "--out", tmp_path / "two"))
     assert codes == [0, 0], outputs
     assert ["The report is" in output for output, _ in outputs] == [True, False]
-    attn(*arguments, "--out", tmp_path / "one")
+    attn(*arguments, "--out", tmp_path / "one", "--workers", 0)
     two, one = (record_of(tmp_path / name / "runs/base/seed-0") for name in ("two", "one"))
     assert_close(two["metrics"], one["metrics"], 1e-4)
     assert two["sentences"]["bleu"] == one["sentences"]["bleu"]

@@ -72,8 +72,10 @@ def test_each_lane_is_the_run_alone_whatever_befalls_the_others(config, run, tmp
 
 
 @pytest.mark.slow
-def test_a_sweep_keeps_eight_devices_busy_at_once(config, tmp_path, monkeypatch):
-    everyone, used, run = threading.Barrier(8, timeout=120), [], groups.Group.run
+def test_a_sweep_keeps_every_device_busy_at_once(config, tmp_path, monkeypatch):
+    devices = jax.devices()[:3]  # each compiles its own programs
+    monkeypatch.setattr(jax, "devices", lambda *_: devices)
+    everyone, used, run = threading.Barrier(3, timeout=120), [], groups.Group.run
 
     def watched(group, on_progress, device):
         used.append((device, len(group.jobs)))
@@ -83,9 +85,9 @@ def test_a_sweep_keeps_eight_devices_busy_at_once(config, tmp_path, monkeypatch)
     monkeypatch.setattr(groups.Group, "run", watched)
     tiny = {"model.decoder_only": True, "task": LanguageModelling(8), "train.steps": 2}
     sweep = Sweep(rows={}, base=override(config, tiny))
-    run_sweep(sweep, out=tmp_path, seeds=16, workers=0, lanes=4)
-    assert sorted(used, key=lambda each: each[0].id) == [(device, 2) for device in jax.devices()]
+    run_sweep(sweep, out=tmp_path, seeds=6, workers=0, lanes=4)
+    assert sorted(used, key=lambda each: each[0].id) == [(device, 2) for device in devices]
     records = [record_of(folder) for folder in tmp_path.glob("runs/base/*")]
-    assert len({record["metrics"]["dev_loss"] for record in records}) == 16
+    assert len({record["metrics"]["dev_loss"] for record in records}) == 6
     with pytest.raises(UserError, match="cannot go with a mesh"):
         run_sweep(sweep, out=tmp_path, workers=0, lanes=2, mesh="data=2")

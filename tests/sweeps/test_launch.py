@@ -15,6 +15,7 @@ from attn_research.sweeps import executors
 from attn_research.sweeps.lookup import load_value
 from tests.support import (
     ATTN,
+    LONG,
     TINY,
     assert_close,
     attn,
@@ -26,8 +27,6 @@ from tests.support import (
     wait_until,
     weights_of,
 )
-
-LONG = TINY | {"train.steps": 600, "train.checkpoint_every": 200, "train.evaluate_every": 600}
 
 
 def command(corpus, out, *more, settings=TINY):
@@ -77,10 +76,9 @@ def test_two_launchers_share_a_folder_and_later_seeds_train_only_what_is_new(cor
 
 @pytest.mark.slow
 def test_killed_workers_and_launchers_lose_nothing(corpus, tmp_path):
-    def arguments(out):
-        return command(
-            corpus, out, "--rows", "base", "--seeds", "2", "--workers", "1", settings=LONG
-        )
+    def arguments(out, workers=1):
+        options = "--rows", "base", "--seeds", 2, "--workers", workers
+        return command(corpus, out, *options, settings=LONG)
 
     out = tmp_path / "harmed"
     first, second = out / "runs/base/seed-0", out / "runs/base/seed-1"
@@ -104,17 +102,16 @@ def test_killed_workers_and_launchers_lose_nothing(corpus, tmp_path):
     assert record_of(first)["status"] == "running"
 
     attn(*arguments(out))
-    attn(*arguments(tmp_path / "calm"))
+    attn(*arguments(tmp_path / "calm", workers=0))
     for folder in (first, second):
         assert_close(weights_of(folder), weights_of(tmp_path / "calm/runs/base" / folder.name), 0)
 
 
 @pytest.mark.slow
 def test_shards_merge_into_one_report(corpus, tmp_path):
+    options = "--rows", "base", "--seeds", 3, "--workers", 0
     for n in range(2):
-        attn(
-            *command(corpus, tmp_path / str(n), "--rows", "base", "--seeds", 3, "--shard", f"{n}/2")
-        )
+        attn(*command(corpus, tmp_path / str(n), *options, "--shard", f"{n}/2"))
     assert list(results(tmp_path / "1")) == [("base", 1)]
     attn("report", tmp_path / "0", tmp_path / "1", "--out", tmp_path / "all")
     assert list(results(tmp_path / "all")) == [("base", n) for n in range(3)]
