@@ -2,7 +2,8 @@ PYTHON ?= python3
 COLAB_PYTHON ?= python3.13
 COLAB_TESTS ?= test_notebooks.py test_promises.py decoding inference models training \
 	runs/test_train.py runs/test_lanes.py runs/test_edits.py \
-	layers/test_standalone.py layers/test_kernels.py
+	layers/test_standalone.py layers/test_kernels.py \
+	data/test_downloads.py::test_archives_unpack_safely
 BIN := .venv/bin
 SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
 

@@ -188,14 +188,19 @@ def archive(members):
 
 
 @pytest.mark.filterwarnings("ignore:Python 3.14 will:DeprecationWarning")
-def test_archives_unpack_safely_on_a_python_without_tar_filters(tmp_path, monkeypatch):
+@pytest.mark.parametrize("filters", [False, True])
+def test_archives_unpack_safely(filters, tmp_path, monkeypatch):
     from attn_research.text.data.tfds import _unpack
 
-    unfiltered = tarfile.TarFile.extractall
-    monkeypatch.delattr(tarfile, "data_filter", raising=False)
-    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda *given: unfiltered(*given))
+    if not filters:
+        unfiltered = tarfile.TarFile.extractall
+        monkeypatch.delattr(tarfile, "data_filter", raising=False)
+        monkeypatch.setattr(tarfile.TarFile, "extractall", lambda *given: unfiltered(*given))
+    elif not hasattr(tarfile, "data_filter"):
+        pytest.skip("needs Python 3.11.4, as in `make test-colab`")
     (tmp_path / "a.tgz").write_bytes(archive({"dev/a.en": "A dog.", "../outside": "x"}))
-    with pytest.raises(tarfile.TarError, match="outside is not a plain file"):
+    cause = "outside the destination" if filters else "outside is not a plain file"
+    with pytest.raises(tarfile.TarError, match=cause):
         _unpack(tmp_path / "a.tgz", "TAR_GZ", tmp_path / "unpacked")
     assert (tmp_path / "unpacked/dev/a.en").read_text() == "A dog."
     assert not (tmp_path / "outside").exists()

@@ -23,6 +23,7 @@ print(*(f"--extra={name}" for name in extras if not name.startswith(("cuda", "tp
 "$uv" pip install --quiet --python env dist/*.whl
 unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 export PATH=$scratch/env/bin:$PATH ATTN_CACHE=$scratch/cache
+export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0  # so the commands share small programs too
 # The docs' examples test optimised code, which takes twice as long to compile.
 export XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 
