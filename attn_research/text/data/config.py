@@ -12,8 +12,8 @@ class DataConfig:
     """The text of a run, and how it is cut into tokens.
 
     Args:
-        source: "synthetic", "multi30k", "multi30k-tok", "kyoto", "wmt14", "tfds:NAME", or the path
-            of your own folder or file.
+        source: "docstrings", "synthetic", "multi30k", "multi30k-tok", "kyoto", "wmt14",
+            "tfds:NAME", or the path of your own folder or file.
         columns: A table's columns, by number or name, as in "2,3". None finds them.
         header: Whether a table's first line is a header. None finds out.
         pair: The source and target languages. A language model reads the target.

@@ -12,6 +12,7 @@ from attn_research.text.data.languages import closest
 
 _LABELS = {
     "synthetic": "the synthetic corpus",
+    "docstrings": "Python docstrings",
     "multi30k": "Multi30k",
     "multi30k-tok": "tokenised Multi30k",
     "wmt14": "WMT14",
@@ -60,6 +61,12 @@ def locate(data: DataConfig, *, parallel: bool) -> Path:
         require({"en", "de"}.issuperset(needed), "the synthetic corpus is en-de or de-en only")
         folder = texts / f"synthetic-{digest(known_digest(Path(synthetic.__file__)))}"
         return cached(folder, synthetic.write_corpus)
+    if source == "docstrings":
+        from attn_research.text.data import docstrings
+
+        require(not parallel, "docstrings is English alone, so it serves only a language model")
+        made_from = [known_digest(Path(docstrings.__file__)), docstrings.versions()]
+        return cached(texts / f"docstrings-{digest(made_from)}", docstrings.write_corpus)
     if source == "kyoto":
         from attn_research.text.data import kyoto
 
