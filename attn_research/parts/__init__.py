@@ -31,6 +31,7 @@ from attn_research.parts.attention import (
 )
 from attn_research.parts.convolutions import ConvolvedHeads, ConvolvedHidden, ConvolvedInputs
 from attn_research.parts.feed_forward import Experts, SquaredReLU
+from attn_research.parts.initial import SmallInit
 from attn_research.parts.mixers import GatedDeltaNet, LatentAttention
 from attn_research.parts.objectives import LogitCap, MultiTokenPrediction, ZLoss
 from attn_research.parts.optimizers import SOAP, Lion, Muon, ScheduleFree
@@ -100,6 +101,7 @@ __all__ = [
     "Sandwich",
     "ScheduleFree",
     "Sinks",
+    "SmallInit",
     "SoftCap",
     "SquaredReLU",
     "Stacking",

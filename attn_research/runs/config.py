@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-import attn_research.parts  # noqa: F401  # so that a config can name any built-in part
+from attn_research import parts
 from attn_research.core.errors import UserError
 from attn_research.core.specs import operational
 from attn_research.layers.model_config import ModelConfig
+from attn_research.layers.positions import Rotary
 from attn_research.text.data.config import DataConfig
 from attn_research.text.decoding.config import DecodeConfig
 from attn_research.text.objective import TrainConfig
@@ -111,8 +112,46 @@ SCALES = {
         optimizer=OptimizerConfig(warmup_steps=100, peak_rate=6e-3, decay="cosine"),
         train=TrainConfig(steps=1500, batch_tokens=1024, label_smoothing=0.0, evaluate_every=500),
     ),
+    # Made to agree with large models. docs/proxy.md gives the reason for each choice.
+    "proxy": RunConfig(
+        task=LanguageModelling(context=32),
+        model=ModelConfig(
+            decoder_only=True,
+            layers=4,
+            d_model=64,
+            d_ff=160,
+            heads=4,
+            d_k=16,
+            d_v=16,
+            dropout=0.0,
+            wiring=parts.PreNorm(),
+            normaliser=parts.RMSNorm(),
+            feed_forward=parts.PositionWise("silu", gated=True),
+            positions=Rotary(),
+            tie_output=False,
+            initialisation=parts.SmallInit(),
+        ),
+        data=DataConfig(source="docstrings", pair="ja-en", vocab_size=2048),
+        optimizer=OptimizerConfig(
+            warmup_steps=130,
+            peak_rate=6e-3,
+            decay="constant",
+            cooldown=0.6,
+            beta2=0.99,
+            weight_decay=0.1,
+            clip_norm=1.0,
+        ),
+        train=TrainConfig(
+            steps=4300,
+            batch_tokens=768,
+            label_smoothing=0.0,
+            short_budget=0.25,
+            evaluate_every=2150,
+            checkpoint_every=2150,
+        ),
+    ),
 }
-"""The base config at each scale: `demo`, `small`, `paper` and `mini`.
+"""The base config at each scale: `demo`, `small`, `paper`, `mini` and `proxy`.
 
 Examples:
     >>> SCALES["paper"].model.d_model

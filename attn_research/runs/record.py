@@ -13,6 +13,7 @@ from attn_research.runs.migration import files as migration
 FORMAT = 2
 FILE = "record.json"
 DATA_HASHES = {"train_hash": "training text", "dev_hash": "dev text", "tokenizer_hash": "tokenizer"}
+SHORT_LOSS = "dev_loss_short"  # among the metrics: the dev loss on `train.short_budget`
 Status = Literal["running", "interrupted", "failed", "diverged", "done"]
 
 

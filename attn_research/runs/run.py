@@ -13,6 +13,7 @@ from attn_research.core.errors import describe, log
 from attn_research.core.files import write_atomically, write_json
 from attn_research.runs import identity, start
 from attn_research.runs.config import RunConfig
+from attn_research.runs.record import SHORT_LOSS
 from attn_research.training import checkpoint, hosts
 from attn_research.training.compile import abstract_state
 from attn_research.training.lane import Lane, Progress
@@ -43,6 +44,7 @@ class Run:
         self.recipe = Recipe.of(self.workload.objective, config.train, config.optimizer)
         self.rates = Rates.of(config.optimizer, config.model.d_model, self.workload.given)
         self._lane: Lane | None = None
+        self._short_loss: float | None = None
 
     def begin(self) -> None:
         self.update(status="running", error=None)
@@ -77,6 +79,7 @@ class Run:
         like = {"params": abstract_state(self.recipe, self.layout).params}
         tree, notes = checkpoint.restore(saved, like)
         self.update(step=notes["step"], train_seconds=notes["seconds"])
+        self._short_loss = notes.get("short_loss")
         return tree["params"]
 
     def newest_checkpoint(self) -> int:
@@ -108,8 +111,8 @@ class Run:
 
     def save_weights(self, params: Params) -> None:
         assert self._lane is not None
-        notes = {"step": self._lane.step, "seconds": self._lane.seconds}
-        checkpoint.save(self.folder / "weights", {"params": params}, notes)
+        self._short_loss = self._lane.short_loss
+        checkpoint.save(self.folder / "weights", {"params": params}, self._lane.notes)
 
     def finish(self, params: Params) -> None:
         try:
@@ -137,6 +140,8 @@ class Run:
         scores = dict(vars(self.workload.evaluate(params, "dev")))
         if (outputs := scores.pop("outputs")) and hosts.is_leader():
             write_atomically(self.folder / "dev.output.txt", "\n".join([*outputs, ""]))
+        if self._short_loss is not None:
+            scores["metrics"] = scores["metrics"] | {SHORT_LOSS: self._short_loss}
         record, facts = dataclasses.replace(self.record, **scores), self.dataset.facts
         if self.config.score_test:
             test = self.workload.evaluate(params, "test")

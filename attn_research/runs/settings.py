@@ -24,14 +24,16 @@ HOW_IT_RAN = (
     "train.log_every",
     "train.checkpoint_every",
     "train.evaluate_every",
+    "train.short_budget",
 )
 
 
 def setting(config: Settings, path: str) -> Any:
-    """Returns None where the config has no such field."""
+    """Returns None where the config has no such field. A number picks an item of a list."""
     value: Any = config
     for name in path.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
+        items = {str(n): x for n, x in enumerate(value)} if isinstance(value, list) else value
+        value = items.get(name) if isinstance(items, dict) else None
     return value
 
 

@@ -24,6 +24,7 @@ from attn_research.training.dispatch import compile_dispatch
 from attn_research.training.lane import Progress
 from attn_research.training.loop import Loop
 from attn_research.training.mesh import Layout
+from attn_research.training.short_run import ShortRun
 from attn_research.training.stopping import Interrupted, stop_requests
 from attn_research.training.workload import Dataset, Params
 
@@ -195,7 +196,11 @@ def _train(runs: list[Run], step: int, lanes: int) -> dict[Run, Params]:
         some = runs[index : index + dispatch.lanes]
         own = {x: x.lane(feeds[x.config.seed, x.config.start], here) for x in some}
         with stop_requests() as stop:
-            loop = Loop(recipe=recipe, dispatch=dispatch, lanes=list(own.values()), stop=stop)
+            each, share = list(own.values()), first.config.train.short_budget
+            short_run = None if share is None else ShortRun.of(recipe, share, each)
+            loop = Loop(
+                recipe=recipe, dispatch=dispatch, lanes=each, stop=stop, short_run=short_run
+            )
             try:
                 final = loop.run(step)
             finally:

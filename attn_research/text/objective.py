@@ -45,6 +45,8 @@ class TrainConfig(LoopConfig):
         evaluate_every: In steps, for the learning curve; None is a tenth of all.
         log_every: In steps.
         profile: Trace a few steps for TensorBoard.
+        short_budget: Also score the same run on this share of the steps, with the same warm-up.
+            The two share their steps until their rates part.
 
     Examples:
         >>> TrainConfig(steps=2000, average_last=5).averaging_stride

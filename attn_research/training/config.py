@@ -31,10 +31,13 @@ class LoopConfig:
     evaluate_every: int | None = operational(None)
     log_every: int = operational(50)
     profile: bool = operational(False)
+    short_budget: float | None = operational(None)
 
     def __post_init__(self) -> None:
         at_least(self, 1, "steps", "average_last", "average_every")
         at_least(self, 1, "microbatches", "checkpoint_every", "evaluate_every", "log_every")
+        if self.short_budget is not None and not 0 < self.short_budget < 1:
+            raise ValueError(f"short_budget must be between 0 and 1, not {self.short_budget}")
         if self.steps >= 2**31:
             raise ValueError(f"steps must be below 2^31, not {self.steps}")
         if self.average_every is not None and self.average_last == 1:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +43,7 @@ class Lane:
     step: int = 0
     seconds: float = 0.0  # in training steps, over all starts; a share of its program's
     diverged: str | None = None
+    short_loss: float | None = None  # the dev loss of its `ShortRun`
     metrics: MetricsLog | None = None
     _window: list[float] = field(
         default_factory=list
@@ -51,10 +53,15 @@ class Lane:
     )
     _logged: int = 0
 
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What is saved beside its weights."""
+        return {"step": self.step, "seconds": self.seconds, "short_loss": self.short_loss}
+
     def restore(self, step: int, like: TrainState) -> TrainState:
         state, notes = checkpoint.restore(self.folder / "checkpoints" / str(step), like)
         self.step, self.seconds, self._window = notes["step"], notes["seconds"], notes["window"]
-        self._logged = self.step
+        self._logged, self.short_loss = self.step, notes.get("short_loss")
         log.info("resuming %s from step %d", self.folder, self.step)
         return state
 
@@ -93,8 +100,7 @@ class Lane:
         if not all(jax.device_get([_is_finite(x) for x in jax.tree.leaves(state)])):
             raise Diverged(f"the weights are not finite after step {self.step:,}")
         parent = self.folder / "checkpoints"
-        notes = {"step": self.step, "seconds": self.seconds, "window": self._window}
-        checkpoint.save(parent / str(self.step), state, notes)
+        checkpoint.save(parent / str(self.step), state, self.notes | {"window": self._window})
         hosts.on_leader(lambda: checkpoint.prune(parent, self.step))
 
     def give_up(self, reason: str) -> None:

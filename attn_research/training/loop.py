@@ -17,6 +17,7 @@ from attn_research.training.compile import abstract_state, started_state
 from attn_research.training.dispatch import Dispatch, loaded
 from attn_research.training.lane import Lane
 from attn_research.training.metrics_log import MetricsLog
+from attn_research.training.short_run import ShortRun
 from attn_research.training.step import Recipe
 from attn_research.training.stopping import Interrupted, StopRequest
 from attn_research.training.workload import Diverged, Params, Sums
@@ -32,6 +33,7 @@ class Loop:
     dispatch: Dispatch
     lanes: list[Lane]
     stop: StopRequest
+    short_run: ShortRun | None = None
     _queued: collections.deque[tuple[Sums, int, bool]] = field(default_factory=collections.deque)
     _clock: float = 0.0
 
@@ -52,6 +54,8 @@ class Loop:
             for number, (step, count, batch) in enumerate(batches, 1):
                 if train.profile and number == _PROFILED.start:
                     profile.enter_context(jax.profiler.trace(self.lanes[0].folder / "tensorboard"))
+                if self.short_run and step - count == self.short_run.fork:
+                    self._branch_off(self.short_run, state)
                 state, sums = dispatch.run(state, batch, rates, count)
                 last = step == train.steps
                 evaluates = last or step % self._evaluate_every == 0
@@ -73,11 +77,30 @@ class Loop:
                 if all(lane.diverged for lane in self.lanes):
                     return {}
                 if stops:
-                    where = f"step {step:,} of {train.steps:,}"
-                    raise Interrupted(f"stopped at {where}, and saved", self.stop.signal)
+                    raise self._stopped(step)
                 if evaluates or saves:
                     self._clock = time.perf_counter()
         return self._each(state.params if state.average is None else state.average)
+
+    def _stopped(self, step: int) -> Interrupted:
+        where = f"step {step:,} of {self.recipe.train.steps:,}"
+        return Interrupted(f"stopped at {where}, and saved", self.stop.signal)
+
+    def _branch_off(self, short_run: ShortRun, state: Any) -> None:
+        """A stop saves the long run as it is, and the short one is trained again on resuming."""
+        self._collect(leave=0)
+        last = short_run.trained(
+            self.dispatch, self.lanes, state, lambda: hosts.on_any(self.stop.is_set())
+        )
+        if last is None:
+            for lane, own in self._each(state).items() if short_run.fork else ():
+                with _watching(lane):
+                    lane.save(own)
+            raise self._stopped(short_run.fork)
+        for lane, params in self._each(last.params).items():
+            with contextlib.suppress(Diverged):
+                lane.short_loss = lane.workload.dev_loss(params)
+        self._clock = time.perf_counter()
 
     @property
     def _evaluate_every(self) -> int:
@@ -98,7 +121,8 @@ class Loop:
         train = self.recipe.train
         periods = (train.log_every, train.checkpoint_every, self._evaluate_every)
         while done < train.steps:
-            due = (done - done % period + period for period in periods)
+            due = [done - done % period + period for period in periods]
+            due += [self.short_run.fork] if self.short_run and done < self.short_run.fork else []
             yield done, (done := min(train.steps, done + self.dispatch.steps, *due))
 
     def _each(self, joined: Any) -> dict[Lane, Any]:

@@ -47,6 +47,7 @@ class Recipe:
         loop = LoopConfig(
             **{x.name: getattr(train, x.name) for x in dataclasses.fields(LoopConfig)}
         )
+        loop = dataclasses.replace(loop, short_budget=None)
         return cls(objective, loop, optimizer.without_rates())
 
     def _optimizer(self, rates: Rates) -> optax.GradientTransformation:

@@ -23,7 +23,7 @@ _ADDED: dict[str, Settings] = {
         "extra_heads": [],
     },
     "optimizer": {"method": None},
-    "train": {"loss": None},
+    "train": {"loss": None, "short_budget": None},
     "decode": {"early_stop": False},
 }
 # An empty slot stood for the paper's part.
