@@ -159,7 +159,16 @@ def test_only_the_known_modern_rows_pass_for_marian(tokenizer):
             fitting.add(name)
         except UserError as error:
             assert "Marian cannot hold model." in str(error)
-    trained_otherwise = {"depth-scaled-init", "z-loss", "adamw", "muon", "wsd"}
+    trained_otherwise = {
+        "depth-scaled-init",
+        "z-loss",
+        "adamw",
+        "muon",
+        "soap",
+        "lion",
+        "schedule-free",
+        "wsd",
+    }
     assert fitting == {"gelu", "no-biases", "untied"} | trained_otherwise
 
 

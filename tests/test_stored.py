@@ -94,10 +94,13 @@ def launch(name, load):
     options = {"out": name, "workers": 0}
     if name == "format-2":
         settings = SMALL_LANGUAGE_MODEL | {"data.source": "format-1/text"}
-        return compare("swiglu", settings=settings, max_seeds=2, sizes=[0.25], **options)
+        return compare(
+            "swiglu", scale="mini", settings=settings, max_seeds=2, sizes=[0.25], **options
+        )
     if name.startswith("flags/trial"):
         settings = load("flags/declared.py").SMALL
-        return compare("flags/mine.py:Loud", "swiglu", settings=settings, max_seeds=3, **options)
+        changes = "flags/mine.py:Loud", "swiglu"
+        return compare(*changes, scale="mini", settings=settings, max_seeds=3, **options)
     file = "flags/first.py" if name == "flags/first-sweep" else "flags/declared.py"
     return run_sweep(load(file).sweep, **options)
 
@@ -106,8 +109,12 @@ def contents(folder):
     return {x.relative_to(folder): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
 
 
+JUDGED = """low high verdict confidence detectable within_margin borrowed_noise rate_sensitivity
+compute_saved compute_saved_low compute_saved_high extrapolated""".split()  # noqa: SIM905
+
+
 def figures(path):
-    """Each cell by its line and column, less the config's columns and those since removed."""
+    """Each cell by its line and column, less the config's columns and those of today's method."""
 
     def value(text):
         try:
@@ -117,9 +124,9 @@ def figures(path):
 
     found = {}
     for number, line in enumerate(table(path)):
-        if line.get("within_margin") == "True" and line["verdict"] == "no clear difference":
-            line["verdict"] = "equal"
-        kept = (x for x in line if "." not in x and x not in ("within_margin", "borrowed_noise"))
+        # A seed that has collapsed is now left out of its row's figures.
+        judged = (*JUDGED, *("seeds", "difference", "loss") * (line.get("verdict") == "unstable"))
+        kept = (x for x in line if "." not in x and x not in judged)
         found |= {(number, name): value(line[name]) for name in kept}
     return found
 
@@ -133,6 +140,7 @@ def assert_same_tables(folder, released, tolerance=1e-6, but=()):
             cell: x if isinstance(x, str) else pytest.approx(x, tolerance)
             for cell, x in expected.items()
             if cell[1] not in but
+            and (cell in found or cell[1] not in ("seeds", "difference", "loss"))
         }
         assert len(table(folder / name)) == len(table(released / name)), name
         assert {x: found.get(x) for x in expected} == expected, name

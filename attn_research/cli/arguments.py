@@ -19,12 +19,12 @@ def _settings(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--scale",
-        help="demo, mini, small or paper; by default mini to compare, else the sweep's first. "
-        "compare also takes a RunConfig of your own, as FILE.py:NAME",
+        help="proxy, mini, demo, small or paper; by default proxy to compare, else the "
+        "sweep's first. compare also takes a RunConfig of your own, as FILE.py:NAME",
     )
     add(
         "--data",
-        help="synthetic, kyoto, multi30k, multi30k-tok, wmt14, tfds:NAME, "
+        help="docstrings, synthetic, kyoto, multi30k, multi30k-tok, wmt14, tfds:NAME, "
         "or your own file or folder",
     )
     add("--pair", help="the direction, such as en-de")
@@ -85,12 +85,18 @@ def _trial(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--match",
-        choices=["params", "flops", "time", "none"],
+        choices=["auto", "params", "flops", "time", "none"],
         help="give each row as much of this as the base, through its d_ff or its steps",
     )
     add("--max-seeds", type=int, metavar="N", help="add seeds in rounds until each row is decided")
     add("--yes", action="store_true", help="start without asking, even if it may take over a day")
-    add("--sizes", metavar="0.5,1,2", help="repeat at these multiples of the size and the tokens")
+    _sizes(command)
+
+
+def _sizes(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--sizes", metavar="0.5,1,2", help="repeat at these multiples of the size and the tokens"
+    )
 
 
 def _workers(command: argparse.ArgumentParser) -> None:
@@ -115,16 +121,29 @@ def _changes(command: argparse.ArgumentParser) -> None:
         "changes",
         nargs="+",
         metavar="CHANGE",
-        help="path=value, a modern row such as swiglu, or FILE.py:NAME; A+B joins two",
+        help="path=value, a built-in change such as swiglu, or FILE.py:NAME; A+B joins two",
+    )
+    command.add_argument(
+        "--base",
+        metavar="CHANGE",
+        help="made to the scale first, such as llama+muon; or FILE.py:NAME",
     )
     _settings(command)
     _start(command)
     command.add_argument("--out", metavar="DIR", help="by default runs/compare-SCALE")
+    command.add_argument(
+        "--tune",
+        dest="also_tune",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="besides the rate: such as optimizer.beta2, or a field of your part; may be repeated",
+    )
     _trial(command)
     command.add_argument(
         "--max-passes", type=float, metavar="N", help="over the training text; by default 4"
     )
-    command.set_defaults(tune=True, max_seeds=8, shard=None)
+    command.set_defaults(tune=True, shard=None)
 
 
 def _code(command: argparse.ArgumentParser) -> None:
@@ -153,7 +172,7 @@ def parser() -> argparse.ArgumentParser:
             part(added)
         return added.add_argument
 
-    purpose = "give changes a fair trial: matched in parameters, tuned, and on up to 8 seeds"
+    purpose = "give changes a fair trial: matched in parameters, tuned, and on up to 12 seeds"
     command("compare", purpose, _changes, _workers, _track, _mesh, _hosts)
 
     purpose = "train a sweep's rows and write its report"
@@ -168,7 +187,7 @@ def parser() -> argparse.ArgumentParser:
     add("--out", metavar="RUN", required=True)
 
     add = command(
-        "plan", "show parameters, FLOPs and what is left to run", _selection, _mesh, _json
+        "plan", "show parameters, FLOPs and what is left to run", _selection, _sizes, _mesh, _json
     )
     add("--topology", help="compile for this TPU, such as v5e:2x4, and show memory per chip")
 

@@ -79,7 +79,7 @@ def prepare(arguments: Namespace) -> None:
 def check(arguments: Namespace) -> None:
     from attn_research.testing.check import TINY, check_in
 
-    variant, name = load_value(arguments.variant), arguments.variant.rpartition(":")[2]
+    variant, name = load_value(arguments.variant), arguments.variant.rpartition(".py:")[2]
     scale, changes = arguments.scale, settings(arguments)
     if scale is not None and scale not in SCALES:
         raise unknown("scale", scale, SCALES)

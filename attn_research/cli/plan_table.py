@@ -7,9 +7,11 @@ from attn_research.report.formats import plain_table
 from attn_research.report.table import column
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "size": ("size", "{:g}".format),
     "params": ("parameters", "{:,}".format),
     "position_params": ("position tables", lambda n: f"+{n:,}" if n else ""),
     "steps": ("steps", "{:,}".format),
+    "tokens": ("tokens", "{:,}".format),
     "flops": ("FLOPs a run", "{:.2e}".format),
     "runs": ("runs", str),
     "runs_left": ("left", str),

@@ -13,35 +13,54 @@ from attn_research.core.buckets import is_url
 from attn_research.core.errors import UserError, log, require
 from attn_research.core.files import opened, resolved
 from attn_research.sweeps import executors
+from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.lookup import load_sweep
 from attn_research.sweeps.selection import Selection, Trial
 from attn_research.training import hosts
 
 
-def _trial(arguments: Namespace) -> Trial:
+def _sizes(arguments: Namespace) -> tuple[float, ...]:
     try:
-        sizes = () if arguments.sizes is None else tuple(map(float, arguments.sizes.split(",")))
+        return () if arguments.sizes is None else tuple(map(float, arguments.sizes.split(",")))
     except ValueError:
         raise UserError(f"--sizes takes numbers such as 0.5,1,2, not {arguments.sizes!r}") from None
-    match = None if arguments.match == "none" else arguments.match
-    return Trial(tune=arguments.tune, match=match, max_seeds=arguments.max_seeds, sizes=sizes)
+
+
+def _trial(arguments: Namespace, as_compare: bool) -> Trial:
+    also_tune = (
+        x.strip() for paths in getattr(arguments, "also_tune", ()) for x in paths.split(",")
+    )
+    trial = Trial(
+        tune=arguments.tune,
+        also_tune=tuple(also_tune),
+        match=None if arguments.match == "none" else arguments.match,
+        max_seeds=arguments.max_seeds,
+        sizes=_sizes(arguments),
+        max_passes=getattr(arguments, "max_passes", None),
+    )
+    trial = trial.as_compare() if as_compare else trial
+    return dataclasses.replace(trial, match=None) if arguments.match == "none" else trial
 
 
 def _command(arguments: Namespace, *start: str) -> str:
     """As typed, less the choice of rows and seeds, and of where to run them."""
     words = ["attn", arguments.command, *start]
-    for flag in ("scale", "data", "pair", "columns", "start", "match", "sizes", "out"):
-        if (value := getattr(arguments, flag)) is not None:
+    for flag in ("scale", "base", "data", "pair", "columns", "start", "match", "sizes", "out"):
+        if (value := getattr(arguments, flag, None)) is not None:
             words += [f"--{flag}", value]
     for file in arguments.code:
         words += ["--code", file]
+    for path in getattr(arguments, "also_tune", ()):
+        words += ["--tune", path]
     if arguments.header is not None:
         words.append("--header" if arguments.header else "--no-header")
     return shlex.join([*words, *(["--set", *arguments.set] if arguments.set else [])])
 
 
-def _selection(arguments: Namespace, trial: Trial, command: str) -> tuple[Selection, str]:
-    declared, rows = load_sweep(arguments.sweep), arguments.rows
+def _selection(
+    arguments: Namespace, declared: Sweep, trial: Trial, command: str
+) -> tuple[Selection, str]:
+    rows = arguments.rows
     if rows is not None:
         rows = [rows] if rows in declared.named_rows else [n.strip() for n in rows.split(",")]
     scale = declared.scale_name(arguments.scale)
@@ -98,21 +117,20 @@ def _run(arguments: Namespace, executor: executors.Executor, selection: Selectio
 
 
 def sweep(arguments: Namespace) -> int:
-    executor, trial = _executor(arguments), _trial(arguments)
-    command = _command(arguments, arguments.sweep, *["--tune"] * trial.tune)
-    return _run(arguments, executor, *_selection(arguments, trial, command))
+    executor, declared = _executor(arguments), load_sweep(arguments.sweep)
+    trial = _trial(arguments, declared.as_compare)
+    command = _command(arguments, arguments.sweep, *["--tune"] * arguments.tune)
+    return _run(arguments, executor, *_selection(arguments, declared, trial, command))
 
 
 def compare(arguments: Namespace) -> int:
-    from attn_research.sweeps.comparison import MAX_PASSES, default_folder, selection_of
+    from attn_research.sweeps.comparison import DEFAULT_SCALE, default_folder, selection_of
 
     executor, command = _executor(arguments), _command(arguments)
-    arguments.match, scale = arguments.match or "params", arguments.scale or "mini"
-    passes = MAX_PASSES if arguments.max_passes is None else arguments.max_passes
-    trial = dataclasses.replace(_trial(arguments), max_passes=passes)
+    scale, trial = arguments.scale or DEFAULT_SCALE, _trial(arguments, as_compare=True)
     changes = start_settings(arguments) | settings(arguments)
-    selection = selection_of(arguments.changes, scale, changes, trial, command)
-    out = resolved(arguments.out or default_folder(scale))
+    selection = selection_of(arguments.changes, scale, changes, trial, command, arguments.base)
+    out = resolved(arguments.out or default_folder(scale, arguments.base))
     return _run(arguments, executor, selection, out)
 
 
@@ -122,7 +140,9 @@ def plan(arguments: Namespace) -> None:
 
     require(arguments.topology or not arguments.mesh, "--mesh needs --topology here")
     executors.keep_off_accelerators()
-    selection, out = _selection(arguments, Trial(), "")
+    require(not (arguments.topology and arguments.sizes), "--topology cannot go with --sizes")
+    trial = Trial(sizes=_sizes(arguments))
+    selection, out = _selection(arguments, load_sweep(arguments.sweep), trial, "")
     with opened(out) as folder:
         rows = plans.plan(selection, folder)
     if arguments.topology:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from attn_research.report.summary import Summary
 from attn_research.text.data.sources import label
-from attn_research.text.metrics.measures import CHRF
 from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
 
@@ -14,8 +13,8 @@ _FEWEST_RANKED = 5  # rows; four fall in the same order by chance once in 24
 
 def withheld(report: Summary) -> str:
     """Why these results cannot speak to the claims, if they cannot."""
-    if report.outline.baseline != report.declared_baseline:
-        return f"they are made against {report.declared_baseline}"
+    if report.outline.baseline != report.declared.baseline:
+        return f"they are made against {report.declared.baseline}"
     synthetic = any(row.record.data["name"] == label("synthetic") for row in report.rows)
     return "they are about real text" if synthetic and report.outline.published_on else ""
 
@@ -23,11 +22,11 @@ def withheld(report: Summary) -> str:
 def judge(report: Summary) -> list[tuple[str, str]]:
     """Each claim with its outcome. It agrees only if every row that it names does."""
     differences = {row.name: row.differences for row in report.rows}
-    main = {measure.key for measure in report.measures if not measure.extra and measure != CHRF}
+    measures = {measure.key: measure for measure in report.measures}
     outcomes = []
     for claim in [] if withheld(report) else report.outline.claims:
         parts = [
-            _of_row(expected, differences.get(row, {}), main)
+            _of_row(expected, differences.get(row, {}), report.main, measures)
             for row, expected in claim["expects"].items()
         ]
         outcomes.append((claim["text"], _all_of(parts)))
@@ -55,26 +54,26 @@ def _all_of(parts: list[str]) -> str:
     return DISAGREES if DISAGREES in parts else UNCLEAR if UNCLEAR in parts else AGREES
 
 
-def _of_row(expected: str | Mapping[str, str], found: dict[str, Difference], main: set[str]) -> str:
-    """A claim that names no metric is about the `main` ones."""
-    keys = found.keys() & main
-    if expected == "same":
-        expected = dict.fromkeys(keys, "same")
-    if not isinstance(expected, str):
-        named = expected.items()
-        parts = [_of_metric(word, found[key]) if key in found else UNCLEAR for key, word in named]
-        return _all_of(parts or [UNCLEAR])
-    # "Better" in general: clear in one metric, and not the reverse in another.
-    clear = {_of_metric(expected, found[key]) for key in keys}
-    clear.discard(UNCLEAR)
-    return clear.pop() if len(clear) == 1 else UNCLEAR
+def _of_row(
+    expected: str | Mapping[str, str],
+    found: dict[str, Difference],
+    main: Measure,
+    measures: dict[str, Measure],
+) -> str:
+    """A claim that names no metric is about the main one, so that it has only one chance."""
+    named = {main.key: expected} if isinstance(expected, str) else expected
+    parts = (
+        _of_metric(x, found[k], measures[k]) if k in found else UNCLEAR for k, x in named.items()
+    )
+    return _all_of(list(parts) or [UNCLEAR])
 
 
-def _of_metric(expected: str, difference: Difference) -> str:
-    if difference.margin is None:
+def _of_metric(expected: str, difference: Difference, measure: Measure) -> str:
+    if difference.margin is None or difference.verdict == "unstable":
         return UNCLEAR
-    if expected == "same" and difference.within_margin:
-        return AGREES
+    if expected == "same":
+        is_apart = abs(difference.estimate) - difference.margin > measure.tie
+        return AGREES if difference.within_margin else DISAGREES if is_apart else UNCLEAR
     if difference.verdict in ("equal", "no clear difference"):
         return UNCLEAR
     return AGREES if difference.verdict == expected else DISAGREES

@@ -25,8 +25,8 @@ def condensed(report: Summary, target: Path) -> dict[Path, Record]:
         diagnostics = record.diagnostics if any(record is each for each in shown) else {}
         records[place] = dataclasses.replace(record, diagnostics=diagnostics, **changes)
 
-    for row in report.rows:
-        for run in row.runs:
+    for row in report.trained:
+        for run in (*report.set_aside.get(row.name, ()), *row.runs):
             counts = {
                 name: in_blocks(np.array(counts)).round(10).tolist()
                 for name, counts in run.record.sentences.items()
@@ -34,9 +34,10 @@ def condensed(report: Summary, target: Path) -> dict[Path, Record]:
             }
             keep(layout.run_folder(target, row.name, run.seed), run.record, sentences=counts)
     for name, tuned in report.tuning.items():
-        for rate, record in tuned.items():
+        for record in tuned:
             main = {key: x for key, x in record.measured.items() if key == f"dev_{report.main.key}"}
-            keep(layout.tuning_folder(target, name, rate), record, sentences={}, measured=main)
+            place = layout.tuning_folder(target, name, report.outline.tuned_settings(name, record))
+            keep(place, record, sentences={}, measured=main)
     require(
         not any((target / name).exists() for name in ("runs", "tuning")),
         f"{target} has run folders; give --records an --out without any",
@@ -53,4 +54,4 @@ def condensed(report: Summary, target: Path) -> dict[Path, Record]:
 def write_records(report: Summary, target: Path, records: dict[Path, Record]) -> None:
     target.mkdir(parents=True, exist_ok=True)
     archive.write(target, records)
-    dataclasses.replace(report.outline, baseline=report.declared_baseline).write(target)
+    report.declared.write(target)

@@ -46,13 +46,13 @@ def failures(report: Summary) -> list[Failure]:
     base = report.baseline
     sound = (each for each in (base.done if base else ()) if each.diagnostics)
     reference = min(sound, key=loss_of, default=None)
-    for row in report.rows:
+    for row in report.trained:
         found = failed([run.record for run in row.runs], report.main)
         for record in [each for each in found if each.diagnostics][:1]:
             seeds.append(Failure(row.name, f"seed {record.config['seed']}", record, reference))
     for name, search in report.searches.items():
         best = min(search.losses, key=search.losses.__getitem__, default=0)
-        found = failed(list(report.tuning[name].values()), report.main, best)
+        found = failed(report.tuning[name], report.main, best)
         for record in [each for each in found if each.diagnostics][:1]:
             rates.append(Failure(name, f"rate {record.peak_rate:.3g}", record, reference))
     return [*seeds, *sorted(rates, key=lambda each: each.record.status != "diverged")]

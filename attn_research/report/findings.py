@@ -1,7 +1,7 @@
 """A plain sentence for each row."""
 
 from attn_research.core.errors import counted
-from attn_research.report import caveats, ladder, wording
+from attn_research.report import agreement, caveats, ladder, wording
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import millions
 from attn_research.trial.intervals import Difference
@@ -18,13 +18,17 @@ def summary(report: Summary) -> list[str]:
     """What a report leads with: a sentence for each of a few rows, or else the rows by verdict."""
     if not (found := sentences(report)) or not are_many(report):
         return found
-    base, lines = report.outline.baseline, []
+    base, lines = (
+        "what it is set against" if report.has_other_sides else report.outline.baseline,
+        [],
+    )
     for measure in (each for each in report.measures if not each.extra):
         headings = {
             "better": f"Better than {base}",
             "worse": f"Worse than {base}",
             "equal": f"Equal to {base} within ±{wording.size(measure, measure.tie)}",
             "no clear difference": "No clear difference",
+            "unstable": "Unstable",
             None: "No verdict",
         }
         for verdict, heading in headings.items():
@@ -33,21 +37,21 @@ def summary(report: Summary) -> list[str]:
             alike.sort(key=lambda item: -abs(item[1].estimate))
             names = [_in_list(report, row, measure, x) for row, x in alike]
             lines += [f"{heading} in {measure.name}: {wording.listed(names)}."] if names else []
-    return lines
+    return [*lines, *agreement.sentences(report)]
 
 
 def _in_list(report: Summary, row: RowSummary, measure: Measure, found: Difference) -> str:
     said = [wording.change(measure, found)] * (found.verdict in ("better", "worse"))
+    said += [f"against {row.against.name}"] if row.against and report.has_other_sides else []
+    said += [caveats.unsound(row)] * (found.verdict == "unstable")
     said += caveats.qualifiers(report, row) if found.verdict else [caveats.no_verdict(report, row)]
     return row.name + f" ({', '.join(said)})" * bool(said)
 
 
 def sentences(report: Summary) -> list[str]:
     """For a sweep that was tuned, matched or seeded in rounds; others have their table."""
-    outline, base = report.outline, report.baseline
-    if base is None or not (
-        outline.tuned_from or outline.match or outline.in_rounds or report.ladder
-    ):
+    outline = report.outline
+    if not (outline.tuned_from or outline.match or outline.in_rounds or report.ladder):
         return []
     gains, found = ladder.gains(report), []
     for row in report.compared:
@@ -59,15 +63,19 @@ def sentences(report: Summary) -> list[str]:
         savings = {gain.size: gain.saving for gain in gains if gain.row.name == row.name}
         own = [f"at size {size:g}, {ladder.saved_text(x)}" for size, x in savings.items() if x]
         saved = [f"Compute saved: {'; '.join(own)}."] if own else []
-        found.append(" ".join([*effects, _setting(report, row, base), *saved]))
+        lasts = _trend(report, row), ladder.conclusion(gains, row), agreement.quoted(report, row)
+        found.append(" ".join(filter(None, [*effects, _setting(report, row), *lasts, *saved])))
     return found
 
 
 def _effect(report: Summary, row: RowSummary, measure: Measure) -> str:
-    found, base = row.differences[measure.key], report.outline.baseline
+    found, base = row.differences[measure.key], (row.against or row).name
     but = caveats.after(report, row)
     effect = f"{wording.change(measure, found)} in {measure.name}"
     seeds = counted(found.seeds, "seed")
+    if found.verdict == "unstable":
+        rest = f" On the other {seeds} it differs from {base} by {effect}." if found.seeds else ""
+        return f"{row.name} is unstable: {caveats.unsound(row)}.{rest}"
     if found.level is None or found.detectable is None:
         why = caveats.no_verdict(report, row)
         return f"{row.name} has no verdict against {base}, as {why}: {effect} ({seeds}){but}."
@@ -84,13 +92,20 @@ def _effect(report: Summary, row: RowSummary, measure: Measure) -> str:
     )
 
 
-def _setting(report: Summary, row: RowSummary, base: RowSummary) -> str:
-    record, rates = row.record, "tuned" if report.outline.tuned_from else "untuned"
-    diverged = [
-        f" {each.name} diverged on {len(each.diverged)} of {counted(len(each.runs), 'seed')}."
-        for each in (row, base)
-        if each.diverged
-    ]
+def _trend(report: Summary, row: RowSummary) -> str:
+    if (trend := row.trend) is None:
+        return ""
+    main, share = report.main, row.record.config["train"]["short_budget"]
+    course = wording.course(trend.course, trend.is_clear)
+    return (
+        f"The effect {course} with the budget: it is {wording.effect(main, trend.short)} on "
+        f"{share:.0%} of the steps, and {wording.effect(main, trend.whole)} on all."
+    )
+
+
+def _setting(report: Summary, row: RowSummary) -> str:
+    record, base = row.record, row.against or row
+    rates = "untuned" if not report.outline.tuned_from else "" if row.is_untuned else "tuned"
     start = record.config["start"]
     origin = f", starting from {wording.without_folders(start['source'])}" if start else ""
     tokens = f"and {millions(record.tokens)}M tokens of " if record.tokens else "on "
@@ -98,5 +113,6 @@ def _setting(report: Summary, row: RowSummary, base: RowSummary) -> str:
         f"That is at {millions(record.params)}M parameters "
         f"({wording.signed(100 * (record.params / base.record.params - 1))}%) {tokens}"
         f"{record.data['name']}{origin}, "
-        f"with {rates} peak rates of {record.peak_rate:.3g} against {base.record.peak_rate:.3g}."
-    ) + "".join(diverged)
+        f"{' '.join(['with', *rates.split()])} peak rates of {record.peak_rate:.3g} against "
+        f"{base.record.peak_rate:.3g}."
+    )

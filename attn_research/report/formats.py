@@ -16,7 +16,7 @@ from attn_research.report.summary import Summary
 from attn_research.report.table import PAPER_COLUMNS, Column
 
 _SHARED = ("run", "published")  # groups whose columns go with the measure that they name
-_MARKS = {"better": "▲", "worse": "▼", "equal": "≈"}
+_MARKS = {"better": "▲", "worse": "▼", "equal": "≈", "unstable": "unstable"}
 
 
 def _lines(columns: list[Column]) -> list[tuple[str, ...]]:
@@ -54,6 +54,7 @@ def terminal(report: Summary) -> str:
 
     rates = [c for c in table.settings(report) if c.heading == "peak rate" and report.searches]
     tables, leading = [], [c for c in columns if c.heading in ("params (M)", "seeds")] + rates
+    leading += [column for column in columns if column.heading == "against"]
     groups = [
         [c for c in columns if c.group == m.key or (c.group in _SHARED and m.label in c.heading)]
         for m in report.measures
@@ -66,6 +67,8 @@ def terminal(report: Summary) -> str:
         leading = []
     if costs := [column for column in columns if column.group == "cost"]:
         tables.append(plain_table([columns[0], *costs]))
+    if findings.are_many(report) and (lasting := table.lasting(report)):
+        tables.append(plain_table(lasting))
     if report.ladder:
         sizes = table.sizes(report)
         tables.append(plain_table([c for c in sizes if c.heading not in ("tokens", "peak rate")]))
@@ -95,6 +98,7 @@ def markdown(report: Summary) -> str:
     each_row, recipe = findings.sentences(report), table.recipe(report)
     sections = {
         "More metrics": table.extras(report),
+        "Does it last?": table.lasting(report),
         "With size": table.sizes(report),
         "What was run": table.settings(report),
         "Noise": table.noise(report),

@@ -9,13 +9,12 @@ from attn_research.report.claims import rank_correlation, withheld
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import listed
 from attn_research.runs.record import Record
-from attn_research.runs.sweep_folder.results import failed
 from attn_research.text.data.sources import label
 from attn_research.text.metrics.measures import BITS
-from attn_research.trial.intervals import round_of
+from attn_research.trial.intervals import look_from
 from attn_research.trial.verdicts import undecided
 
-SETTLING_SEEDS = 8
+SETTLING_SEEDS = 12
 
 
 def measured_on(report: Summary) -> str:
@@ -56,7 +55,8 @@ def for_caption(report: Summary) -> list[str]:
 
 
 def _method(report: Summary) -> list[str]:
-    name, found = report.outline.baseline, []
+    outline, found = report.outline, []
+    name = "the row that it is set against" if report.has_other_sides else outline.baseline
     judged = [m for m in report.measures if any(x.verdict for x in report.differences(m).values())]
     if judged:
         logs = [
@@ -64,21 +64,37 @@ def _method(report: Summary) -> list[str]:
         ]
         ratios = f"; for {listed(logs)}, the ratio of geometric means" if logs else ""
         margins = listed(f"±{wording.size(m, m.tie)} in {m.label}" for m in judged)
-        found.append(
-            f"Δ is a row's mean difference from {name} over the seeds that they share{ratios}. "
-            "Each interval covers the row's own seed "
-            f"noise and the sampling of the {report.split} set. It is widened from 95% for the "
-            f"number of rows (Holm){' and of rounds' * bool(report.outline.in_rounds)}, and a row "
-            f"is better or worse exactly when it excludes zero. Equal means within {margins}."
-        )
+        choice = ", the choice of rate" * bool(outline.tuned_from)
+        widened = ["rows (Holm)"] * (not outline.separate) + ["rounds"] * bool(outline.in_rounds)
+        usual = [
+            f"{wording.size(m, sd, 1)} in {m.label}"
+            for m in judged
+            if (sd := report.usual_noise.get(m.key)) is not None
+        ]
+        sentences = [
+            f"Δ is a row's mean difference from {name} over the seeds that they share{ratios}.",
+            f"Each interval covers seed noise{choice} and the sampling of the {report.split} set.",
+            usual and f"A row's own noise is weighed with the usual SD of {listed(usual)}.",
+            widened
+            and f"Intervals are widened from 95% for the number of {' and of '.join(widened)}.",
+            outline.separate and "Each row has its own 5% chance of a false verdict.",
+            "A row is better or worse exactly when its interval excludes zero.",
+            f"Equal means that its 95% interval is within {margins}.",
+        ]
+        found.append(" ".join(x for x in sentences if isinstance(x, str)))
+    found += [
+        f"{row.name} has the runs of {row.runs_of}, which is the same model."
+        for row in report.rows
+        if row.runs_of != row.name
+    ]
     if judged and (dropped := report.outline.dropped):
         found.append(f"Rows that are no longer declared count among them: {listed(dropped)}.")
     if report.outline.in_rounds and (extra := [m.label for m in judged if m.extra]):
         found.append(f"No seeds were added to decide a row in {listed(extra)}.")
     if any(search.sensitivity is not None for search in report.searches.values()):
         found.append(
-            f"Rate sensitivity is the {report.main.name} that a row loses on average over five "
-            "rates that span a factor of 4 around its best, on the tuning seed."
+            f"Rate sensitivity is the {report.main.name} that a row loses on average over three "
+            "rates that span a factor of 2 around its best, on the tuning seed."
         )
     ranks = [
         f"{wording.signed(ranked[0], 2)} in {measure.label} ({ranked[1]} rows)"
@@ -94,20 +110,20 @@ def _method(report: Summary) -> list[str]:
 
 def _settling_command(report: Summary, rows: list[RowSummary]) -> str:
     outline = report.outline
-    seeds = max(SETTLING_SEEDS, *(round_of(len(row.runs) + 1).seeds for row in rows))
+    seeds = max(SETTLING_SEEDS, *(look_from(len(row.runs) + 1) for row in rows))
     names, option = [row.name for row in rows], "max_seeds"
-    if outline.baseline != report.declared_baseline:  # rounds stop by the declared one
+    if outline.baseline != report.declared.baseline:  # rounds stop by the declared one
         names, option = [outline.baseline, *names], "seeds"
-    names = [name for name in names if name != report.declared_baseline]
+    names = [name for name in names if name != report.declared.baseline]
     command, flag = outline.command, f"--{option.replace('_', '-')} {seeds}"
     if command == "compare()":
         return f"compare(..., max_seeds={seeds})"
     if command == "run_sweep()":
-        return f"run_sweep(..., rows={[report.declared_baseline, *names]}, {option}={seeds})"
+        return f"run_sweep(..., rows={[report.declared.baseline, *names]}, {option}={seeds})"
     if command.startswith("attn compare"):
         options = command.removeprefix("attn compare")
         return f"attn compare {shlex.join(names)}{options} --max-seeds {seeds}"
-    chosen = shlex.quote(",".join([report.declared_baseline, *names]))
+    chosen = shlex.quote(",".join([report.declared.baseline, *names]))
     rows_flag = "" if any("," in name for name in names) else f" --rows {chosen}"
     return f"{command}{rows_flag} {flag}"
 
@@ -118,14 +134,14 @@ def _unsettled(report: Summary) -> list[str]:
         return [
             f"The baseline, {report.outline.baseline}, has no finished run, so nothing is compared."
         ]
-    sound = [row for row in report.compared if not row.flaws]
-    single = [row for row in sound if caveats.shared_seeds(report, row) < 2]
+    sound = [row for row in report.compared if not row.flaws and not row.unsound]
+    single = [row for row in sound if caveats.shared_seeds(row) < 2]
     names = undecided(report.measures, {row.name: row.differences for row in report.rows})
     found = []
     if single:
         found.append(
             f"No interval or verdict for {listed(row.name for row in single)}: it takes two seeds "
-            f"shared with {base.name} to measure a row's noise. To settle that: "
+            "shared with the other side to measure a row's noise. To settle that: "
             f"{_settling_command(report, single)}"
         )
     if names:
@@ -140,7 +156,7 @@ def _unsettled(report: Summary) -> list[str]:
             if row not in single
             and (x := row.differences.get(measure.key))
             and not x.verdict
-            and 2 * len(row.diverged) <= len(row.runs)
+            and not row.is_untuned
         ]:
             found.append(
                 f"No interval in {measure.label} for {listed(bare)}: the {report.split} set is too "
@@ -152,8 +168,10 @@ def _unsettled(report: Summary) -> list[str]:
 def _flaws(report: Summary) -> list[str]:
     """Each with its way forward."""
     found, main = [], report.main
-    for name, kind in dict.fromkeys(flaw for row in report.rows for flaw in row.flaws):
-        if kind == "learnt nothing" and (base := report.baseline):
+    others = {row.against.name for row in report.rows if row.against}
+    for flaw in dict.fromkeys(flaw for row in report.rows for flaw in row.flaws):
+        name, kind = flaw.row, flaw.kind
+        if kind == "learnt nothing" and (base := report.row(name)):
             record, level = base.record, main.level(base.values(f"dev_{main.key}"))
             counted_model = record.trivial is not None
             score = (record.trivial if counted_model else record.chance) or 0
@@ -172,9 +190,13 @@ def _flaws(report: Summary) -> list[str]:
                 "its runs are of earlier code, which has been edited since. Compare it again in "
                 "another folder"
             )
+        elif kind == "leak":
+            why = "its trained weights could see the tokens that they predict"
+        elif kind == "untuned":
+            why = "it was judged at its first rate, and another may suit it better"
         else:
             why = "the seeds that did not fail would flatter it. The same command tries again"
-        whom = "against" if name == report.outline.baseline else "for"
+        whom = "against" if name in others else "for"
         found.append(f"No verdict {whom} {name}: {why}.")
     if unchecked := [row.name for row in report.rows if row.name in report.outline.unchecked]:
         found.append(
@@ -189,21 +211,19 @@ def _ending(record: Record) -> str:
 
 
 def _problems(report: Summary) -> list[str]:
-    found, base, main = [], report.baseline, report.main
+    found, main = [], report.main
     for row in report.rows:
-        for run in row.runs:
+        base = row.against
+        for run in row.runs if row.runs_of == row.name else ():
             record, name = run.record, f"{row.name}, seed {run.seed}"
             if record.status != "done":
-                fate = "counts as a model that learnt nothing" if record.finished else "is left out"
-                said = f" It {fate}." * (record.status != "failed")
+                said = " It is left out." * (record.status != "failed")
                 found.append(f"{name}, {_ending(record)}.{said}")
+            elif run.seed in row.unsound:
+                score = record.metrics.get(f"dev_{main.key}", math.nan)
+                found.append(f"{name}, collapsed: its {main.name} is {score:.4g}. It is left out.")
             elif report.split == "test" and f"test_{main.key}" not in record.metrics:
                 found.append(f"{name}, has no test scores, and no weights or test set to get them.")
-        found += [
-            f"{row.name}, seed {record.config['seed']}, collapsed: its {main.name} is "
-            f"{record.metrics[f'dev_{main.key}']:.4g}. It counts as it is."
-            for record in failed(row.done, main)
-        ]
         found += [
             f"{row.name} cannot be scored in {measure.label}: {wording.error(why)}."
             for measure in report.measures
@@ -214,9 +234,9 @@ def _problems(report: Summary) -> list[str]:
                 f"{row.name} is not compared, as it is not the row that this sweep declares: "
                 f"{'; '.join(row.undeclared)}."
             )
-        elif base is not None and row is not base and _same_runs(row, base):
+        elif base is not None and _same_runs(row, base):
             found.append(f"{row.name} scores exactly as {base.name}: its change does nothing here.")
-        elif base is not None and row is not base:
+        elif base is not None:
             found += [
                 f"{row.name} is not compared in {measure.label}: it was scored on other "
                 f"{'tokens' if measure.per_token else 'sentences'} or by other rules."
@@ -231,8 +251,13 @@ def _problems(report: Summary) -> list[str]:
             f"The chosen rate is beside a cliff, as the next does far worse: {listed(where)}. "
             "There, a few runs in a hundred can collapse, which these seeds may have missed."
         )
+    if report.set_aside:
+        found.append(
+            f"The first seeds of {listed(report.set_aside)} ran before any search, and are left "
+            "out, as the search then chose another rate."
+        )
     for name in (name for name in report.searches if report.row(name) is None):
-        errors = [_ending(x) for x in report.tuning[name].values() if x.status == "failed"]
+        errors = [_ending(x) for x in report.tuning[name] if x.status == "failed"]
         first = f" One {errors[0]}." if errors else ""
         found.append(f"{name} has tuning runs, but none yet that judges it.{first}")
     tests = {record.data.get("test_hash") for row in report.rows for record in row.done} - {None}
@@ -247,9 +272,10 @@ def _same_runs(row: RowSummary, base: RowSummary) -> bool:
 
 
 def _conditions(report: Summary) -> list[str]:
-    records = [record for row in report.rows for record in row.done]
+    records = [record for row in report.trained for record in row.done]
     found = []
-    if cooldown := report.rows[0].record.config["optimizer"]["cooldown"]:
+    cooldown = report.rows[0].record.config["optimizer"]["cooldown"]
+    if cooldown and report.outline.published_on:
         found.append(
             f"The learning rate is scaled down to 0 over the last {cooldown:.0%} of the steps. "
             "This cooldown is not in the paper."
@@ -269,7 +295,7 @@ def _conditions(report: Summary) -> list[str]:
     if any(record.position_params for record in records):
         found.append("Parameter counts leave out position tables, as the paper's do.")
     if (times := speed.step_times(report)).setup is not None:
-        others = [row.name for row in report.rows if row.done and row.name not in times.seconds]
+        others = [row.name for row in report.trained if row.done and row.name not in times.seconds]
         untimed = f" There was no such run of {listed(others)}." if others else ""
         found.append(f"The time of a step is the median of a row's runs {times.setup}.{untimed}")
     environments = [each for record in records for each in record.environments]

@@ -21,7 +21,7 @@ from attn_research.report import (
 )
 from attn_research.report.summary import Summary
 from attn_research.text.data.store import read_examples
-from attn_research.trial.verdicts import COLLAPSE
+from attn_research.trial.rows import COLLAPSE
 
 PLOTS = {
     "differences": plots.differences,
@@ -46,7 +46,7 @@ def _image(figure: Figure | None) -> str | None:
 def _samples(report: Summary) -> list[dict[str, Any]]:
     """The first dev sentences, from the run folders that still hold their text."""
     outputs, examples, shown_hash = {}, [], None
-    for row in report.rows:
+    for row in report.trained:
         for run in row.runs:
             path, dev_hash = run.folder / "dev.output.txt", run.record.data["dev_hash"]
             if path.is_file() and (run.folder / "dev.json").is_file():
@@ -90,6 +90,7 @@ def render(report: Summary, drawn: dict[str, Figure | None]) -> str:
         results=_laid_out(table.results(report)),
         settings=_laid_out(table.settings(report)),
         noise=_laid_out(table.noise(report)),
+        lasting=_laid_out(table.lasting(report)),
         ladder=_laid_out(table.sizes(report)),
         tuning=_laid_out(table.tuning(report)),
         collapse=wording.size(report.main, report.main.gap(COLLAPSE)),

@@ -15,18 +15,19 @@ from rich.cells import cell_len
 
 from attn_research.core.figures import BLUE, GREY, ORANGE, styled
 from attn_research.report import caveats, findings, ladder, notes, wording
+from attn_research.report.rates import RateSearch
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import row_group, wrapped
 from attn_research.text.metrics.measures import PPL
 from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
-from attn_research.trial.search import RateSearch
 
 _COLOURS = {
     "better": BLUE,
     "worse": ORANGE,
     "equal": "#009E73",
     "no clear difference": GREY,
+    "unstable": "#CC79A7",
     None: "black",
 }
 CURVE_COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31")
@@ -62,7 +63,9 @@ def differences(report: Summary) -> Figure | None:
         leads = any(measure.extra for measure in measures)
         widths = [2.4 if measure.extra else 4.6 if leads else 2.9 for measure in measures]
         names = [_label(report, row) for row in rows]
-        against = wrapped(f"against {report.outline.baseline}")
+        against = wrapped(
+            f"against {report.outline.baseline}{', or as named' * report.has_other_sides}"
+        )
         widths = [max(width, 0.3 + inches_wide([against])) for width in widths]
         pitch = 0.06 + max(map(inches_high, names))
         height = 1.55 + inches_high(against) + pitch * len(rows)
@@ -85,13 +88,15 @@ def differences(report: Summary) -> Figure | None:
 
 def _label(report: Summary, row: RowSummary) -> str:
     said = [caveats.no_verdict(report, row)] if row.flaws else caveats.qualifiers(report, row)
-    return "\n".join([wrapped(row.name), *(wrapped(f"({text})") for text in said)])
+    other = row.against if row.against is not report.baseline else None
+    name = f"{row.name} against {other.name}" if other else row.name
+    return "\n".join([wrapped(name), *(wrapped(f"({text})") for text in said)])
 
 
 def _rank(row: RowSummary, measure: Measure) -> float:
     """The best first."""
     found = row.differences.get(measure.key)
-    return math.inf if found is None else measure.sign * found.estimate
+    return math.inf if found is None or not found.seeds else measure.sign * found.estimate
 
 
 def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, against: str) -> None:
@@ -137,7 +142,7 @@ def _limit_to_estimates(axes: Axes, found: list[Difference | None], measure: Mea
 
     It runs off the plot, and such a row's figure is written at the edge.
     """
-    sizes = sorted(abs(each.estimate) for each in found if each)
+    sizes = sorted(abs(each.estimate) for each in found if each and each.seeds) or [0]
     reach = 3 * max(measure.tie, sizes[-1 - len(sizes) // 10])
     if len(sizes) >= 10:
         reach = 1.5 * max(2 * measure.tie, *(size for size in sizes if size <= reach))
@@ -193,7 +198,7 @@ def _with_baseline(report: Summary, names: list[str]) -> list[list[str]]:
 
 
 def curves(report: Summary) -> Figure | None:
-    rows = {row.name: row for row in report.rows}
+    rows = {row.name: row for row in report.trained}
     if len(rows) > _MOST_ROWS + 1 or not any(x.record.curve for r in report.rows for x in r.runs):
         return None
     with styled():
@@ -248,7 +253,7 @@ def _loss_label(main: Measure, split: str) -> str:
 
 
 def rates(report: Summary) -> Figure | None:
-    searches = {name: search for name, search in report.searches.items() if search.losses}
+    searches = {name: search for name, search in report.searches.items() if len(search.losses) > 1}
     if not 0 < len(searches) <= _MOST_ROWS:
         return None
     with styled():
@@ -271,9 +276,9 @@ def _draw_rates(axes: Axes, main: Measure, searches: dict[str, RateSearch]) -> N
         for rate, loss in search.losses.items():
             marker = "x" if loss == math.inf else "^" if loss > top else "."
             axes.plot(rate, shown[rate], marker, color=colour)
-        if search.chosen in shown:
-            place = search.chosen, shown[search.chosen]
-            axes.plot(*place, "o", color=colour, markersize=10, fillstyle="none")
+        if search.chosen is not None:
+            height = np.interp(math.log(search.chosen), np.log(list(shown)), list(shown.values()))
+            axes.plot(search.chosen, height, "o", color=colour, markersize=10, fillstyle="none")
     _label_ticks(axes, sorted({rate for each in searches.values() for rate in each.losses}), ".3g")
     axes.set(xlabel="peak learning rate", ylabel=_loss_label(main, "dev"))
 

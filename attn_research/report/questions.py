@@ -4,6 +4,8 @@ from attn_research.core.errors import counted
 from attn_research.report import caveats, wording
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import listed
+from attn_research.runs.sweep_folder.results import has_leaked
+from attn_research.trial.rows import Flaw
 
 _SAME_SIZE = 0.01  # the share by which rows may differ in parameters without a remark
 _SEEN = "Could it see the answer?"
@@ -32,39 +34,46 @@ def _tuning(report: Summary, base: RowSummary) -> str:
             "verdict. --tune searches for each row's best."
         )
     lost = {x.row for row in report.rows for x in row.flaws if x.kind == "no best rate"}
-    unknown = [row.name for row in report.rows if row.name not in report.searches]
     answer = "No: its search found no best rate" if base.name in lost else "Yes"
-    if any(flaw.kind == "learnt nothing" for flaw in base.flaws):
+    if any(x == Flaw(base.name, "learnt nothing") for row in report.rows for x in row.flaws):
         answer = "Not to any use: it did not beat a trivial model"
-    text = (
-        f"{answer}. Every row had the same search for its peak rate, in full-length runs on a seed "
-        "that does not judge. Nothing else was tuned."
-    )
-    if (search := report.searches.get(base.name)) is not None and search.losses:
-        rates = list(search.losses)
-        span = f"from {rates[0]:.3g} to" if len(rates) > 1 else "of"
-        text += (
-            f" {base.name} tried {counted(len(rates), 'rate')} {span} "
+    tuned = ["its peak rate", *(x.name for x in report.outline.dials_of(base.name)[1:])]
+    if len(rates := list(x.losses if (x := report.searches.get(base.name)) else ())) > 1:
+        text = (
+            f"{answer}. {base.name} was tuned in {listed(tuned)}, in full-length runs on a seed "
+            f"that does not judge. It tried {counted(len(rates), 'rate')} from {rates[0]:.3g} to "
             f"{rates[-1]:.3g}, and chose {base.record.peak_rate:.3g}."
         )
-    if unknown:
-        text += f" The tuning runs of {listed(unknown)} are not in this folder."
-    if others := sorted(lost - {base.name}):
-        text += f" No best rate was found for {listed(others)}."
-    if not lost and not unknown and all(x.bracketed for x in report.searches.values()):
-        text += " Each chosen rate has a worse one on both sides."
+    elif base.name in report.outline.known_rates:
+        text = f"{answer}, beforehand: its settings were tuned for this very base and text."
+    else:
+        text = f"Not known: the tuning runs of {base.name} are not in this folder."
+    others = [row for row in report.trained if row is not base]
+    for row in others:
+        if names := [x.name for x in report.outline.dials_of(row.name)[1:]]:
+            text += f" {row.name} was tuned in its rate and in {listed(names)}."
+    if early := [row.name for row in others if row.is_untuned]:
+        text += f" No search was made for {listed(early)}."
+    if len(early) < len(others):
+        text += f" Every {'other ' * bool(early)}row had a search of the same kind for its rate."
+    if unfound := sorted(lost - {base.name}):
+        text += f" No best rate was found for {listed(unfound)}."
+    searched = [x for x in report.searches.values() if len(x.losses) > 1]
+    if searched and not lost and all(x.bracketed for x in searched):
+        text += " Each search found a worse rate on both sides of its best."
     return text
 
 
 def _parameters(report: Summary, rows: list[RowSummary], base: RowSummary) -> str:
-    ratios = {row.name: row.record.params / base.record.params - 1 for row in rows}
+    ratios = {row.name: row.record.params / (row.against or base).record.params - 1 for row in rows}
     apart = [
         f"{x} ({wording.signed(100 * r, 0)}%)" for x, r in ratios.items() if abs(r) > _SAME_SIZE
     ]
     text = (
-        f"It may be for {listed(apart)}, whose parameters differ from {base.name}'s."
+        f"It may be for {listed(apart)}, whose parameters differ from the other side's."
         if apart
-        else f"No. Every row is within {_SAME_SIZE:.0%} of {base.name}'s {base.record.params:,}."
+        else f"No. Every row is within {_SAME_SIZE:.0%} of its other side. "
+        f"{base.name} has {base.record.params:,}."
     )
     text += _scaled(report, "model", "d_ff", report.outline.matched_from)
     if any(row.record.position_params for row in (*rows, base)):
@@ -81,6 +90,10 @@ def _scaled(report: Summary, section: str, name: str, declared: dict[str, int]) 
     by_params = "parameters" if name == "d_ff" else "the amount of data"
     what = {"flops": "FLOPs", "time": "time"}.get(report.outline.match, by_params)
     verb = "was" if name == "d_ff" else "were"
+    if others := [
+        x for x, y in report.outline.matched_on.items() if x in declared and y == "flops"
+    ]:
+        what += f" (or FLOPs, for {listed(others)})"
     return f" To match {what}, {name} {verb} scaled: {listed(scaled)}." if scaled else ""
 
 
@@ -91,7 +104,7 @@ def _compute(report: Summary, rows: list[RowSummary], base: RowSummary) -> str:
         f"It may be for {listed(more)}."
         if more
         else f"No. No row took over {caveats.MORE - 1:.0%} more data or training FLOPs than "
-        f"{base.name}'s {base.record.flops:.2e}."
+        f"its other side. {base.name} took {base.record.flops:.2e}."
     )
     if not base.record.flops:
         text = "This workload does not count its FLOPs."
@@ -104,19 +117,20 @@ def _luck(report: Summary, rows: list[RowSummary]) -> str:
         return "It may be: no row has an interval, so there are no verdicts."
     count = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
     looks = " and every round of seeds" if report.outline.in_rounds else ""
+    rows_too = "each row alone" if report.outline.separate else "all rows"
     sample = "text" if "tokenizer_hash" in rows[0].record.data else "examples"
     return (
-        f"Not where a row is better or worse. Each interval comes from the row's own {count} "
-        f"seeds, paired with the baseline's, and also covers the choice of {report.split} "
-        f"{sample}. Over all rows{looks}, the chance of any false verdict in a metric is held "
+        f"Not where a row is better or worse. Each interval comes from {count} "
+        f"seeds that both sides share, and also covers the choice of {report.split} "
+        f"{sample}. Over {rows_too}{looks}, the chance of any false verdict in a metric is held "
         "to 5%. A failure too rare to show in these seeds is not in the interval."
     )
 
 
 def _leaky(report: Summary) -> list[str]:
     runs = [(row.name, run.record) for row in report.rows for run in row.runs]
-    runs += [(name, record) for name, tuned in report.tuning.items() for record in tuned.values()]
-    return sorted({name for name, x in runs if (x.error or "").startswith("leak from the future")})
+    runs += [(name, record) for name, tuned in report.tuning.items() for record in tuned]
+    return sorted({name for name, x in runs if has_leaked(x)})
 
 
 def _causality(report: Summary) -> str:

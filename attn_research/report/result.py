@@ -28,8 +28,8 @@ class Report(Summary):
 
         Args:
             name: "runs" has a line for each run that judges, "differences" for each row and
-                metric, and "curves" for each run and evaluated step. "rows", "tuning" and "sizes"
-                are the CSV files of those names.
+                metric, and "curves" for each run and evaluated step. "rows", "tuning", "sizes"
+                and "agreement" are the CSV files of those names.
         """
         if name not in spreadsheets.SHEETS:
             raise unknown("frame", str(name), spreadsheets.SHEETS)
@@ -42,7 +42,8 @@ class Report(Summary):
         sheet = spreadsheets.SHEETS[name](self)
         frame = library.DataFrame(sheet.lines, columns=sheet.columns)
         # So that `low < 0` works before any row has an interval.
-        return frame.astype({x: float for x in frame if len(frame) and frame[x].isna().all()})
+        empty = (x for x in frame if len(frame) and frame[x].isna().all())
+        return frame.astype({x: float for x in empty if x != "trend"})
 
     def __repr__(self) -> str:
         return formats.terminal(self)

@@ -44,8 +44,8 @@ def _setup(record: Record) -> Setup | None:
 def step_times(report: Summary) -> StepTimes:
     """With the one setup that covers the most rows. Tuning runs count too."""
     times: dict[Setup, dict[str, list[float]]] = collections.defaultdict(dict)
-    for row in report.rows:
-        for record in (*row.done, *report.tuning.get(row.name, {}).values()):
+    for row in report.trained:
+        for record in (*row.done, *report.tuning.get(row.name, ())):
             if (setup := _setup(record)) is not None:
                 times[setup].setdefault(row.name, []).append(record.train_seconds / record.step)
     if not times:

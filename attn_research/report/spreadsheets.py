@@ -1,12 +1,16 @@
 """The report's numbers in lines and columns, for CSV files and data frames."""
 
 import csv
+import functools
 import io
+import math
 from typing import Any, NamedTuple
 
 from attn_research.core.specs.serialise import display
+from attn_research.report import agreement as agreements
 from attn_research.report import caveats, ladder, speed
 from attn_research.report.summary import RowSummary, Summary
+from attn_research.runs.record import Record
 from attn_research.runs.settings import setting
 from attn_research.text.metrics.measures import BLEU, PPL
 from attn_research.trial.intervals import Difference
@@ -71,7 +75,7 @@ def _facts(row: RowSummary, names: str) -> Line:
 def _difference(measure: Measure, found: Difference) -> Line:
     low, high = map(measure.shown, found.ends) if found.ends else (None, None)
     return {
-        "difference": measure.shown(found.estimate),
+        "difference": measure.shown(found.estimate) if found.seeds else None,
         "low": low,
         "high": high,
         "unit": measure.unit,
@@ -92,16 +96,37 @@ def differences(report: Summary) -> Sheet:
             "detectable": found.detectable and measure.shown(found.detectable),
             "diverged": len(row.diverged),
             "from_brevity": report.brevity_share(row) if measure is BLEU else None,
-            "baseline": report.outline.baseline,
+            "baseline": row.against and row.against.name,
             "split": report.split,
+            "short_difference": trend and measure.shown(trend.short),
+            "trend": trend and trend.course,
             "caveat": caveats.of(report, row, found),
         }
         for row in report.rows
         for measure in report.measures
         if (found := row.differences.get(measure.key)) is not None
+        for trend in [row.trend if measure is report.main else None]
     ]
     names = "row metric seeds difference low high unit verdict data confidence detectable diverged"
-    return Sheet(lines, f"{names} from_brevity baseline split caveat")
+    return Sheet(lines, f"{names} from_brevity baseline split short_difference trend caveat")
+
+
+def agreement(report: Summary) -> Sheet:
+    """One line for each built-in change that large studies have measured."""
+    lines = [
+        {
+            "change": x.row.name,
+            "against": x.row.against and x.row.against.name,
+            "forecast": x.forecast,
+            "verdict": x.difference.verdict,
+            "seeds": x.difference.seeds,
+            **{f"published_{end}": getattr(x.published, end) for end in ("low", "median", "high")},
+            "half": x.published.half,
+            "reversed": x.is_reversed,
+        }
+        for x in agreements.beside(report)
+    ]
+    return Sheet(lines, "change against forecast verdict")
 
 
 def rows(report: Summary) -> Sheet:
@@ -113,7 +138,7 @@ def rows(report: Summary) -> Sheet:
             **_facts(row, "params flops peak_rate"),
             "seeds": len(row.done),
             "diverged": len(row.diverged),
-            "step_seconds": times.get(row.name),
+            "step_seconds": times.get(row.runs_of),
             "rate_sensitivity": (lost := report.sensitivity(row)) and report.main.shown(lost),
         }
         for row in report.rows
@@ -126,16 +151,26 @@ def tuning(report: Summary) -> Sheet:
     lines = [
         {
             "row": name,
-            "peak_rate": rate,
+            "peak_rate": record.peak_rate,
             "seed": record.config["seed"],
             "status": record.status,
             score: record.metrics.get(score),
-            "chosen": rate == report.searches[name].chosen,
+            "chosen": record is _nearest_to_chosen(report, name),
+            **dict(report.outline.tuned_settings(name, record)[1:]),
         }
         for name, records in report.tuning.items()
-        for rate, record in records.items()
+        for record in records
     ]
     return Sheet(lines, f"row peak_rate seed status {score} chosen")
+
+
+def _nearest_to_chosen(report: Summary, name: str) -> Record | None:
+    """The chosen rate may lie between two that were tried."""
+    if (row := report.row(name)) is None:
+        return None
+    settings = functools.partial(report.outline.tuned_settings, name)
+    alike = (x for x in report.tuning[name] if settings(x)[1:] == settings(row.record)[1:])
+    return min(alike, key=lambda x: abs(math.log(x.peak_rate / row.record.peak_rate)), default=None)
 
 
 def sizes(report: Summary) -> Sheet:
@@ -177,6 +212,7 @@ SHEETS = {
     "runs": results,
     "differences": differences,
     "curves": curves,
+    "agreement": agreement,
     "rows": rows,
     "tuning": tuning,
     "sizes": sizes,

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from attn_research.core.specs.serialise import TYPE, display
-from attn_research.report import caveats, ladder, speed, wording
+from attn_research.report import agreement, caveats, ladder, speed, wording
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.runs.settings import HOW_IT_RAN, setting, with_settings
 from attn_research.text.metrics.measures import BLEU
-from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
 
 # The paper's columns: the config path, the heading, and the heading in LaTeX.
@@ -159,7 +158,7 @@ def _facts(rows: list[RowSummary], *names: str) -> list[Column]:
 def _costs(report: Summary) -> list[Column]:
     """What each row pays in time, and at a rate that is not its best."""
     times, lost = speed.step_times(report).seconds, map(report.sensitivity, report.rows)
-    seconds = (times.get(row.name) for row in report.rows)
+    seconds = (times.get(row.runs_of) for row in report.rows)
     return [
         column("ms a step", seconds, lambda x: f"{1000 * x:,.{2 if x < 0.01 else 1}f}", "cost"),
         column("rate sensitivity", lost, functools.partial(wording.size, report.main), "cost"),
@@ -175,6 +174,12 @@ def results(report: Summary) -> list[Column]:
         report,
         column("params (M)", (row.record.params for row in rows), wording.millions),
         column("seeds", rows, _seeds),
+        column(
+            "against",
+            ((report.has_other_sides and row.against) or None for row in rows),
+            lambda x: x.name,
+            kind="text",
+        ),
         *_measure_columns(report, extra=False),
         *(_costs(report) if report.searches else ()),
         *(_mean_column(report, heading, metric) for heading, metric in tests.items()),
@@ -187,9 +192,26 @@ def extras(report: Summary) -> list[Column]:
     return _by_row(report, *_measure_columns(report, extra=True))
 
 
+def lasting(report: Summary) -> list[Column]:
+    """Each effect on a shorter budget, and what large studies found."""
+    rows, effect = report.compared, functools.partial(wording.effect, report.main)
+    trends, beside = [row.trend for row in rows], {x.row: x for x in agreement.beside(report)}
+    published = [beside[row].published if row in beside else None for row in rows]
+    whole = (row.differences.get(report.main.key) for row in rows)
+    columns = _table(
+        (row.name for row in rows),
+        column("Δ, short budget", trends, lambda x: effect(x.short)),
+        column("Δ", whole, lambda x: effect(x.estimate)),
+        column("the effect", trends, lambda x: wording.course(x.course, x.is_clear), kind="text"),
+        column("large models", published, agreement.range_text),
+        column("their median", published, lambda x: f"{wording.signed(x.median)}%"),
+    )
+    return columns if any(trends) or beside else []
+
+
 def settings(report: Summary) -> list[Column]:
     """What each row was: its config, size, cost and learning rate."""
-    searches = (report.searches.get(row.name) for row in report.rows)
+    searches = (report.searches.get(row.runs_of) for row in report.rows)
     return _by_row(
         report,
         *_config_columns(report),
@@ -232,14 +254,16 @@ def noise(report: Summary) -> list[Column]:
 
 def tuning(report: Summary) -> list[Column]:
     """How much each row loses at each rate, against its own best."""
-    searches = {name: search.losses for name, search in report.searches.items() if search.losses}
+    searches = {
+        name: search.losses for name, search in report.searches.items() if len(search.losses) > 1
+    }
     main = report.main
 
     def cell(losses: dict[float, float], rate: float) -> str:
         if rate not in losses or losses[rate] == math.inf:
             return "diverged" * (rate in losses)
         lost = losses[rate] - min(losses.values())
-        return wording.change(main, Difference(main.sign * lost, 1)) if lost else "best"
+        return wording.effect(main, main.sign * lost) if lost else "best"
 
     rates = sorted({rate for losses in searches.values() for rate in losses})
     found = (column(f"{r:g}", [cell(x, r) for x in searches.values()]) for r in rates)

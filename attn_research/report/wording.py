@@ -69,8 +69,18 @@ def size(measure: Measure, amount: float, more_digits: int = 0) -> str:
     return text + "%" * measure.is_log
 
 
+def effect(measure: Measure, amount: float) -> str:
+    if math.isnan(amount):
+        return ""
+    return signed(measure.shown(amount), measure.digits) + "%" * measure.is_log
+
+
 def change(measure: Measure, difference: Difference) -> str:
-    return signed(measure.shown(difference.estimate), measure.digits) + "%" * measure.is_log
+    return effect(measure, difference.estimate)
+
+
+def course(word: str, is_clear: bool) -> str:
+    return word if is_clear else f"seems to {word.removesuffix('s')}"
 
 
 def interval(measure: Measure, difference: Difference) -> str:

@@ -21,7 +21,7 @@ _SHEETS = {
     for name, sheet in spreadsheets.SHEETS.items()
     if name != "curves"
 }
-_ONLY_WITH_LINES = ("tuning.csv", "sizes.csv")
+_ONLY_WITH_LINES = ("tuning.csv", "sizes.csv", "agreement.csv")
 _TEXTS = {"report.md": formats.markdown, "table.tex": formats.latex}
 _KINDS = ("svg", "pdf")
 REPORT_FILES = (

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from attn_research.core.errors import UserError, log, require, unknown
+from attn_research.core.errors import UserError, require, unknown
 from attn_research.core.files import local_path
 from attn_research.core.specs import override, parse_settings
 from attn_research.parts.catalogue import CATALOGUE
@@ -16,28 +16,31 @@ from attn_research.parts.slots import changes_for
 from attn_research.report.result import Report
 from attn_research.runs.config import SCALES, RunConfig
 from attn_research.runs.tracking import Track
+from attn_research.sweeps import opposed
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.executors import Local
 from attn_research.sweeps.grids import Changes
 from attn_research.sweeps.launch import launch, report_on
 from attn_research.sweeps.lookup import load_value
-from attn_research.sweeps.selection import Selection, Trial
+from attn_research.sweeps.selection import MAX_PASSES, MAX_SEEDS, Selection, Trial
 from attn_research.training import hosts
 
+DEFAULT_SCALE = "proxy"
 TITLE = "Does this change matter?"
-MAX_PASSES = 4  # up to which repeated text is about as good as new (Muennighoff et al. 2023)
 _JOIN = re.compile(r"(?<![0-9.][eE])\+|\+(?![0-9])")  # any plus but that of 1e+3
-_FROM_FILE = re.compile(r".+\.py:\w+")
+_FROM_FILE = re.compile(r"(.+?\.py):\w+(\(.*\))?")
 
 
 def compare(
     *changes: str | Mapping[str, Any],
     out: str | os.PathLike[str] | None = None,
-    scale: str = "mini",
+    scale: str = DEFAULT_SCALE,
+    base: str | None = None,
     data: str | os.PathLike[str] | None = None,
     settings: Changes | None = None,
-    match: str | None = "params",
-    max_seeds: int = 8,
+    match: str | None = "auto",
+    tune: Sequence[str] = (),
+    max_seeds: int = MAX_SEEDS,
     sizes: Sequence[float] = (),
     max_passes: float = MAX_PASSES,
     mesh: str | None = None,
@@ -52,9 +55,13 @@ def compare(
             "model.pre_norm=true", or a dict of named rows, each a part or its changes.
         out: The folder, or a `gs://` address; by default runs/compare-SCALE.
         scale: A name in `SCALES`, or "FILE.py:NAME" for a `RunConfig` of your own.
+        base: A change that makes the base out of the scale's, such as "llama+muon"; or
+            "FILE.py:NAME" for a `RunConfig`.
         data: A built-in corpus, a file or a folder; by default the scale's.
         settings: Changes to the base, such as {"train.steps": 500} or those of `start_from`.
         match: "params", "flops", "time" or None: what each row gets as much of as the base.
+            "auto" is "params", unless a built-in change says otherwise.
+        tune: What to tune besides the rate: config paths, or fields of the changes' own parts.
         max_seeds: The most seeds that a row is judged on.
         sizes: Repeat at these multiples of the size and the tokens.
         max_passes: A trial that would read its training text more often is refused.
@@ -70,23 +77,39 @@ def compare(
     """
     settings = {**({} if data is None else {"data.source": str(data)}), **(settings or {})}
     trial = Trial(
-        tune=True, match=match, max_seeds=max_seeds, sizes=tuple(sizes), max_passes=max_passes
+        tune=True,
+        also_tune=(tune,) if isinstance(tune, str) else tuple(tune),
+        match=match,
+        max_seeds=max_seeds,
+        sizes=tuple(sizes),
+        max_passes=max_passes,
     )
-    selection = selection_of(changes, scale, settings, trial, "compare()")
-    with hosts.output_folder(default_folder(scale) if out is None else out) as folder:
+    selection = selection_of(changes, scale, settings, trial, "compare()", base)
+    with hosts.output_folder(default_folder(scale, base) if out is None else out) as folder:
         launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh, track=track)
         return report_on(folder)
 
 
-def default_folder(scale: str) -> Path:
-    return local_path(Path("runs", f"compare-{Path(scale).name.replace('.py:', '-')}"))
+def default_folder(scale: str, base: str | None = None) -> Path:
+    names = [scale, *filter(None, [base])]
+    words = (Path(piece).name.replace(".py:", "-") for name in names for piece in _pieces(name))
+    return local_path(Path("runs", re.sub(r"[^\w.=-]+", "_", "-".join(["compare", *words]))))
 
 
-def _bases(scale: str) -> dict[str, RunConfig]:
+def _pieces(change: str) -> list[str]:
+    return [piece.strip() for piece in _JOIN.split(change)]
+
+
+def _bases(scale: str, change: str | None) -> dict[str, RunConfig]:
     """FILE.py:NAME is a base of the user's own."""
-    if ".py" not in scale:
-        return SCALES
-    require(isinstance(base := load_value(scale), RunConfig), f"{scale} is not a RunConfig")
+    if ".py" in scale:
+        require(isinstance(base := load_value(scale), RunConfig), f"{scale} is not a RunConfig")
+    elif (base := SCALES.get(scale)) is None:
+        raise unknown("scale", scale, SCALES)
+    for piece in [] if change is None else _pieces(change):
+        value = _look_up(piece)
+        is_whole = isinstance(value, RunConfig)
+        base = value if is_whole else override(base, _changes_of(value, "--base", base, scale))
     return {scale: base}
 
 
@@ -96,10 +119,11 @@ def selection_of(
     settings: Changes,
     trial: Trial,
     command: str,
+    base_change: str | None = None,
 ) -> Selection:
-    bases = _bases(scale)
-    base = Sweep(rows={}, base=bases).config("base", scale=scale, settings=settings)
-    rows: dict[str, Changes] = {}
+    bases = _bases(scale, base_change)
+    base = override(bases[scale], settings)
+    groups: dict[str, dict[str, Row]] = {}
     for change in changes:
         require(
             isinstance(change, str | Mapping),
@@ -107,14 +131,16 @@ def selection_of(
         )
         for name, value in ({change: change} if isinstance(change, str) else change).items():
             require(name != "base", "the base is always run; name the changes to compare with it")
-            require(name not in rows, f"{name} is given twice")
-            rows[name] = _changes_of(value, name, base, scale)
-    require(bool(rows), "name at least one change to compare")
-    sweep = Sweep(title=TITLE, rows=rows, base=bases)
+            require(name not in groups, f"{name} is given twice")
+            pieces = _pieces(value) if isinstance(value, str) else []
+            own = _changes_of(value, name, base, scale)
+            groups[name] = opposed.with_opposites(name, own, pieces, base)
+    require(bool(groups), "name at least one change to compare")
+    sweep = Sweep(title=TITLE, rows=opposed.joined_rows(groups.values()), base=bases)
 
     def other_row(name: str, folder: Path) -> RunConfig | None:
-        pieces = [piece.strip() for piece in _JOIN.split(name)]
-        files = [Path(x.rpartition(":")[0]).expanduser() for x in pieces if _FROM_FILE.fullmatch(x)]
+        pieces = _pieces(name)
+        files = [Path(x[1]).expanduser() for x in map(_FROM_FILE.fullmatch, pieces) if x]
         # A folder may come from someone else, so no code that lies inside it is run unasked.
         if not files or any(file.resolve().is_relative_to(folder.resolve()) for file in files):
             return None
@@ -137,13 +163,7 @@ def _joined(pieces: list[str], name: str, base: RunConfig, scale: str) -> Change
 
 def _changes_of(value: Any, name: str, base: RunConfig, scale: str) -> Changes:
     if isinstance(value, str):
-        pieces = [piece.strip() for piece in _JOIN.split(value)]
-        joined = _joined(pieces, name, base, scale)
-        if had := [x for x in pieces if x in CATALOGUE and _has(base, CATALOGUE[x])]:
-            notice = f"the base already has {' and '.join(had)}"
-            require(had != pieces, notice)
-            log.warning("%s", notice)
-        return joined
+        return _joined(_pieces(value), name, base, scale)
     if isinstance(value, Row):
         return {**value.changes, **value.at_scale.get(scale, {})}
     if isinstance(value, Mapping):
@@ -154,13 +174,6 @@ def _changes_of(value: Any, name: str, base: RunConfig, scale: str) -> Changes:
         raise UserError(
             f'{name}: {error}, nor a row of changes such as {{"model.heads": 4}}'
         ) from None
-
-
-def _has(base: RunConfig, changes: Changes) -> bool:
-    try:
-        return override(base, changes) == base
-    except UserError:  # they may fit once the rest of their row is made
-        return False
 
 
 def _both(base: RunConfig, path: str, first: Any, second: Any, name: str) -> Any:

@@ -1,6 +1,7 @@
 """A sweep is a list of named changes to one config."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import re
@@ -16,6 +17,7 @@ from attn_research.runs.config import SCALES, RunConfig
 from attn_research.sweeps.grids import CellName, Changes
 from attn_research.text.decoding.config import DecodeConfig
 from attn_research.text.metrics.measures import MEASURES
+from attn_research.trial.plan import Pair
 
 MAX_NAME_BYTES = 1000
 
@@ -29,6 +31,10 @@ class Row:
         published: Figures by metric, such as {"bleu": 25.8}, to show beside the row's own.
         at_scale: By the name of one of the sweep's scales, further changes that are made only
             there. They win over `changes`.
+        against: The row that it is compared with; by default the baseline.
+        judged: False for a row that only serves as another's `against`.
+        match: What it gets as much of as the baseline where the trial's `match` is "auto":
+            "params", "flops" or "none".
 
     Examples:
         >>> row = Row({"model.layers": 4}, at_scale={"paper": {"model.layers": 8}})
@@ -40,8 +46,13 @@ class Row:
     changes: Changes
     published: Mapping[str, float] = field(default_factory=dict, kw_only=True)
     at_scale: Mapping[str, Changes] = field(default_factory=dict, kw_only=True)
+    against: str | None = field(default=None, kw_only=True)
+    judged: bool = field(default=True, kw_only=True)
+    match: str = field(default="params", kw_only=True)
 
     def __post_init__(self) -> None:
+        if self.match not in (choices := ("params", "flops", "none")):
+            raise unknown("thing to match", str(self.match), choices)
         for name, figure in self.published.items():
             require(
                 isinstance(figure, numbers.Real) and math.isfinite(figure),
@@ -112,6 +123,8 @@ class Sweep:
         seeds: For each row.
         claims: Statements for the report to check.
         published_on: What the rows' published figures were measured on.
+        as_compare: Whether each row gets the trial that `attn compare` would give it alone:
+            matched, tuned, seeded in rounds, and with the whole error rate to itself.
 
     Examples:
         >>> sweep = Sweep(rows={"deeper": {"model.layers": times(2)}})
@@ -126,6 +139,7 @@ class Sweep:
     seeds: int = 1
     claims: Sequence[Claim] = ()
     published_on: str = ""
+    as_compare: bool = False
 
     def __post_init__(self) -> None:
         require(isinstance(self.rows, Mapping), "rows must map each row's name to its changes")
@@ -151,6 +165,11 @@ class Sweep:
                 f'row {name} must be a dict such as {{"model.heads": 4}}, not {row.changes!r}',
             )
             require("seed" not in row.changes, f"row {name} sets the seed; use seeds instead")
+            if row.against is not None:
+                require(
+                    row.against != name != self.baseline, f"row {name} cannot have that `against`"
+                )
+                self.select([row.against])
             for scale in row.at_scale:
                 require(bool(scales), f"row {name} has at_scale, but the sweep has one base config")
                 if scale not in scales:
@@ -172,7 +191,7 @@ class Sweep:
         own = (metric.name for base in bases for metric in (*base.task.metrics, *base.metrics))
         return [*(measure.key for measure in MEASURES), *own]
 
-    @property
+    @functools.cached_property
     def named_rows(self) -> dict[str, Row]:
         """With the baseline first."""
         rows = {self.baseline: {}, **self.rows}
@@ -219,27 +238,39 @@ class Sweep:
     def configs(
         self, rows: Iterable[str] | None, *, scale: str | None, settings: Changes | None
     ) -> dict[str, RunConfig]:
-        """The chosen rows, which must differ from the baseline and from each other."""
-        chosen = self.select(rows)
-        configs = {
-            name: self.config(name, scale=scale, settings=settings)
-            for name in self.select([self.baseline, *chosen])
+        return self.resolved(rows, scale=scale, settings=settings)[0]
+
+    def resolved(
+        self, rows: Iterable[str] | None, *, scale: str | None, settings: Changes | None
+    ) -> tuple[dict[str, RunConfig], dict[str, Pair]]:
+        """The distinct configs that the chosen rows need, and the two that each is judged by."""
+        named, chosen = self.named_rows, self.select(rows)
+        wanted = {*chosen, *filter(None, (named[name].against for name in chosen))}
+        # A row that is not judged takes the runs of any equal one.
+        order = sorted(self.select([self.baseline, *wanted]), key=lambda x: not named[x].judged)
+        configs = {name: self.config(name, scale=scale, settings=settings) for name in order}
+        same = dict(repeats((name, what_it_computes(x)) for name, x in configs.items()))
+        pairs = {
+            name: Pair(*(same.get(x, x) for x in (name, named[name].against or self.baseline)))
+            for name in chosen
+            if name != self.baseline and named[name].judged
         }
         cells = {str(name) for name in self.rows if isinstance(name, CellName)}
-        # A row of the catalogue is written for any base, so it is no mistake that this one has it.
-        listed = {
-            name for name, row in self.named_rows.items() if row.changes is CATALOGUE.get(name)
-        }
-        wanted = set(chosen)
-        for name, first in repeats((name, what_it_computes(x)) for name, x in configs.items()):
+        for name, pair in list(pairs.items()):
+            twin = pairs.get(same.get(name, ""))
+            if pair.row != pair.against and pair != twin:
+                continue
+            # A row of the catalogue is written for any base, so it is no mistake that this has it.
+            listed = named[name].changes is CATALOGUE.get(name)
             require(
-                name in listed or (first == self.baseline and name in cells),
-                f"row {name} changes nothing that its model uses: it is the same as row {first}. "
-                "Remove it, or choose other rows with --rows",
+                listed or (pair.row == self.baseline and name in cells),
+                f"row {name} changes nothing that its model uses: it is the same as row "
+                f"{pair.row}. Remove it, or choose other rows with --rows",
             )
-            if name in listed and first == self.baseline:
+            if listed and pair.row == self.baseline:
                 log.warning("the base already has %s, so that row is left out", name)
             else:
-                log.info("%s is the same as %s, and runs under that name", name, first)
-            wanted = wanted - {name} | {first}
-        return {name: config for name, config in configs.items() if name in wanted}
+                log.info("%s is the same as %s, and runs under that name", name, pair.row)
+            del pairs[name]
+        wanted = {same.get(name, name) for name in wanted}
+        return {name: configs[name] for name in named if name in wanted}, pairs

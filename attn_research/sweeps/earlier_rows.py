@@ -13,12 +13,16 @@ from attn_research.runs import edits, identity
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import Record
 from attn_research.runs.settings import RATE_PATHS, Settings, map_parts, setting
+from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.sweeps.sizing import SCALED
+from attn_research.sweeps.tuning import at_settings
 
 State = Literal["same", "edited", "unchecked"]
 
 
-def state_of(row: str, run: Path, declare: Callable[[str], RunConfig | None]) -> State:
+def state_of(
+    row: str, run: Path, declare: Callable[[str], RunConfig | None], outline: Outline
+) -> State:
     """`declare` gives a row's config by the files in its name; None if it cannot load them."""
     record, parts = Record.read(run), dict[str, Settings]()
     map_parts(lambda part, path: parts.setdefault(path, part), record.config)
@@ -36,6 +40,7 @@ def state_of(row: str, run: Path, declare: Callable[[str], RunConfig | None]) ->
             config = from_json(RunConfig, edits.as_now_named(record, classes), variants=classes)
         chosen = ("seed", "model.d_ff", *SCALED, *RATE_PATHS)  # by the trial, and not by the code
         as_run = override(config, {path: setting(record.config, path) for path in chosen})
+        as_run = at_settings(as_run, outline.tuned_settings(row, record)[1:])
         identity.existing_record(run, as_run, None)
     except UserError:
         return "edited"

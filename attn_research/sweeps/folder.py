@@ -20,19 +20,21 @@ from attn_research.runs.record import DATA_HASHES, Record
 from attn_research.runs.settings import changed_fields
 from attn_research.runs.sweep_folder import archive, layout
 from attn_research.runs.sweep_folder.outline import FILE, Outline
-from attn_research.runs.sweep_folder.results import STAND_INS
-from attn_research.sweeps import sizing, timing, tuning
+from attn_research.sweeps import ladder, matching, tuning
 from attn_research.sweeps.declaration import repeats, what_it_computes
 from attn_research.sweeps.earlier_rows import State, state_of
 from attn_research.sweeps.history import continued
 from attn_research.sweeps.jobs import Job
+from attn_research.sweeps.opposed import is_published_change
 from attn_research.sweeps.selection import Selection
+from attn_research.sweeps.shipped import shipped_for
 from attn_research.testing.check import CannotRun, check_config
 from attn_research.text.data import sources
 from attn_research.text.data.config import DataConfig
 from attn_research.training import hosts
 from attn_research.training.workload import Dataset, Task
-from attn_research.trial.plan import RATE, Plan, RunKey
+from attn_research.trial.dials import Dial
+from attn_research.trial.plan import Plan, RunKey
 
 _DataKey = tuple[Task, DataConfig, str | None]
 Datasets = dict[_DataKey, Dataset]
@@ -55,7 +57,6 @@ class SweepFolder:
     def __init__(self, selection: Selection, out: Path, size: float, prepared: Datasets) -> None:
         self.selection, self.trial = selection, selection.trial
         self.size, self._datasets, self._out = size, prepared, out
-        self._step_times: dict[str, float] = {}
         self.at_size = f" at size {size:g}" * (size != 1)
         self.path, self.baseline = layout.size_folder(out, size), selection.sweep.baseline
         require(not self.path.is_file(), f"{self.path} is a file, not a folder")
@@ -64,11 +65,11 @@ class SweepFolder:
         self._check_folder()
         # With the rows that were not asked for but would be reported.
         self.declared = {
-            row: sizing.resized(selection.config(row), size)
+            row: self._resized(selection.config(row))
             for row in selection.sweep.named_rows
             if row in selection.runs or row == self.baseline or self.runs_of(row)
         }
-        self.configs = dict(self.declared)
+        self.configs, self._step_times = dict(self.declared), dict[str, float]()
         for row in selection.runs:
             sources.check_name(self.configs[row].data.source)
         if self.trial.tune:
@@ -80,6 +81,11 @@ class SweepFolder:
             self._check_start(row)
             if not self.finished_runs(row):
                 self._check_parts(row)
+
+    def _resized(self, config: RunConfig) -> RunConfig:
+        return ladder.resized(
+            config, self.size, self.selection.sweep.scale_name(self.selection.scale)
+        )
 
     def _stored_outline(self) -> Outline | None:
         return Outline.read(self.path) if (self.path / FILE).exists() else None
@@ -105,7 +111,8 @@ class SweepFolder:
         """`times_here` is whether this process has the devices that will train."""
         self._mesh, self._times_here = mesh, times_here
         if self.trial.match is not None:
-            self.configs = {row: self._matched(row, self.trial.match) for row in self.declared}
+            matcher = matching.Matcher(self, self._step_times, mesh, times_here)
+            self.configs = {row: matcher.matched(row) for row in self.declared}
         self._check_distinct()
         for row in self.selection.runs:
             if (config := self.configs[row]).start is not None:
@@ -157,47 +164,76 @@ class SweepFolder:
 
     @property
     def plan(self) -> Plan:
-        return Plan(
+        return dataclasses.replace(
+            self.outline.plan(),
             rows=list(self.selection.runs),
-            baseline=self.baseline,
             seeds=self.selection.seeds or self.selection.sweep.seeds,
-            first_seed=self.configs[self.baseline].seed,
             max_seeds=self.trial.max_seeds,
-            first_rates=self.outline.tuned_from if self.trial.tune else {},
-            in_rounds=self.outline.in_rounds,
-            edited=self.outline.edited,
-            dropped=len(self.outline.dropped),
-            stand_ins=STAND_INS,
         )
 
     def job(self, run: RunKey, mesh: str | None) -> Job:
-        config, rate = self.configs[run.row], dict(run.settings).get(RATE)
-        if run.tuning and rate:
-            config, which = tuning.tuning_run(config, rate), f"at rate {rate:g}"
-            folder = layout.tuning_folder(self.path, run.row, rate)
+        config = self.configs[run.row]
+        if run.tuning:
+            config = tuning.tuning_run(config, run.settings)
+            which = "at " + ", ".join(f"{name} {value:g}" for name, value in run.settings)
+            folder = layout.tuning_folder(self.path, run.row, run.settings)
         else:
             config, which = dataclasses.replace(config, seed=run.seed), f"seed {run.seed}"
-            config = tuning.at_rate(config, rate) if rate else config
+            config = tuning.at_settings(config, run.settings)
             folder = layout.run_folder(self.path, run.row, run.seed)
         name = f"{run.row}{self.at_size}{',' * (self.size != 1)} {which}"
         return Job(name, run.row, config, self.dataset(config), folder, mesh, self.flops[run.row])
 
     def stored_runs(self) -> Iterator[tuple[Path, RunConfig]]:
         """Every run of the rows in the folder, spare ones too, with the config it ought to have."""
+        if (old := self.old) is None:
+            return
         for row, config in self.configs.items():
-            for folder in layout.tuning_folders(self.path, row, spares=True):
-                yield folder, tuning.tuning_run(config, Record.read(folder).peak_rate)
-            for seed, folder in layout.run_folders(self.path, row, spares=True).items():
-                run = dataclasses.replace(config, seed=seed)
-                if self.trial.tune:
-                    run = tuning.at_rate(run, Record.read(folder).peak_rate)
-                yield folder, run
+            seeds = {x: seed for seed, x in layout.run_folders(self.path, row, spares=True).items()}
+            for folder in self.runs_of(row):
+                settings = old.tuned_settings(row, Record.read(folder))
+                # A dial that the row has lost is named when the run is refused.
+                own = tuple(x for n, x in enumerate(settings) if not n or tuning.has(config, x[0]))
+                if folder in seeds:
+                    yield (
+                        folder,
+                        dataclasses.replace(tuning.at_settings(config, own), seed=seeds[folder]),
+                    )
+                else:
+                    yield folder, tuning.tuning_run(config, own)
+
+    def _dials(self, base_is_tuned: bool) -> tuple[dict[str, list[Dial]], dict[str, float]]:
+        """Each row's besides its rate, and the rates of those that need no search."""
+        if not self.trial.tune:
+            return {}, {}
+        begun = [row for row in self.declared if self.runs_of(row)]
+        had = {row: self.old.dials_of(row)[1:] for row in begun} if self.old else {}
+        known = {x: r for x, r in self.old.known_rates.items() if x in had} if self.old else {}
+        dials, needs_search = tuning.dials_for(
+            self.declared, self.baseline, self.trial.also_tune, had, base_is_tuned
+        )
+        if not needs_search and self.baseline not in had:
+            known[self.baseline] = self.first_rate(self.baseline)
+        return dials, known
+
+    def match_of(self, row: str) -> str:
+        """Under "auto", a row that has begun goes on as it was matched."""
+        if self.trial.match != "auto":
+            return self.trial.match or ""
+        if self.old and self.runs_of(row):
+            return self.old.matched_on.get(row, self.trial.usual_match)
+        return self.selection.sweep.named_rows[row].match
 
     @functools.cached_property
     def outline(self) -> Outline:
         selection, sweep, trial = self.selection, self.selection.sweep, self.trial
-        rows = {name: dict(row.published) for name, row in sweep.named_rows.items()}
+        named, pairs = sweep.named_rows, selection.pairs
+        rows = {
+            x: dict(row.published) for x, row in named.items() if row.judged or x in self.configs
+        }
         in_rounds = [row for row in selection.runs if row != self.baseline and trial.max_seeds]
+        measured = shipped_for(base := self.declared[self.baseline], self.dataset(base))
+        dials, known = self._dials(measured.is_tuned)
         both = [(row, self.declared[row], config) for row, config in self.configs.items()]
         others = self._other_rows()
         outline = Outline(
@@ -210,7 +246,16 @@ class SweepFolder:
             command=selection.command,
             changes=self._changes(),
             tuned_from={row: self.first_rate(row) for row in self.configs if trial.tune},
-            match=trial.match or "",
+            dials={x: list(map(dataclasses.asdict, own)) for x, own in dials.items() if own},
+            known_rates=known,
+            first_seed=base.seed,
+            pairs={name: list(x) for name, x in pairs.items() if x != (name, self.baseline)},
+            references=[row for row in self.configs if not named[row].judged],
+            noise=measured.noise,
+            separate=sweep.as_compare,
+            built_in=[name for name in pairs if is_published_change(name, named[name])],
+            match=trial.usual_match,
+            matched_on={x: y for x in self.configs if (y := self.match_of(x)) != trial.usual_match},
             matched_from={row: x.model.d_ff for row, x, y in both if x.model.d_ff != y.model.d_ff},
             steps_from={row: x.train.steps for row, x, y in both if x.train.steps != y.train.steps},
             step_times=self._step_times and {self.baseline: 1.0} | self._step_times,
@@ -223,7 +268,7 @@ class SweepFolder:
         )
         if self.old is None:
             return outline
-        return continued(outline, self.old, self.path)
+        return continued(outline, self.old, self.path, selection)
 
     def _other_rows(self) -> dict[str, State]:
         """Those that earlier commands left, and that are still reported."""
@@ -232,13 +277,13 @@ class SweepFolder:
 
         def declare(row: str) -> RunConfig | None:
             config = other_row(row, self._out)
-            return config and sizing.resized(config, self.size)
+            return config and self._resized(config)
 
         others = (row for row in self.old.rows if row not in self.configs)
         runs = {
             row: next(iter(layout.run_folders(self.path, row).values()), None) for row in others
         }
-        return {row: state_of(row, run, declare) for row, run in runs.items() if run}
+        return {row: state_of(row, run, declare, self.old) for row, run in runs.items() if run}
 
     def _changes(self) -> dict[str, dict[str, Any]]:
         base = to_json(self.configs[self.baseline])
@@ -283,7 +328,7 @@ class SweepFolder:
         others = [row for row in begun if row not in rows]
         if self.selection.other_row:
             require(
-                not others or old.match == (self.trial.match or ""),
+                not others or old.match == self.trial.usual_match,
                 f"{folder} holds rows with --match {old.match or 'none'}; choose another --out",
             )
             return
@@ -301,6 +346,7 @@ class SweepFolder:
                 f"row {row} differs from row {first} only in its learning rate, which is tuned. "
                 "To start the search at another rate, give it with --set"
             )
+        self._dials(base_is_tuned=True)  # for its refusals
         for row in self.declared:
             before = self.old.tuned_from.get(row) if self.old and self.runs_of(row) else None
             require(
@@ -308,67 +354,6 @@ class SweepFolder:
                 f"row {row} in {self.path} was tuned from a rate of {before or 0:.3g}, and would "
                 f"now start from {self.first_rate(row):.3g}; choose another --out",
             )
-
-    def _matched(self, row: str, match: str) -> RunConfig:
-        """By its width, then by its steps, but by neither if the row sets it."""
-        config, base, fixed = self.declared[row], self.declared[self.baseline], self._set_by(row)
-        if row == self.baseline:
-            return config
-        both = [self.dataset(config), self.dataset(base)]
-        if match != "time" and "model.d_ff" not in fixed:
-            config = self._with_width(row, sizing.matched(config, base, match, both))
-        ratio = self._step_time(row) if match == "time" else None
-        if "train.steps" in fixed or config.train.steps != base.train.steps:
-            return config
-        if ratio is None:
-            steps = sizing.equal_steps(config, base, match, both)
-        else:
-            steps = max(1, round(base.train.steps / ratio))
-        old = self.old
-        if old and old.match == match and row not in old.steps_from and self.runs_of(row):
-            return config  # as it was begun, perhaps by a release that matched no steps
-        try:
-            return sizing.with_steps(config, steps, fixed)
-        except UserError as error:
-            raise UserError(f"row {row}, matched to {steps} steps: {error}") from None
-
-    def _set_by(self, row: str) -> set[str]:
-        fixed = self.selection.set_by(row)
-        require(
-            not ("model.d_ff" in fixed and self.old and row in self.old.matched_from)
-            or not self.runs_of(row),
-            f"row {row} sets model.d_ff, but its runs in {self.path} were matched to another. "
-            "They still open with `attn report`; to train it as it is set, choose another --out",
-        )
-        return fixed
-
-    def _with_width(self, row: str, config: RunConfig | None) -> RunConfig:
-        if config is None and self.trial.match == "params":
-            log.warning("row %s is not matched: it is larger than the base with any d_ff", row)
-        if config is not None and config.start is not None and config != self.declared[row]:
-            try:
-                start.transfer(config)
-            except UserError:
-                log.warning("row %s is not matched: its source's weights need their d_ff", row)
-                return self.declared[row]
-        return config or self.declared[row]
-
-    def _step_time(self, row: str) -> float:
-        """A stored time stands if the row has runs, or another command has just measured it."""
-        old = self.old
-        if old and row in old.step_times and (self.runs_of(row) or row in self._step_times):
-            self._step_times[row] = old.step_times[row]
-        if row not in self._step_times:
-            require(
-                self._times_here,
-                "--match time times the steps in this process, on the device that trains them; "
-                "run it on one host, with --workers 0 and no Slurm, or use --match flops",
-            )
-            log.info("timing row %s%s beside %s", row, self.at_size, self.baseline)
-            pair = (self.declared[x] for x in (row, self.baseline))
-            ours, theirs = ((config, self.dataset(config)) for config in pair)
-            self._step_times[row] = timing.relative_time(ours, theirs, self._mesh)
-        return self._step_times[row]
 
     def _check_distinct(self) -> None:
         """Settings that differ can still give the same model and the same tokens."""

@@ -6,9 +6,10 @@ from typing import Any
 
 from attn_research.runs.sweep_folder import layout
 from attn_research.runs.sweep_folder.outline import Outline
+from attn_research.sweeps.selection import Selection
 
 
-def continued(new: Outline, old: Outline, folder: Path) -> Outline:
+def continued(new: Outline, old: Outline, folder: Path, selection: Selection) -> Outline:
     """`new` speaks for the rows in its `changes`. The others may be a running command's."""
     agree = bool(old.tuned_from) == bool(new.tuned_from)  # if not, the folder has no runs
     others = {row for row in new.rows if agree and row not in new.changes}
@@ -18,6 +19,14 @@ def continued(new: Outline, old: Outline, folder: Path) -> Outline:
 
     def of_others(by_row: dict[str, Any]) -> dict[str, Any]:
         return {row: value for row, value in by_row.items() if row in others}
+
+    # A row that has been judged stays so, though this command sets another against it.
+    was_judged = {row for row in old.rows if row in kept and row not in old.references}
+    if selection.other_row:
+        new = dataclasses.replace(
+            new, references=[x for x in new.references if x not in was_judged]
+        )
+    unnamed = new.rows.keys() - selection.pairs.keys()
 
     # An earlier release did not say what it had asked for, but its report shows that it had ended.
     before = (stored if (folder / "report.md").exists() else {}) | old.seeds
@@ -34,12 +43,19 @@ def continued(new: Outline, old: Outline, folder: Path) -> Outline:
             old,
             changes=of_others(old.changes),
             tuned_from=of_others(old.tuned_from),
+            dials=of_others(old.dials),
+            known_rates=of_others(old.known_rates),
+            pairs={name: pair for name, pair in old.pairs.items() if name in unnamed},
+            references=[row for row in old.references if row in others & unnamed],
+            built_in=[row for row in old.built_in if row in unnamed],
+            matched_on=of_others(old.matched_on),
             matched_from=of_others(old.matched_from),
             steps_from=of_others(old.steps_from),
             step_times=of_others(old.step_times),
             seeds={},
-            in_rounds=[row for row in old.in_rounds if row in kept | {*old.dropped}] + raised,
-            dropped=old.dropped + [row for row, seeds in stored.items() if len(seeds) > 1],
+            in_rounds=[row for row in old.in_rounds if row in kept | {*old.dropped, *old.pairs}]
+            + raised,
+            dropped=old.dropped + [row for row in was_judged if len(stored[row]) > 1],
             edited=[],
             unchecked=[],
         )

@@ -60,7 +60,8 @@ def run_sweep(
         workers: Processes; by default one for each core. 0 trains in this process.
         lanes: The most runs in one program; by default 1 on a CPU, and elsewhere what fits.
         tune: Search for each row's learning rate first.
-        match: "params", "flops" or "time": what each row gets as much of as the baseline.
+        match: "params", "flops" or "time": what each row gets as much of as the baseline. "auto"
+            is what its `Row` says.
         max_seeds: Add seeds in rounds, up to so many, until each row is decided.
         sizes: Repeat at these multiples of the size and the tokens.
         track: "mlflow", "wandb", or a function that is given each `RunUpdate`.
@@ -73,6 +74,7 @@ def run_sweep(
         >>> print(run_sweep(sweep, out="runs/norms", seeds=3))  # doctest: +SKIP
     """
     trial = Trial(tune=tune, match=match, max_seeds=max_seeds, sizes=tuple(sizes))
+    trial = trial.as_compare() if sweep.as_compare else trial
     chosen = None if rows is None else list(rows)
     selection = Selection(sweep, scale, settings, chosen, seeds, trial, "run_sweep()")
     with hosts.output_folder(out) as folder:

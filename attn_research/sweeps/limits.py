@@ -11,7 +11,7 @@ from attn_research.sweeps.groups import UNLISTED_PEAK
 from attn_research.sweeps.schedule import CORE_FLOPS
 from attn_research.training.peaks import peak_flops
 from attn_research.trial import search
-from attn_research.trial.intervals import round_of
+from attn_research.trial.intervals import look_from
 
 ASK_PAST_HOURS = 24
 _SHARE_OF_PEAK = 0.3  # that training is taken to reach on an accelerator
@@ -50,7 +50,7 @@ def _least_flops_left(folder: SweepFolder) -> float:
     """Of the rows as they are declared, since matching their time is itself some work."""
     trial, flops = folder.trial, 0.0
     for row, seeds in folder.selection.runs.items():
-        runs = min(trial.max_seeds, round_of(len(seeds)).seeds) if trial.max_seeds else len(seeds)
+        runs = min(trial.max_seeds, look_from(len(seeds))) if trial.max_seeds else len(seeds)
         left = runs + search.FEWEST_RUNS * trial.tune - folder.finished_runs(row)
         config = folder.declared[row]
         flops += max(0, left) * config.task.cost(config, folder.dataset(config)).flops

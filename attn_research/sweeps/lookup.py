@@ -1,7 +1,9 @@
 """Loading the Python files that the user names, and the built-in sweeps."""
 
+import ast
 import importlib.util
 import os
+import re
 import sys
 import traceback
 import types
@@ -45,18 +47,35 @@ def load_file(path: Path) -> types.ModuleType:
 
 
 def load_value(reference: str) -> Any:
-    """What FILE.py:NAME names. A class is made with its defaults."""
-    file, colon, name = reference.rpartition(":")
-    require(bool(colon and file and name), f"expected FILE.py:NAME, not {reference!r}")
+    """What FILE.py:NAME names. A class is made, with its defaults or as in FILE.py:NAME(x=1)."""
+    found = re.fullmatch(r"(.+?):(\w+)(\(.*\))?", reference)
+    if found is None:
+        raise UserError(f"expected FILE.py:NAME, not {reference!r}")
+    file, name, brackets = found.groups()
     names = vars(load_file(Path(file)))
     if name not in names:
         raise unknown(f"name in {file}", name, [each for each in names if each[0] != "_"])
+    if not brackets and not isinstance(names[name], type):
+        return names[name]
+    values, keywords = _arguments(name + (brackets or "()"))
     try:
-        return names[name]() if isinstance(names[name], type) else names[name]
+        return names[name](*values, **keywords)
     except (TypeError, ValueError) as error:
+        advice = "" if brackets else f". Give its fields, as in {file}:{name}(FIELD=VALUE)"
         raise UserError(
-            f"cannot make {name}(): {describe(error)}. Name an instance of it"
+            f"cannot make {name}{brackets or '()'}: {describe(error)}{advice}"
         ) from None
+
+
+def _arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
+    try:
+        match ast.parse(text, mode="eval").body:
+            case ast.Call(func=ast.Name(), args=values, keywords=keywords):
+                named = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+                return list(map(ast.literal_eval, values)), named
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        pass
+    raise UserError(f"cannot read {text}: give numbers, quoted text, True, False or None")
 
 
 def load_sweep(name: str | os.PathLike[str]) -> Sweep:

@@ -17,16 +17,17 @@ from attn_research.runs import identity
 from attn_research.runs.record import FILE, Record
 from attn_research.runs.sweep_folder.layout import SPARE
 from attn_research.runs.sweep_folder.reading import read_sweep
-from attn_research.runs.sweep_folder.results import headline, measures_in, result_of
+from attn_research.runs.sweep_folder.results import has_leaked, headline, measures_in, result_of
 from attn_research.runs.tracking import Tracked
 from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.jobs import Job
 from attn_research.training import hosts
-from attn_research.trial import RunKey, RunResult, next_runs, search
+from attn_research.trial import RunKey, RunResult, next_runs
 from attn_research.trial.measures import Measure
 from attn_research.trial.plan import PENDING
 from attn_research.trial.schedule import later_runs, likely_runs
 
+_PLENTY = 8
 CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
 
 
@@ -47,6 +48,8 @@ class Scheduler:
         self._needed: dict[str, set[RunKey]] = {row: set() for row in self.plan.rows}
         self._offered: set[RunKey] = set()
         self._ended: set[RunKey] = set()
+        self._pending: set[RunKey] = set()
+        self._unseen = 0  # runs that have ended since the trial was last asked
 
     def advance(self, ended: list[RunKey]) -> list[tuple[RunKey, bool]]:
         """Returns the runs that are new to the launcher, and whether each has finished.
@@ -58,26 +61,21 @@ class Scheduler:
         changed = [run for run in ended if run in self.results]  # which leaves out the spares
         for run in changed:
             self._read(run)
-        look = not ended or self._may_go_on(changed)
+        self._unseen += len(changed)
+        # Asking takes time for every row, so it waits while the workers have plenty to do.
+        look = not ended or (self.plan.is_adaptive and _PLENTY * self._unseen > len(self._pending))
         while look:
+            self._unseen = 0
             runs = [x for x in next_runs(self.plan, self.results) if x not in self._needed[x.row]]
             for run in runs:
                 self._read(run)
             new += runs
             self.later = later_runs(self.plan, self.results)
-            look = self._may_go_on(runs)
+            look = self.plan.is_adaptive and not self._pending.issuperset(runs)
         new = [run for run in new if run not in self._offered]
         self._offered.update(new)
         found = [(run, self.results[run].finished) for run in new]
         return found + [(x, False) for x in self._spares(run for run, done in found if not done)]
-
-    def _may_go_on(self, changed: list[RunKey]) -> bool:
-        """The trial has nothing new to say until a run fails, or a row has none pending."""
-        return self.plan.is_adaptive and any(
-            self.results[run].status == "failed"
-            or PENDING not in map(self.results.get, self._needed[run.row])
-            for run in changed
-        )
 
     def _read_folder(self) -> list[RunKey]:
         """Rows that are not being trained count too, since they share the error rate."""
@@ -94,12 +92,14 @@ class Scheduler:
         (job.folder / SPARE).unlink(missing_ok=True)
         self._needed[run.row].add(run)
         self._take(run, identity.existing_record(job.folder, job.config, job.dataset))
+        (self._pending.add if self.results[run] is PENDING else self._pending.discard)(run)
 
     def _take(self, run: RunKey, record: Record | None) -> None:
         if record is None or not record.finished:
             # A failed run of a row that is being trained is tried again.
             stays = record is not None and record.status == "failed" and run.row not in self._needed
-            self.results[run] = RunResult("failed") if stays or run in self._ended else PENDING
+            failure = RunResult("failed", cheated=record is not None and has_leaked(record))
+            self.results[run] = failure if stays or run in self._ended else PENDING
             return
         self._records[run], stale = record, [run]
         if not self._measures.issuperset(measures := measures_in([record])):
@@ -209,7 +209,7 @@ class JobQueue:
             )
             return
         steps = [
-            *[f"tuned in {search.FEWEST_RUNS} runs or more"] * trial.tune,
+            *["tuned"] * trial.tune,
             *[f"judged on up to {trial.max_seeds} seeds"] * bool(trial.max_seeds),
         ]
         rows = counted(len(self._schedulers[0].plan.rows), "row") + f" at {sizes} sizes" * (

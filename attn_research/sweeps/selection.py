@@ -5,15 +5,19 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from attn_research.core.errors import require, unknown
 from attn_research.runs.config import RunConfig
 from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.grids import MAX_RUNS, Changes
+from attn_research.trial.plan import Pair
 
 SIZES = (1 / 16, 1024)  # the least and the most
-_LIKELY_RATES = 9
-_MATCHES = ("params", "flops", "time")
+MAX_SEEDS = 12
+MAX_PASSES = 4  # up to which repeated text is about as good as new (Muennighoff et al. 2023)
+_LIKELY_RATES = 7
+_MATCHES = ("auto", "params", "flops", "time")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +25,8 @@ class Trial:
     """The steps of a fair trial. Each only decides which ordinary runs come next."""
 
     tune: bool = False
-    match: str | None = None
+    also_tune: Sequence[str] = ()  # paths, or fields of a row's own parts
+    match: str | None = None  # "auto" is each row's own
     max_seeds: int | None = None
     sizes: Sequence[float] = ()
     max_passes: float | None = None  # over the training text
@@ -43,6 +48,20 @@ class Trial:
             not self.sizes or set(self.sizes) != {1},
             "--sizes needs a size besides 1, as in 0.5,1,2",
         )
+
+    def as_compare(self) -> Self:
+        """With the steps of `attn compare`, where none was asked for."""
+        return dataclasses.replace(
+            self,
+            tune=True,
+            match=self.match or "auto",
+            max_seeds=self.max_seeds or MAX_SEEDS,
+            max_passes=self.max_passes or MAX_PASSES,
+        )
+
+    @property
+    def usual_match(self) -> str:
+        return "params" if self.match == "auto" else self.match or ""
 
     @property
     def runs_at_a_time(self) -> int:
@@ -69,6 +88,18 @@ class Selection:
     other_row: Callable[[str, Path], RunConfig | None] | None = None
 
     @functools.cached_property
+    def _resolved(self) -> tuple[dict[str, RunConfig], dict[str, Pair]]:
+        rows = self.rows
+        if rows is not None and self.trial != Trial():
+            rows = [self.sweep.baseline, *rows]
+        return self.sweep.resolved(rows, scale=self.scale, settings=self.settings)
+
+    @property
+    def pairs(self) -> dict[str, Pair]:
+        """By the names of the chosen rows that are judged."""
+        return self._resolved[1]
+
+    @functools.cached_property
     def runs(self) -> dict[str, list[RunConfig]]:
         """As declared: before any resizing, matching, tuning or further seeds."""
         sweep, most = self.sweep, self.trial.max_seeds
@@ -79,11 +110,7 @@ class Selection:
             most is None or (self.seeds or 0) <= most,
             f"--seeds {self.seeds} is more than --max-seeds {most}",
         )
-        rows = self.rows
-        if rows is not None and self.trial != Trial():
-            rows = [sweep.baseline, *rows]
-        configs = sweep.configs(rows, scale=self.scale, settings=self.settings)
-        seeds = self.seeds or sweep.seeds
+        configs, seeds = self._resolved[0], self.seeds or sweep.seeds
         total = max(seeds, most or 0) * len(configs)
         require(
             total * len({1, *self.trial.sizes}) <= MAX_RUNS,

@@ -1,10 +1,8 @@
-"""Changing a row's size: to match the baseline's, or for a ladder."""
+"""The width and the steps that give a row as much as the baseline has."""
 
-import math
 import operator
 from collections.abc import Collection, Sequence
 
-from attn_research.core.errors import UserError
 from attn_research.core.specs import override
 from attn_research.runs.config import RunConfig
 from attn_research.training.workload import Dataset
@@ -63,20 +61,3 @@ def with_steps(config: RunConfig, steps: int, fixed: Collection[str] = ()) -> Ru
     counts = {path: operator.attrgetter(path)(config) for path in SCALED if path not in fixed}
     factor = steps / config.train.steps
     return override(config, {x: max(1, round(n * factor)) for x, n in counts.items() if n})
-
-
-def resized(config: RunConfig, size: float) -> RunConfig:
-    """Widths grow by √size, to the nearest eighth, and the steps by size. Depth and heads stay."""
-    if size == 1:
-        return config
-    factor, model = round(8 * math.sqrt(size)) / 8, config.model
-    widths = {
-        f"model.{name}": 2 * max(1, round(getattr(model, name) * factor / 2))
-        for name in ("d_model", "d_ff", "d_k", "d_v")
-    }
-    steps = {path: operator.attrgetter(path)(config) for path in SCALED}
-    longer = {path: math.ceil(count * size) for path, count in steps.items() if count is not None}
-    try:
-        return override(config, widths | longer)
-    except UserError as error:
-        raise UserError(f"at size {size:g}: {error}") from None

@@ -1,15 +1,14 @@
-"""Intervals that cover both seed noise and the sampling of the held-out set.
+"""Intervals that cover seed noise, the sampling of the held-out set, and the choice of rate.
 
-Rows that share a seed share their data order and initial weights, so a row is compared with the
-baseline seed by seed, and only the spread of its own differences is used. The sampling error
-comes from leaving out one block of it at a time. The two margins add in quadrature.
+Rows that share a seed share their data order and initial weights, so two rows are compared seed
+by seed. The sampling error comes from leaving out one block of the held-out set at a time. The
+margins add in quadrature.
 """
 
-import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import numpy as np
 import scipy
@@ -19,7 +18,11 @@ from attn_research.trial.measures import Measure
 
 ALPHA = 0.05  # the chance of any false verdict in one metric, over all rows and rounds
 POWER = 0.8
-Verdict = Literal["better", "worse", "equal", "no clear difference"]
+Verdict = Literal["better", "worse", "equal", "no clear difference", "unstable"]
+_PRIOR_SEEDS = 3  # the usual noise weighs as much as so many further seeds
+_UNUSUAL = 1.5  # a row whose own SD is so many times the usual goes by its own alone
+_RATE_SHARE = 0.04  # of the seeds' variance: what the luck of the search adds to an estimate's
+_LOOKS = (2, 3, 4, 6, 8, 12)
 
 
 @dataclass(frozen=True)
@@ -29,62 +32,74 @@ class Score:
     value: float
     # How the value moves when each block is left out. None if that is not known.
     without_block: Float[np.ndarray, " #blocks"] | None
-    diverged: bool = False
 
 
 Scores = Mapping[int, Score]  # by seed
 
 
-class Round(NamedTuple):
-    seeds: int  # that a row has after it
-    share: float  # of ALPHA, spent on looking then
+def look_from(seeds: int) -> int:
+    """The fewest seeds, from so many on, at which a trial stops to look."""
+    look = next((x for x in _LOOKS if x >= seeds), _LOOKS[-1])
+    while look < seeds:
+        look += look // 2
+    return look
 
 
-def rounds() -> Iterator[Round]:
-    """The shares sum to 1 and do not depend on the budget, so a budget can be raised afterwards."""
-    yield from (Round(3, 0.1), Round(5, 0.3))
-    for later in itertools.count():
-        yield Round(math.floor(8 * 1.5**later), 0.3 / 2**later)
+def share_at(seeds: int) -> float:
+    """Of ALPHA. A look at every count of seeds would still keep to it, so any budget is safe."""
+    return {2: 0.04, 3: 0.1}.get(seeds, 0.2 if seeds <= _LOOKS[-1] else 1 / seeds)
 
 
-def round_of(seeds: int) -> Round:
-    """The first round with at least so many seeds."""
-    return next(each for each in rounds() if each.seeds >= seeds)
+def seed_variance(paired: Sequence[float], usual: float | None) -> tuple[float, int]:
+    """With its degrees of freedom. The `usual` SD can add to both, but never lowers the first."""
+    own, freedom = float(np.var(paired, ddof=1)), len(paired) - 1
+    if usual is None or own > (_UNUSUAL * usual) ** 2:
+        return own, freedom
+    both = freedom + _PRIOR_SEEDS
+    return max(own, (_PRIOR_SEEDS * usual**2 + freedom * own) / both), both
 
 
 @dataclass(frozen=True)
 class PairedMean:
-    """The mean of the paired differences, and its two standard errors."""
+    """The mean of the paired differences, and its standard errors."""
 
     estimate: float
     seeds: int
     seed_error: float
+    freedom: int  # of the seed error
     blocks: int
     sampling_error: float
+    rate_error: float = 0.0
 
     @classmethod
-    def of(cls, row: Scores, baseline: Scores) -> Self | None:
+    def of(
+        cls, row: Scores, against: Scores, usual: float | None = None, *, tuned: bool = False
+    ) -> Self | None:
         """None without two shared seeds and two blocks."""
-        pairs = [(row[seed], baseline[seed]) for seed in row if seed in baseline]
+        pairs = [(row[seed], against[seed]) for seed in row if seed in against]
         moves = [
             ours.without_block - theirs.without_block
             for ours, theirs in pairs
             if ours.without_block is not None and theirs.without_block is not None
         ]
-        if len(pairs) < 2 or len(moves) < len(pairs):
+        if (seeds := len(pairs)) < 2 or len(moves) < seeds:
             return None
-        move = np.mean(np.broadcast_arrays(*moves), axis=0)
-        if len(move) < 2:
+        each = np.array(np.broadcast_arrays(*moves))
+        if (blocks := each.shape[1]) < 2:
             return None
-        paired = np.array([ours.value - theirs.value for ours, theirs in pairs])
-        seed_error = paired.std(ddof=1) / math.sqrt(len(paired))
-        jackknife = math.sqrt((len(move) - 1) * move.var())
-        return cls(float(paired.mean()), len(paired), float(seed_error), len(move), jackknife)
+        paired = [ours.value - theirs.value for ours, theirs in pairs]
+        variance, freedom = seed_variance(paired, usual)
+        # How each seed happens to suit each block is in the seeds' variance already.
+        twice = (each - each.mean(1, keepdims=True)).var(0, ddof=1).mean() / seeds
+        sampling = math.sqrt((blocks - 1) * max(0, each.mean(0).var() - twice))
+        of_seeds, of_rate = (math.sqrt(variance * x) for x in (1 / seeds, tuned * _RATE_SHARE))
+        return cls(float(np.mean(paired)), seeds, of_seeds, freedom, blocks, sampling, of_rate)
 
     def margin(self, alpha: float) -> float:
         """Half of the interval whose confidence is 1 − alpha."""
-        t_seeds, t_blocks = scipy.special.stdtrit([self.seeds - 1, self.blocks - 1], alpha / 2)
-        return math.hypot(t_seeds * self.seed_error, t_blocks * self.sampling_error)
+        t_seeds, t_blocks = scipy.special.stdtrit([self.freedom, self.blocks - 1], alpha / 2)
+        of_rate = scipy.special.ndtri(alpha / 2) * self.rate_error
+        return math.hypot(t_seeds * self.seed_error, t_blocks * self.sampling_error, of_rate)
 
     def detectable(self, alpha: float) -> float:
         """The true effect whose interval would exclude zero with a chance of POWER."""
@@ -102,14 +117,14 @@ class PairedMean:
 
 @dataclass(frozen=True)
 class Difference:
-    """A row less the baseline. It is better or worse exactly when the interval excludes zero."""
+    """One row less another. It is better or worse exactly when the interval excludes zero."""
 
-    estimate: float
+    estimate: float  # NaN if no seed of the row was sound
     seeds: int  # that the estimate rests on
     margin: float | None = None  # half of the interval
     verdict: Verdict | None = None
     level: float | None = None  # the interval's confidence, after all corrections
-    within_margin: bool | None = None  # the whole interval is within the metric's `tie` of zero
+    within_margin: bool | None = None  # the 95% interval is within the metric's `tie` of zero
     detectable: float | None = None
 
     @property
@@ -118,48 +133,38 @@ class Difference:
         return None if margin is None else (self.estimate - margin, self.estimate + margin)
 
 
-def compare_rows(
-    rows: Mapping[str, Scores],
-    baseline: Scores,
-    measure: Measure,
-    in_rounds: Collection[str] = (),
-    withheld: Collection[str] = (),
-    dropped: int = 0,
+def decide(
+    means: Mapping[str, PairedMean], measure: Measure, in_rounds: Collection[str], others: int
 ) -> dict[str, Difference]:
-    """Every row against the baseline, corrected over the rows by Holm's method.
+    """Verdicts that share the error rate by Holm's method.
 
-    `in_rounds` are the rows whose number of seeds depended on their results. The `withheld` rows
-    get only an estimate. They and the `dropped` ones keep their share of the error rate, or
-    giving up on a row would narrow the others' intervals.
+    `in_rounds` are those whose number of seeds depended on their results. So many `others` get
+    none but keep their share, or giving up on a row would narrow the remaining intervals.
     """
-    means = {name: mean for name, row in rows.items() if (mean := PairedMean.of(row, baseline))}
-    shares = {
-        name: round_of(x.seeds).share if name in in_rounds else 1 for name, x in means.items()
-    }
-    found, order, remaining = {}, [x for x in means if x not in withheld], len(means) + dropped
+    shares = {name: share_at(x.seeds) if name in in_rounds else 1 for name, x in means.items()}
+    found, order, remaining = {}, list(means), len(means) + others
     if len(order) > 1:
         order.sort(key=lambda name: means[name].p_value() / shares[name])
     for name in order:
         mean, alpha = means[name], ALPHA * shares[name] / remaining
-        margin = mean.margin(alpha)
-        tied = abs(mean.estimate) + margin <= measure.tie
-        verdict: Verdict = "equal" if tied else "no clear difference"
-        if abs(mean.estimate) > margin:
+        tied = abs(mean.estimate) + mean.margin(ALPHA) <= measure.tie
+        verdict: Verdict = "no clear difference"
+        if abs(mean.estimate) > mean.margin(alpha):
             verdict = "better" if measure.sign * mean.estimate < 0 else "worse"
             remaining -= 1
-        # Against a baseline that diverges more often still, the sums alone could favour it.
-        mostly_diverged = 2 * sum(x.diverged for x in rows[name].values()) > len(rows[name])
-        if not (mostly_diverged and (tied or verdict == "better")):
-            found[name] = Difference(
-                mean.estimate, mean.seeds, margin, verdict, 1 - alpha, tied, mean.detectable(alpha)
-            )
-    return {name: found.get(name) or without_interval(row, baseline) for name, row in rows.items()}
+        elif tied:
+            verdict, alpha = "equal", ALPHA
+        margin, detectable = mean.margin(alpha), mean.detectable(alpha)
+        found[name] = Difference(
+            mean.estimate, mean.seeds, margin, verdict, 1 - alpha, tied, detectable
+        )
+    return found
 
 
-def without_interval(row: Scores, baseline: Scores) -> Difference:
-    shared = row.keys() & baseline.keys()
+def without_interval(row: Scores, against: Scores) -> Difference:
+    shared = row.keys() & against.keys()
     ours, theirs = (
         [score.value for seed, score in scores.items() if seed in shared or len(shared) < 2]
-        for scores in (row, baseline)
+        for scores in (row, against)
     )
-    return Difference(float(np.mean(ours) - np.mean(theirs)), len(ours))
+    return Difference(float(np.mean(ours) - np.mean(theirs)) if ours else math.nan, len(ours))

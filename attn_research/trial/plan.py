@@ -1,14 +1,20 @@
 """What a trial is asked to do, and what it is told of each run."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from attn_research.trial.dials import Dial, Settings
 from attn_research.trial.intervals import Score
 from attn_research.trial.measures import Measure
 
-RATE = "rate"
+
+class Pair(NamedTuple):
+    """The two rows whose runs a verdict compares."""
+
+    row: str
+    against: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +25,14 @@ class Plan:
     seeds: int = 1  # of each row, or the fewest if there are rounds
     first_seed: int = 0
     max_seeds: int | None = None  # adds seeds in rounds
-    first_rates: Mapping[str, float] = field(default_factory=dict)  # of the rows that are tuned
-    in_rounds: Collection[str] = ()  # the rows that an earlier plan gave their seeds in rounds
+    dials: Mapping[str, Sequence[Dial]] = field(default_factory=dict)  # by row, the rate first
+    known: Mapping[str, Settings] = field(default_factory=dict)  # of rows that were tuned before
+    # By name, the verdicts that are not that of a row against the baseline.
+    pairs: Mapping[str, Pair] = field(default_factory=dict)
+    references: Collection[str] = ()  # the rows that only serve as a pair's other side
+    noise: Mapping[str, float] = field(default_factory=dict)  # a paired SD for this very base
+    separate: bool = False  # whether each verdict has the whole error rate to itself
+    in_rounds: Collection[str] = ()  # the verdicts that an earlier plan gave seeds in rounds
     edited: Collection[str] = ()  # the rows whose code is no longer that of their runs
     dropped: int = 0  # rows that were judged and then removed; they still share the error rate
     # A measure here is judged only between rows that cannot be compared in the one that it names.
@@ -29,13 +41,19 @@ class Plan:
     @property
     def is_adaptive(self) -> bool:
         """Whether later runs depend on the results of earlier ones."""
-        return bool(self.first_rates) or self.max_seeds is not None
+        return bool(self.dials) or self.max_seeds is not None
+
+    def pairs_among(self, rows: Iterable[str]) -> dict[str, Pair]:
+        """By name, each verdict that these rows can give."""
+        present, unjudged = dict.fromkeys(rows), {self.baseline, *self.references}
+        usual = {row: Pair(row, self.baseline) for row in present if row not in unjudged}
+        return {name: x for name, x in {**usual, **self.pairs}.items() if present.keys() >= {*x}}
 
 
 class RunKey(NamedTuple):
     row: str
     seed: int
-    settings: tuple[tuple[str, float], ...] = ()  # those that are tuned, by name
+    settings: Settings = ()  # those that are tuned
     tuning: bool = False  # such a run chooses the settings, and never judges
 
 
@@ -47,10 +65,11 @@ class RunResult:
     loss: float = math.inf  # the main measure as it is judged, turned so that less is better
     scores: Mapping[str, Score] = field(default_factory=dict)
     unscored: Mapping[str, str] = field(default_factory=dict)  # why the run has no score
-    chance: Mapping[str, float] = field(default_factory=dict)  # the score for learning nothing
     # Two scores can be compared only if these agree, wherever neither is None.
     basis: Mapping[str, tuple[Hashable, ...]] = field(default_factory=dict)
     trivial: float | None = None  # the loss that a model must beat to have learnt anything
+    short_loss: float | None = None  # the loss of the same run on a shorter budget
+    cheated: bool = False  # whether it failed because it could see the answer
 
     @property
     def finished(self) -> bool:
@@ -59,4 +78,5 @@ class RunResult:
 
 
 Results = Mapping[RunKey, RunResult]
+BySeed = Mapping[int, RunResult]
 PENDING = RunResult("pending")

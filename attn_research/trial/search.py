@@ -1,53 +1,112 @@
-"""The search for a row's peak learning rate, on a grid of half powers of two."""
+"""The search for a row's best settings, one dial at a time, on a seed that never judges."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from attn_research.trial.dials import RATE, Settings
 from attn_research.trial.measures import Measure
+from attn_research.trial.plan import PENDING, Plan, Results, RunKey, RunResult
 
-Rate = TypeVar("Rate", int, float)  # as half steps, or itself
-FEWEST_RUNS = 5
-FIRST_STEPS = (0, -2, 2)
-_FARTHEST = 16  # half steps from the first rate: a factor of 256
-_CLEARLY_WORSE, _FAR_WORSE = 0.02, 0.1  # see Measure.gap
+Value = TypeVar("Value", int, float)  # of a dial: as steps, or itself
+Losses = Mapping[int, float]  # by step
+FEWEST_RUNS = 3
+# These are differences in the logarithm of a perplexity. See Measure.gap.
+_WORTH_A_MOVE, _CLEARLY_WORSE, CLIFF, _HAS_LEARNT = 0.002, 0.02, math.log(1.2), 0.75
 _FLAT, _WIDE = 0.04, 30  # losses this close, over rates so many times apart, choose no rate
+_FROM_A_CLIFF = 0.25  # steps
 _SEEDS_APART = 10_000  # no sweep has so many, so the tuning seed never judges
+
+
+class RowSearch(NamedTuple):
+    runs: list[RunKey]  # that it has asked for so far
+    chosen: Settings | None  # None until those have finished, and it asks for no more
 
 
 def tuning_seed(first_seed: int) -> int:
     return (first_seed + _SEEDS_APART) % 2**31
 
 
-def rate_at(first: float, half_steps: int) -> float:
-    return float(f"{first * 2 ** (half_steps / 2):.3g}")
+def tuning_run(plan: Plan, row: str, settings: Settings) -> RunKey:
+    return RunKey(row, tuning_seed(plan.first_seed), settings, tuning=True)
 
 
-def half_steps_of(first: float, rate: float) -> int:
-    return round(2 * math.log2(rate / first))
+def first_settings(plan: Plan, row: str) -> Settings:
+    return tuple((dial.name, dial.at(0)) for dial in plan.dials.get(row, ()))
 
 
-def steps_around(centre: int) -> list[int]:
-    """All half steps, from the likeliest to be tried by a search that has come to `centre`."""
-    steps = range(_FARTHEST, -_FARTHEST - 1, -1)
-    return sorted(steps, key=lambda step: abs(step - centre) + 1.5 * (step % 2))
+def search(plan: Plan, results: Results, row: str) -> RowSearch:
+    """Replayed as far as the results go: the rate, each other dial, and the rate once more."""
+    if row in plan.known or row not in plan.dials:
+        return RowSearch([], plan.known.get(row, ()))
+    rate, *others = plan.dials[row]
+    settings, runs = dict(first_settings(plan, row)), dict[RunKey, None]()
+    centres, learnt = dict.fromkeys(settings, 0), False
+    for dial in (rate, *others, rate):
+        losses: dict[int, float] = {}
+        steps = [centres[dial.name] + away for away in (0, -1, 1)]
+        while steps := [x for x in steps if dial.lowest <= x <= dial.highest]:
+            asked = {x: tuple((settings | {dial.name: dial.at(x)}).items()) for x in steps}
+            runs |= dict.fromkeys(tuning_run(plan, row, x) for x in asked.values())
+            found = {x: results.get(tuning_run(plan, row, asked[x]), PENDING) for x in steps}
+            if not all(result.finished for result in found.values()):
+                return RowSearch(list(runs), None)
+            losses |= {step: result.loss for step, result in found.items()}
+            main = plan.measures[0]
+            learnt |= any(_has_learnt(result, main) for result in found.values())
+            steps = (
+                _next_rates(losses, main, learnt) if dial is rate else _next_values(losses, main)
+            )
+        centres[dial.name] = best(losses) if dial is rate else _best_value(losses, main)
+        settings[dial.name] = dial.at(centres[dial.name])
+    return RowSearch(list(runs), tuple((settings | {RATE: rate.at(_vertex(losses, main))}).items()))
 
 
-def next_steps(losses: Mapping[int, float], measure: Measure) -> list[int]:
-    """The half steps to try, given the loss at FIRST_STEPS and those since. Empty at the end."""
-    whole = {step: loss for step, loss in losses.items() if step % 2 == 0}
-    centre, lowest, highest = best(whole), min(whole), max(whole)
-    if centre == highest < _FARTHEST:
-        return [highest + 2]
+def _has_learnt(result: RunResult, measure: Measure) -> bool:
+    return result.trivial is not None and result.loss < result.trivial - measure.gap(_HAS_LEARNT)
+
+
+def _next_rates(losses: Losses, measure: Measure, learnt: bool) -> list[int]:
+    """Outwards until the best is inside, by longer strides if it is far; then its neighbours."""
+    centre, lowest, highest = best(losses), min(losses), max(losses)
+    stride = 1 if len(losses) == FEWEST_RUNS else 2
     # Rates far too high all learn about as little, and chance gives one of them the least loss.
-    if lowest > -_FARTHEST and not whole[lowest] > whole[centre] + measure.gap(_CLEARLY_WORSE):
-        return [lowest - 2]
-    return [x for x in (centre - 1, centre + 1) if lowest < x < highest and x not in losses]
+    near = max(losses.get(centre + away, -math.inf) for away in (-1, 1))
+    is_trusted = learnt and near > losses[centre] + measure.gap(_WORTH_A_MOVE) / 2
+    is_level = not (is_trusted or losses[lowest] > losses[centre] + measure.gap(_CLEARLY_WORSE))
+    if centre == highest:
+        return [highest + stride]
+    if centre == lowest or is_level:
+        return [lowest - stride]
+    return [step for step in (centre - 1, centre + 1) if step not in losses]
 
 
-def best(losses: Mapping[Rate, float]) -> Rate:
-    """Of equals, the lowest rate."""
+def _best_value(losses: Losses, measure: Measure) -> int:
+    """Each step away from the first value has to earn its place, as the losses are noisy."""
+    toll = measure.gap(_WORTH_A_MOVE)
+    return min(sorted(losses, key=abs), key=lambda step: losses[step] + toll * abs(step))
+
+
+def _next_values(losses: Losses, measure: Measure) -> list[int]:
+    centre = _best_value(losses, measure)
+    return [step for step in (centre - 1, centre + 1) if step not in losses]
+
+
+def _vertex(losses: Losses, measure: Measure) -> float:
+    """The lowest point of the parabola through the best rate and its neighbours."""
+    centre = best(losses)
+    below, above = (losses.get(centre + x, math.inf) - losses[centre] for x in (-1, 1))
+    if not below < math.inf or centre + 1 not in losses:
+        return centre
+    if above > measure.gap(CLIFF):  # no parabola fits, and a seed could fall over the edge
+        return centre - _FROM_A_CLIFF
+    if (below - above) ** 2 <= 8 * (below + above) * measure.gap(_WORTH_A_MOVE):
+        return centre
+    return centre + (below - above) / (2 * (below + above))
+
+
+def best(losses: Mapping[Value, float]) -> Value:
+    """Of equals, the lowest."""
     return min(sorted(losses), key=losses.__getitem__)
 
 
@@ -56,49 +115,3 @@ def found_best(losses: Mapping[float, float], measure: Measure) -> bool:
     spread = max(losses.values()) - min(losses.values())
     is_flat = spread < measure.gap(_FLAT) and max(losses) > _WIDE * min(losses)
     return min(losses) < best(losses) < max(losses) and not is_flat
-
-
-@dataclass(frozen=True)
-class RateSearch:
-    """What a row's tuning runs found."""
-
-    losses: dict[float, float]  # by rising rate; infinite where the run diverged
-    first: float  # where the search began
-    chosen: float | None  # the rate of the runs that judge
-    measure: Measure
-    chance: float | None  # the score of a model that learnt nothing
-
-    @property
-    def sensitivity(self) -> float | None:
-        """The mean loss over the least, at the five rates around the best whole step.
-
-        After Wortsman et al. 2023, over the one range that every search covers: a factor of 4. A
-        run that diverged counts as chance, and leaves no figure if that is unknown.
-        """
-        losses = {half_steps_of(self.first, rate): loss for rate, loss in self.losses.items()}
-        whole = [step for step in losses if step % 2 == 0 and losses[step] < math.inf]
-        centre = min(whole, key=losses.__getitem__, default=None)
-        if centre is None or not losses.keys() >= (near := set(range(centre - 2, centre + 3))):
-            return None
-        worst = math.inf if self.chance is None else self.measure.sign * self.chance
-        capped = [min(losses[step], worst) for step in sorted(near)]
-        return None if math.inf in capped else sum(capped) / len(capped) - min(capped)
-
-    @property
-    def cliff(self) -> float | None:
-        """The next rate above the chosen one, if it diverged or did far worse."""
-        losses, chosen = self.losses, self.chosen
-        if chosen is None or chosen not in losses:
-            return None
-        above = next((rate for rate in losses if rate > chosen), None)
-        limit = losses[chosen] + self.measure.gap(_FAR_WORSE)
-        return above if above and losses[above] > limit else None
-
-    @property
-    def bracketed(self) -> bool:
-        """Whether a lower and a higher rate both did worse than the chosen one."""
-        losses, chosen = self.losses, self.chosen
-        if chosen is None or chosen not in losses:
-            return False
-        worse = [rate for rate, loss in losses.items() if loss > losses[chosen]]
-        return bool(worse) and min(worse) < chosen < max(worse)

@@ -1,83 +1,95 @@
-"""What the results show: each row against the baseline, in each measure."""
+"""What the results show: each pair of rows, in each measure."""
 
-import math
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
-from attn_research.trial.flaws import flaws
-from attn_research.trial.intervals import Difference, Score, compare_rows
+from attn_research.trial.intervals import (
+    ALPHA,
+    Difference,
+    PairedMean,
+    decide,
+    without_interval,
+)
 from attn_research.trial.measures import Measure
-from attn_research.trial.plan import Plan, Results, RunResult
+from attn_research.trial.noise import usual_noise
+from attn_research.trial.plan import Pair, Plan, Results
+from attn_research.trial.rows import Flaw, RowRuns, flaws_of, rows_in
 
-Verdicts = Mapping[str, dict[str, Difference]]  # by row and measure
-BySeed = Mapping[int, RunResult]
-# No seed of a sound row has a perplexity half as high again as another's. See Measure.gap.
-COLLAPSE = math.log(1.5)
+Verdicts = Mapping[str, dict[str, Difference]]  # by the pair's name, and by measure
+Rows = Mapping[str, RowRuns]
 
 
 def judge(plan: Plan, results: Results) -> Verdicts:
-    """A row has no entry for a measure in which it cannot be compared with the baseline."""
-    rows: dict[str, dict[int, RunResult]] = {}
-    for run, result in results.items():
-        if result.finished and not run.tuning:
-            rows.setdefault(run.row, {})[run.seed] = result
-    base = rows.pop(plan.baseline, {})
-    in_rounds = {*plan.in_rounds, *(plan.rows if plan.max_seeds else ())}
-    if plan.baseline in plan.in_rounds:  # its seeds are in every pair
-        in_rounds |= rows.keys()
-    verdicts: Verdicts = {name: {} for name in rows}
-    withheld = {name for name, found in flaws(plan, results).items() if found}
+    """A pair has no entry for a measure in which its rows cannot be compared."""
+    rows = rows_in(plan, results)
+    pairs = plan.pairs_among(rows)
+    verdicts: Verdicts = {name: {} for name in pairs}
     for measure in plan.measures:
-        if not (theirs := scores_of(base, measure)):
-            continue
-        scores = {
-            name: _with_divergences(row, measure, theirs.values())
-            for name, row in rows.items()
+        comparable = {
+            name: pair
+            for name, pair in pairs.items()
             if plan.stand_ins.get(measure.key) not in verdicts[name]
-            and _comparable(row, base, measure)
+            and _comparable(rows[pair.row], rows[pair.against], measure)
         }
-        against = _with_divergences(base, measure, ())
-        found = compare_rows(scores, against, measure, in_rounds, withheld, plan.dropped)
-        for name, difference in found.items():
+        for name, difference in _differences(plan, rows, comparable, measure).items():
             verdicts[name][measure.key] = difference
     return verdicts
 
 
+def flaws(plan: Plan, rows: Rows, pair: Pair) -> list[Flaw]:
+    return [x for row in pair for x in flaws_of(plan, row, rows[row], is_against=row != pair.row)]
+
+
+def noise_in(plan: Plan, rows: Rows, measure: Measure) -> float | None:
+    """The folder's own, or with too few rows for that, what was measured for its base."""
+    found = usual_noise({name: row.scores(measure) for name, row in rows.items()})
+    return plan.noise.get(measure.key) if found is None else found
+
+
+def _differences(
+    plan: Plan, rows: Rows, pairs: Mapping[str, Pair], measure: Measure
+) -> dict[str, Difference]:
+    usual = noise_in(plan, rows, measure) if pairs else None
+    found, means, without_verdict = {}, {}, 0
+    for name, pair in pairs.items():
+        ours, theirs = (rows[row].scores(measure) for row in pair)
+        found[name] = without_interval(ours, theirs)
+        mean = PairedMean.of(ours, theirs, usual, tuned=bool(plan.dials))
+        is_broken = bool(flaws(plan, rows, pair))
+        if rows[pair.row].unsound and not is_broken:
+            margin, level = (mean.margin(ALPHA), 1 - ALPHA) if mean else (None, None)
+            found[name] = Difference(
+                found[name].estimate, found[name].seeds, margin, "unstable", level
+            )
+        if is_broken or rows[pair.row].unsound:
+            without_verdict += len(rows[pair.row].ended) > 1
+        elif mean:
+            means[name] = mean
+    # A row's seeds are in every pair that it is part of.
+    grown = {*plan.in_rounds, *(plan.rows if plan.max_seeds else ())}
+    grown -= set() if plan.baseline in plan.in_rounds else {plan.baseline}
+    in_rounds = {name for name, pair in pairs.items() if grown & {name, *pair}}
+    for family in [{name: x} for name, x in means.items()] if plan.separate else [means]:
+        others = 0 if plan.separate else without_verdict + plan.dropped
+        for name, difference in decide(family, measure, in_rounds, others).items():
+            # A search could only help the row, so only a gain stands without one.
+            is_early = rows[pairs[name].row].is_untuned and measure is plan.measures[0]
+            if not (is_early and difference.verdict in ("worse", "equal")):
+                found[name] = difference
+    return found
+
+
 def undecided(measures: Iterable[Measure], verdicts: Verdicts) -> list[str]:
-    """The rows that more seeds could settle in a measure that is not an extra."""
+    """The pairs that more seeds could settle in a measure that is not an extra."""
     own = {measure.key for measure in measures if not measure.extra}
     return [
-        row
-        for row, found in verdicts.items()
+        name
+        for name, found in verdicts.items()
         if any(found[key].verdict == "no clear difference" for key in own & found.keys())
     ]
 
 
-def scores_of(row: BySeed, measure: Measure) -> dict[int, Score]:
-    """A row has none if one seed cannot be scored, since the rest would flatter it."""
-    if any(measure.key in result.unscored for result in row.values()):
-        return {}
-    return {seed: x.scores[measure.key] for seed, x in row.items() if measure.key in x.scores}
-
-
-def _comparable(row: BySeed, base: BySeed, measure: Measure) -> bool:
-    if not scores_of(row, measure) and any(result.status == "done" for result in row.values()):
+def _comparable(row: RowRuns, against: RowRuns, measure: Measure) -> bool:
+    if not against.scores(measure) or (row.sound and not row.scores(measure)):
         return False
-    bases = {result.basis.get(measure.key, ()) for each in (row, base) for result in each.values()}
+    bases = {x.basis.get(measure.key, ()) for each in (row, against) for x in each.ended.values()}
     return all(len(set(parts) - {None}) <= 1 for parts in zip(*bases - {()}, strict=True))
-
-
-def _with_divergences(row: BySeed, measure: Measure, others: Iterable[Score]) -> dict[int, Score]:
-    """A diverged seed counts against its row, as leaving it out would reward instability.
-
-    It is no better than chance, nor than any of the row's other seeds or of `others`.
-    """
-    scores = scores_of(row, measure)
-    values = [score.value for score in (*scores.values(), *others)]
-    for seed, result in row.items():
-        if result.status == "diverged":
-            chance = result.chance.get(measure.key, values[0])
-            worst = max(chance, *values, key=lambda value: measure.sign * value)
-            scores[seed] = Score(worst, np.zeros(1), diverged=True)
-    return scores

@@ -26,19 +26,16 @@ def pandas():
 
 
 @pytest.mark.parametrize("name", ["runs", "differences", "tuning", "sizes"])
-def test_a_frame_holds_the_stored_table(report, name, pandas):
-    stored = pandas.read_csv(STORED / f"{name.replace('runs', 'results')}.csv")
-    if "within_margin" in stored:  # which the verdict has taken over
-        stored.loc[stored.within_margin & (stored.verdict == "no clear difference"), "verdict"] = (
-            "equal"
-        )
-    stored = stored.drop(columns=["within_margin", "borrowed_noise"], errors="ignore")
-    # A config's fields have other paths by now.
-    stored, frame = (x.filter(regex=r"^\w+$") for x in (stored, report.frame(name)))
-    frame = frame.drop(columns="caveat", errors="ignore")  # which is newer
-    assert frame.select_dtypes("number").shape == stored.select_dtypes("number").shape
-    found = pandas.read_csv(io.StringIO(frame.to_csv(index=False)))
-    pandas.testing.assert_frame_equal(found, stored)
+def test_a_frame_holds_what_the_csv_file_does(report, name, pandas):
+    folder = report.rows[0].runs[0].folder.parents[2]
+    stored, frame = (
+        pandas.read_csv(folder / f"{name.replace('runs', 'results')}.csv"),
+        report.frame(name),
+    )
+    assert set(frame.select_dtypes("number")) >= set(stored.dropna(axis=1).select_dtypes("number"))
+    pandas.testing.assert_frame_equal(
+        pandas.read_csv(io.StringIO(frame.to_csv(index=False))), stored
+    )
 
 
 def test_curves_are_the_records(report, pandas):

@@ -61,8 +61,8 @@ def write_sweep(folder, rows, claimed=(), tokenizers=None, published=None, name=
 
 
 def test_figures_verdicts_and_claims(tmp_path):
-    base = [2.0, 2.3, 1.7, 2.1]  # whose noise the pairing of seeds takes out
-    rows = {"base": base, "up": [1.0, 1.3, 0.7], "down": [3.0, 3.3], "tie": base, "one": [0.5]}
+    base = [2.0, 2.2, 1.9, 2.1]  # whose noise the pairing of seeds takes out
+    rows = {"base": base, "up": [1.0, 1.2, 0.9], "down": [3.0, 3.2], "tie": base, "one": [0.5]}
     claimed = [
         {"up": "better", "down": "worse"},
         {"up": {"ppl": "worse"}},
@@ -98,13 +98,13 @@ def test_figures_verdicts_and_claims(tmp_path):
         for phrase in ("Texts", "not levels", "cooldown is not in the paper", "1 diverged"):
             assert phrase in text
         assert "tie scores exactly as base" in text
-    assert "--rows base,one,broken --max-seeds 8" in str(report)
+    assert "--rows base,one --max-seeds 12" in str(report)
     assert "Texts" in (tmp_path / "differences.svg").read_text("utf-8")
     assert "http" not in texts[0]
 
 
 def test_rank_correlation_is_over_the_rows_that_can_be_compared(tmp_path):
-    rows = {"base": [1.0, 3.0], "a": [2.1], "b": [2.2], "c": [2.3], "d": [2.4], "apart": [2.5]}
+    rows = {"base": [1.9, 2.1], "a": [2.1], "b": [2.2], "c": [2.3], "d": [2.4], "apart": [2.5]}
     theirs = {"base": 2, "a": 1, "b": 3, "c": 40, "d": 50, "apart": 60, "broken": 0}
     published = {row: {"PPL": x, "BLEU": x} for row, x in theirs.items()}
     folder = write_sweep(tmp_path, rows | {"broken": [None]}, (), {"apart": "z"}, published)
@@ -131,12 +131,11 @@ def test_a_row_with_most_seeds_diverged_is_never_better(tmp_path):
             rows = {"base": [2.0] * seeds, "wild": [None] * diverged + [0.1] * (seeds - diverged)}
             report = read_report([write_sweep(tmp_path / f"{seeds}-{diverged}", rows)])
             verdicts = {found.verdict for found in report.rows[1].differences.values()}
-            assert verdicts <= {"worse", "no clear difference"}
-            assert verdicts == {"worse"} or diverged < seeds
+            assert verdicts == {"unstable"}
 
 
 def test_any_row_can_be_the_baseline(tmp_path):
-    rows = {"base": [2.0, 2.5], "a": [3.0, 3.5], "b": [2.5, 3.0]}
+    rows = {"base": [2.0, 2.2], "a": [3.0, 3.2], "b": [2.5, 2.7]}
     report = write_report(write_sweep(tmp_path, rows, [{"a": "worse"}]), baseline="a")
     lines = [x for x in table(tmp_path / "differences.csv") if x["metric"] == "bleu"]
     found = [(x["row"], round(float(x["difference"])), x["verdict"], x["baseline"]) for x in lines]

@@ -79,7 +79,7 @@ def test_an_unknown_or_missing_tracker_is_refused_at_once(config, tmp_path, monk
     with pytest.raises(UserError, match="did you mean 'mlflow'"):
         run_sweep(Sweep(rows={}, base=config), out=tmp_path / "out", track="mlflw")
     monkeypatch.setitem(sys.modules, "wandb", None)
-    for command in (["train"], ["compare", "swiglu", "--workers", "0"]):
+    for command in (["train"], ["compare", "swiglu", "--scale", "mini", "--workers", "0"]):
         assert main([*command, "--out", "out", "--track", "wandb"]) == 2
         assert 'pip install ".[wandb]"' in capsys.readouterr().err
 

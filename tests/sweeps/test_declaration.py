@@ -44,10 +44,12 @@ def test_plan_gives_the_papers_parameter_counts_without_data(tmp_path):
 def test_every_declared_row_is_valid_and_distinct_at_every_scale(name):
     sweep = load_sweep(name)
     for scale in sweep.base if isinstance(sweep.base, dict) else [None]:
-        if scale == "mini" and name == "table3":  # it needs 8 heads
+        if scale in ("mini", "proxy") and name == "table3":  # it needs 8 heads
             continue
         configs = sweep.configs(None, scale=scale, settings=None)
-        assert len(set(map(fingerprint, configs.values()))) == len(sweep.named_rows)
+        assert len(set(map(fingerprint, configs.values()))) == len(configs)
+        if name not in ("modern", "published"):  # whose rows a base may have already
+            assert len(configs) == len(sweep.named_rows)
         assert len(configs) > 1 or name == "tiny"  # which repeats one published run
 
 

@@ -18,7 +18,7 @@ from attn_research.report.summary import read_report
 from attn_research.runs import datasets
 from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder.outline import Outline
-from attn_research.sweeps import comparison, timing
+from attn_research.sweeps import comparison, sizing, timing
 from attn_research.sweeps import folder as folders
 from attn_research.sweeps import launch as launching
 from attn_research.sweeps.launch import launch, report_on
@@ -100,7 +100,7 @@ def test_a_base_that_learnt_nothing_gives_no_verdict_and_gets_no_more_seeds(tria
     [
         (lambda rate: 3 + 0.0005 * math.log2(rate / 0.006) ** 2, "base"),  # flat
         (lambda rate: 2 - 0.1 * math.log(rate), "base"),  # best at the highest
-        (lambda rate: 3 + 0.1 * math.log(rate), "rotary"),  # best at the lowest
+        (lambda rate: 4 + 0.1 * math.log(rate), "rotary"),  # best at the lowest
     ],
 )
 def test_a_search_with_no_best_rate_gives_no_verdict(trial, tmp_path, loss, whose):
@@ -113,7 +113,7 @@ def test_a_search_with_no_best_rate_gives_no_verdict(trial, tmp_path, loss, whos
     assert found["pre-norm"][0] == (None if whose == "base" else "better")
 
 
-def test_a_row_with_a_failed_seed_has_no_verdict_and_shows_no_traceback(trial, tmp_path):
+def test_a_row_with_a_failed_seed_is_unstable_and_shows_no_traceback(trial, tmp_path):
     trial("rotary", "pre-norm", executor=Pretend(wins), trial=Trial(max_seeds=3))
     error = (
         'XlaRuntimeError: INTERNAL: Traceback (most recent call last):\n  File "/home/ada/x.py", '
@@ -121,7 +121,7 @@ def test_a_row_with_a_failed_seed_has_no_verdict_and_shows_no_traceback(trial, t
     )
     rewrite(tmp_path, "runs/rotary/seed-2", status="failed", error=error, metrics={})
     assert verdicts(tmp_path) == {
-        "rotary": (None, "one or more of its seeds failed"),
+        "rotary": ("unstable", "1 of 3 seeds failed"),
         "pre-norm": ("better", ""),
     }
     found = texts(tmp_path)
@@ -215,7 +215,7 @@ def test_rows_that_an_earlier_release_matched_go_on_or_are_refused(trial, tmp_pa
     flops, rows = Trial(match="flops", max_seeds=3), ("model.layers=6", "swiglu+model.d_ff=256")
     with monkeypatch.context() as earlier:
         earlier.setattr(Selection, "set_by", lambda *_: set())
-        earlier.setattr(folders.sizing, "equal_steps", lambda row, *_: row.train.steps)
+        earlier.setattr(sizing, "equal_steps", lambda row, *_: row.train.steps)
         trial(*rows, executor=Pretend(wins), trial=flops)
     assert trial(rows[0], trial=flops) == []
     assert "× the compute" in verdicts(tmp_path)[rows[0]][1]
@@ -251,14 +251,16 @@ def test_the_time_of_a_step_is_the_median_of_the_turns(config, monkeypatch):
 def test_more_seeds_after_a_look_are_a_round_and_a_dropped_row_keeps_its_share(config, tmp_path):
     def level(rows, seeds):
         sweep = Sweep(base=override(config, {"optimizer.peak_rate": 0.006}), rows=rows)
-        launch(Selection(sweep, seeds=seeds), tmp_path, Pretend(lambda job: 3.0))
+        launch(
+            Selection(sweep, seeds=seeds), tmp_path, Pretend(lambda job: 3 + (job.row == "a") / 9)
+        )
         return read_report([tmp_path]).row("a").differences["ppl"].level
 
     rows = {"a": {"model.pre_norm": True}, "b": {"model.heads": 1}}
     assert level(rows, 1) is None
     assert level(rows, 3) == level(rows, 3) == level({"a": rows["a"]}, 3) == 1 - 0.05 / 2
     assert level({"a": rows["a"]}, 3) == level(rows, 3) == 1 - 0.05 / 2
-    assert level(rows, 5) == level(rows, 5) == 1 - 0.05 * 0.3 / 2
+    assert level(rows, 5) == level(rows, 5) == 1 - 0.05 * 0.2 / 2
 
 
 def test_two_commands_started_together_lose_nothing(trial, tmp_path, monkeypatch):
@@ -311,7 +313,18 @@ def test_a_command_asks_before_days_of_training(corpus, tmp_path, monkeypatch, c
         )
         monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     settings = flags(SMALL_LANGUAGE_MODEL | {"train.steps": 10**9, "optimizer.peak_rate": 0.006})
-    words = ["compare", "rotary", "--data", corpus, "--out", tmp_path, "--max-passes", 1e12]
+    words = [
+        "compare",
+        "rotary",
+        "--scale",
+        "mini",
+        "--data",
+        corpus,
+        "--out",
+        tmp_path,
+        "--max-passes",
+        1e12,
+    ]
     words = list(map(str, [*words, *settings]))
     status, said = main(words), capsys.readouterr().err
     assert ("Start? [y/N]" in said) == (typed is not None) and "hours on this CPU" in said
@@ -349,7 +362,13 @@ def test_compare_reads_a_text_over_four_times_only_if_asked(corpus, tmp_path, mo
     monkeypatch.setattr(comparison, "Local", lambda *_, **__: Pretend(wins))
     monkeypatch.setattr(launching, "write_report", lambda folder: None)
     settings = SMALL_LANGUAGE_MODEL | {"train.steps": 100, "optimizer.peak_rate": 0.006}
-    options = {"data": corpus, "out": tmp_path, "settings": settings, "max_seeds": 2}
+    options = {
+        "data": corpus,
+        "out": tmp_path,
+        "settings": settings,
+        "max_seeds": 2,
+        "scale": "mini",
+    }
     with pytest.raises(UserError, match="would read its training text .* --max-passes") as refusal:
         compare("rotary", **options)
     assert not list(tmp_path.iterdir())

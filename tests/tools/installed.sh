@@ -41,7 +41,7 @@ commands=(
     "attn plan table3 --rows base"
     "attn sweep table3 --rows base --seeds 1 --workers 0 --out sweep $tiny"
     "attn report sweep"
-    "attn compare swiglu --data synthetic --max-seeds 2 --workers 0 $trial"
+    "attn compare muon --max-seeds 2 --workers 0 $trial"
     "attn train --out $run $tiny"
     "attn evaluate $run"
     "attn translate $run text.en"

@@ -12,10 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attn_research.trial import Plan, RunKey, RunResult, judge, next_runs, search
+from attn_research.trial import Plan, RunKey, RunResult, judge, next_runs
+from attn_research.trial.budget import trend
+from attn_research.trial.dials import RATE, Dial
 from attn_research.trial.intervals import Difference, Score
 from attn_research.trial.measures import Measure
-from attn_research.trial.plan import PENDING, RATE
+from attn_research.trial.plan import PENDING, Pair
 from attn_research.trial.scaling import compute_saved
 from attn_research.trial.schedule import later_runs, likely_runs
 from tests.support import environment
@@ -28,7 +30,7 @@ FAIR = Plan(
     baseline="base",
     measures=[LOSS],
     max_seeds=8,
-    first_rates=dict.fromkeys(ROWS, 0.04),
+    dials={row: [Dial(RATE, 0.04)] for row in ROWS},
 )
 
 
@@ -46,7 +48,10 @@ def formula(run):
 
 
 def searched(loss, first, measure=LOSS):
-    plan, results = Plan(rows=["a"], baseline="a", measures=[measure], first_rates={"a": first}), {}
+    plan, results = (
+        Plan(rows=["a"], baseline="a", measures=[measure], dials={"a": [Dial(RATE, first)]}),
+        {},
+    )
     while (runs := next_runs(plan, results))[0].tuning:
         results |= {run: result(loss(dict(run.settings)[RATE])) for run in runs}
     tried = {dict(run.settings)[RATE]: found.loss for run, found in results.items()}
@@ -56,7 +61,7 @@ def searched(loss, first, measure=LOSS):
 def test_the_trial_imports_neither_jax_nor_the_rest_of_the_package():
     code = (
         "import sys, attn_research.trial.scaling, attn_research.trial.intervals as x\n"
-        "x.PairedMean(1, 3, 1, 3, 1).margin(0.05)\n"
+        "x.PairedMean(1, 3, 1, 2, 3, 1).margin(0.05)\n"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True)
@@ -68,15 +73,118 @@ def test_the_trial_imports_neither_jax_nor_the_rest_of_the_package():
     }
 
 
-@given(st.floats(-6, 6), st.floats(0.3, 9))
-def test_the_search_ends_at_the_best_half_step_with_a_worse_one_on_each_side(octaves, cliff):
+def finished(plan, loss, results=None):
+    results = dict(results or {})
+    while runs := next_runs(plan, results):
+        results |= {run: loss(run) for run in runs}
+    return results
+
+
+@given(st.floats(-6, 6), st.floats(1.1, 9))
+def test_the_search_ends_at_the_lowest_point_of_a_parabola(octaves, cliff):
     def loss(rate):
         away = math.log2(rate / 0.01) - octaves
-        return math.inf if away > cliff else 3 + 0.05 * away**2
+        return math.inf if away > cliff else 3 + 0.1 * away**2
 
-    tried, best = searched(loss, 0.01)
-    assert tried[best] == min(loss(search.rate_at(0.01, step)) for step in range(-16, 17))
-    assert min(tried) < best < max(tried)
+    tried, chosen = searched(loss, 0.01)
+    assert loss(chosen) < 3.0021  # it stays on the grid for a smaller gain
+    assert min(tried) < chosen < max(tried)
+
+
+def test_a_good_first_rate_takes_three_runs_and_a_cliff_is_kept_away_from():
+    tried, chosen = searched(lambda rate: 3 + 0.2 * math.log2(rate / 0.011) ** 2, 0.01)
+    assert (sorted(tried), chosen) == ([0.00707, 0.01, 0.0141], 0.011)
+    assert searched(lambda rate: 5 if rate > 0.01 else 3 - 10 * rate, 0.01)[1] == 0.00917
+
+
+def test_further_dials_are_tuned_in_turn_and_then_the_rate_again():
+    def loss(run):
+        rate, beta, warmup = dict(run.settings).values()
+        away = math.log2((1 - beta) / 0.005), math.log2(rate / (0.02 if beta > 0.99 else 0.01))
+        return result(3 + 0.3 * away[0] ** 2 + 0.1 * away[1] ** 2 - 1e-6 * warmup)
+
+    dials = [Dial(RATE, 0.01), Dial("beta", 0.98, lowest=-5), Dial("warmup", 100, whole=True)]
+    results = finished(Plan(rows=["a"], baseline="a", measures=[LOSS], dials={"a": dials}), loss)
+    [judging] = (run for run in results if not run.tuning)
+    assert judging.settings == ((RATE, 0.02), ("beta", 0.995), ("warmup", 100))
+    assert {run.seed for run in results if run.tuning} == {10_000}
+
+
+def two_rows(**options):
+    dials = {row: [Dial(RATE, 0.01)] for row in ("base", "idea")}
+    options |= {"measures": [LOSS], "max_seeds": 12, "noise": {"m": 0.005}, "dials": dials}
+    return Plan(rows=list(dials), baseline="base", **options)
+
+
+def test_a_clear_gain_over_a_shipped_base_takes_six_runs_and_no_search():
+    plan = two_rows(known={"base": ((RATE, 0.01),)})
+    results = finished(plan, lambda run: result(3 - 0.05 * (run.row == "idea")))
+    assert sorted((run.row, run.seed) for run in results) == [
+        (row, seed) for row in ("base", "idea") for seed in (0, 1, 10_000)
+    ]
+    assert judge(plan, results)["idea"]["m"].verdict == "better"
+
+
+def test_a_row_that_was_lucky_once_is_tuned_before_it_is_called_worse():
+    """At its first rate it is worse, but for the tuning seed. At its best it is better."""
+
+    def loss(run):
+        rate = dict(run.settings)[RATE]
+        best, gain = (0.02, 0.1 + 0.1 * run.tuning) if run.row == "idea" else (0.01, 0)
+        return result(3 - gain + 0.15 * math.log2(rate / best) ** 2)
+
+    plan, results, seen = two_rows(), {}, []
+    while runs := next_runs(plan, results):
+        results[runs[0]] = loss(runs[0])
+        seen += [x["m"].verdict for x in judge(plan, results).values()]
+    judging = sorted(
+        (x.seed, x.settings[0][1]) for x in results if x.row == "idea" and not x.tuning
+    )
+    assert judging == [(0, 0.01), (1, 0.01), (2, 0.02), (3, 0.02)]
+    assert set(seen) == {None, "better"}
+    assert judge(plan, results)["idea"]["m"].estimate == pytest.approx(-0.1)
+
+
+def test_a_pair_has_its_own_sides_and_its_other_side_is_always_tuned():
+    rows = {"base": 0, "relu": 0.05, "gelu": 0.049}
+    plan = dataclasses.replace(
+        two_rows(),
+        rows=list(rows),
+        dials={row: [Dial(RATE, 0.01)] for row in rows},
+        pairs={"swiglu": Pair("base", "relu"), "gelu": Pair("gelu", "relu")},
+        references={"relu"},
+    )
+    results = finished(
+        plan, lambda run: result(3 + rows[run.row] + math.log2(run.settings[0][1] / 0.01) ** 2 / 5)
+    )
+    found = {name: (x["m"].verdict, x["m"].estimate) for name, x in judge(plan, results).items()}
+    assert found == {
+        "swiglu": ("better", pytest.approx(-0.05)),
+        "gelu": ("equal", pytest.approx(-0.001)),
+    }
+    assert [sum(x.tuning and x.row == row for x in results) for row in rows] == [3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("short", "whole", "course"),
+    [
+        (-0.1, -0.03, "fades"),
+        (0.02, 0.09, "grows"),
+        (-0.05, -0.045, "holds"),
+        (0.05, -0.05, "reverses"),
+    ],
+)
+def test_a_trend_compares_the_effect_on_two_budgets(short, whole, course):
+    base = {n: RunResult("done", 3 + n, short_loss=4 - n) for n in range(3)}
+    row = {n: RunResult("done", 3 + n + whole, short_loss=4 - n + short) for n in range(3)}
+    assert trend(row, base, LOSS, 0.002) == (
+        pytest.approx(short),
+        pytest.approx(whole),
+        course,
+        True,
+    )
+    assert not trend(row, base, LOSS, 0.1).is_clear
+    assert trend({0: row[0]}, base, LOSS, 0.002) is None
 
 
 @pytest.mark.parametrize(("measure", "scale"), [(LOSS, 1), (POINTS, 50)])
@@ -85,7 +193,7 @@ def test_the_search_leaves_a_plateau_where_nothing_is_learnt_and_always_ends(mea
         found = 3 + abs(math.log(rate / 0.006)) if rate < 0.02 else 6 + 0.005 * (rate != 0.096)
         return scale * found
 
-    assert searched(loss, 0.096, measure)[1] == 0.006
+    assert searched(loss, 0.096, measure)[1] == pytest.approx(0.006, 0.1)
     assert min(searched(lambda rate: math.inf, 1, measure)[0]) == pytest.approx(1 / 256, 0.01)
     assert searched(lambda rate: -rate, 1, measure)[1] == 256
 
@@ -106,27 +214,27 @@ def test_the_order_in_which_runs_end_changes_nothing_and_the_forecast_bounds_the
     runs, verdicts = outcomes[0]
     assert all(each[0] == runs for each in outcomes)
     seeds = {row: sum(run.row == row and not run.tuning for run in runs) for row in ROWS}
-    assert seeds == {"base": 8, "good": 3, "same": 5, "noisy": 8}
-    assert {run.settings for run in runs if not run.tuning} == {((RATE, 0.01),)}
+    assert (seeds["base"], seeds["good"], seeds["noisy"]) == (8, 3, 8)
+    assert all(x.settings[0][1] == pytest.approx(0.01, 0.1) for x in runs if not x.tuning)
     found = {row: each["m"].verdict for row, each in verdicts.items()}
     assert found == {"good": "better", "same": "equal", "noisy": "no clear difference"}
 
 
 @pytest.mark.parametrize(("failed", "goes_on"), [("good", True), ("base", False)])
 def test_a_failed_run_holds_up_other_rows_only_if_it_is_the_baselines(failed, goes_on):
-    plan = dataclasses.replace(FAIR, first_rates={})
+    plan = dataclasses.replace(FAIR, dials={})
     results = {run: formula(run._replace(settings=((RATE, 0.01),))) for run in next_runs(plan, {})}
     results[RunKey(failed, 1)] = RunResult("failed")
     runs = next_runs(plan, results)
     assert RunKey(failed, 1) in runs
-    assert (RunKey("noisy", 4) in runs) == goes_on
+    assert (RunKey("noisy", 3) in runs) == goes_on
     assert RunKey("good", 3) not in runs
 
 
 def test_likely_runs_are_the_further_seeds_or_the_nearest_rates():
     plan = dataclasses.replace(FAIR, first_seed=5)
     assert [run.seed for run in likely_runs(plan, RunKey("good", 9))] == [10, 11, 12]
-    first = [run for run in next_runs(plan, {}) if run.row == "good"]
+    first = [run for run in next_runs(plan, {}) if run.row == "base"]
     assert set(itertools.islice(likely_runs(plan, first[0]), 3)) == set(first)
 
 

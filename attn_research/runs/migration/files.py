@@ -70,10 +70,25 @@ def _with_singulars(notice: str) -> str:
     return notice.replace(": 1 pairs with a blank side were", ": 1 pair with a blank side was")
 
 
-def outline(fields: Fields, version: int, config_of: Callable[[str], Settings | None]) -> Fields:
-    """`config_of` gives a row's config from any of its runs, if the folder has one."""
+def _chosen_rate(judging: list[Any], tuning: list[Any]) -> float | None:
+    """Those releases ended a search once the half steps beside its best rate had been tried."""
+    losses = {x.peak_rate: x.metrics.get("dev_loss", math.inf) for x in tuning if x.finished}
+    if judging or not losses:
+        return judging[0].peak_rate if judging else None
+    best = min(sorted(losses), key=losses.__getitem__)
+    return best if sum(2 / 3 < rate / best < 3 / 2 for rate in losses) == 3 else None
+
+
+def outline(fields: Fields, version: int, runs: Callable[[str, bool], list[Any]]) -> Fields:
+    """`runs` gives the records that judge a row, or those that tune it."""
     if version > 2:
         return fields
+
+    def config_of(row: str) -> Settings | None:
+        return next((run.config for run in runs(row, False) or runs(row, True)), None)
+
+    rates = {x: _chosen_rate(runs(x, False), runs(x, True)) for x in fields.get("tuned_from", ())}
+    fields = fields | {"known_rates": {row: rate for row, rate in rates.items() if rate}}
     scale = f" --scale {fields['scale']}" * bool(fields["scale"])
     fields = {"command": f"attn sweep SWEEP{scale} --out FOLDER"} | fields
     if not fields.get("changes") or (base := config_of(fields["baseline"])) is None:

@@ -14,7 +14,7 @@ from attn_research.runs.record import Record
 FORMAT = 1
 FILE = "records.jsonl.xz"
 _PLACE = re.compile(
-    r"(runs/[\w%=+,~-][\w%=+,.~-]*/seed|tuning/[\w%=+,~-][\w%=+,.~-]*/rate)-[\w.+-]+"
+    r"(runs/[\w%=+,~-][\w%=+,.~-]*/seed|tuning/[\w%=+,~-][\w%=+,.~-]*/rate)-[\w.,+-]+"
 )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from attn_research.core.files import digest
 from attn_research.runs.record import FILE as RECORD
+from attn_research.trial.dials import Settings
 
 # Marks a run that was trained ahead of need. Until it is called for, nothing is judged by it.
 SPARE = ".spare"
@@ -37,12 +38,18 @@ def run_folders(sweep_folder: Path, row: str, *, spares: bool = False) -> dict[i
     return by_seed(_with_records(run_folder(sweep_folder, row, 0).parent, "seed-*", spares))
 
 
-def tuning_folder(sweep_folder: Path, row: str, rate: float) -> Path:
-    return sweep_folder / "tuning" / _folder_name(row) / f"rate-{rate:g}"
+def tuning_parent(sweep_folder: Path, row: str) -> Path:
+    return sweep_folder / "tuning" / _folder_name(row)
+
+
+def tuning_folder(sweep_folder: Path, row: str, settings: Settings) -> Path:
+    """The values of any further dials follow the rate, in the order of `sweep.json`."""
+    values = ",".join(f"{value:.12g}" for _, value in settings)
+    return tuning_parent(sweep_folder, row) / f"rate-{values}"
 
 
 def tuning_folders(sweep_folder: Path, row: str, *, spares: bool = False) -> list[Path]:
-    return _with_records(tuning_folder(sweep_folder, row, 1).parent, "rate-*", spares)
+    return _with_records(tuning_parent(sweep_folder, row), "rate-*", spares)
 
 
 def size_folder(sweep_folder: Path, size: float) -> Path:

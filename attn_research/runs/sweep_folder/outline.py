@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +12,11 @@ from attn_research.core.files import read_versioned, write_json
 from attn_research.core.specs.fields import construct
 from attn_research.runs.migration import files as migration
 from attn_research.runs.record import Record
+from attn_research.runs.settings import setting
 from attn_research.runs.sweep_folder import archive, layout
+from attn_research.runs.sweep_folder.results import STAND_INS
+from attn_research.trial.dials import RATE, Dial, Settings
+from attn_research.trial.plan import Pair, Plan
 
 FORMAT = 3
 FILE = "sweep.json"
@@ -30,7 +35,16 @@ class Outline:
     command: str = ""  # that trains more of this sweep
     changes: dict[str, dict[str, Any]] = field(default_factory=dict)  # from the baseline, by row
     tuned_from: dict[str, float] = field(default_factory=dict)  # each row's first rate
+    dials: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # tuned besides the rate
+    known_rates: dict[str, float] = field(default_factory=dict)  # of rows that need no search
+    first_seed: int = 0
+    pairs: dict[str, list[str]] = field(default_factory=dict)  # see Plan, for this and the next 3
+    references: list[str] = field(default_factory=list)
+    noise: dict[str, float] = field(default_factory=dict)
+    separate: bool = False
+    built_in: list[str] = field(default_factory=list)  # the rows that are a published change alone
     match: str = ""
+    matched_on: dict[str, str] = field(default_factory=dict)  # for rows with a `match` of their own
     matched_from: dict[str, int] = field(default_factory=dict)  # each row's d_ff as declared
     steps_from: dict[str, int] = field(default_factory=dict)  # each row's steps as declared
     step_times: dict[str, float] = field(default_factory=dict)  # as multiples of the baseline's
@@ -48,13 +62,42 @@ class Outline:
         require((folder / FILE).is_file(), f"{folder} is not a sweep's folder: it has no {FILE}")
         fields, version = read_versioned(folder / FILE, version=FORMAT)
         try:
-            fields = migration.outline(fields, version, functools.partial(_any_config, folder))
+            fields = migration.outline(fields, version, _runs_in(folder))
             return construct(cls, fields, "")
         except (UserError, LookupError, TypeError) as error:
             raise UserError(f"{folder / FILE} is damaged: {error}") from None
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, dataclasses.asdict(self), version=FORMAT)
+
+    def dials_of(self, row: str) -> list[Dial]:
+        if row not in self.tuned_from:
+            return []
+        return [Dial(RATE, self.tuned_from[row]), *(Dial(**x) for x in self.dials.get(row, ()))]
+
+    def tuned_settings(self, row: str, record: Record) -> Settings:
+        return tuple(
+            (x.name, record.peak_rate if x.name == RATE else setting(record.config, x.name))
+            for x in self.dials_of(row)
+        )
+
+    def plan(self) -> Plan:
+        """One that judges what the folder holds, and trains nothing."""
+        return Plan(
+            rows=(),
+            baseline=self.baseline,
+            first_seed=self.first_seed,
+            dials={row: self.dials_of(row) for row in self.tuned_from},
+            known={row: ((RATE, rate),) for row, rate in self.known_rates.items()},
+            pairs={name: Pair(*rows) for name, rows in self.pairs.items()},
+            references=set(self.references),
+            noise=self.noise,
+            separate=self.separate,
+            in_rounds=set(self.in_rounds),
+            edited=self.edited,
+            dropped=len(self.dropped),
+            stand_ins=STAND_INS,
+        )
 
     def over(self, other: Self) -> Self:
         """With what `other` knows of further rows and sizes."""
@@ -63,6 +106,12 @@ class Outline:
             self,
             changes=other.changes | self.changes,
             tuned_from=other.tuned_from | self.tuned_from,
+            dials=other.dials | self.dials,
+            known_rates=other.known_rates | self.known_rates,
+            pairs=other.pairs | self.pairs,
+            references=list(dict.fromkeys(other.references + self.references)),
+            built_in=list(dict.fromkeys(other.built_in + self.built_in)),
+            matched_on=other.matched_on | self.matched_on,
             match=self.match or (other.match if was_matched else ""),
             matched_from=other.matched_from | self.matched_from,
             steps_from=other.steps_from | self.steps_from,
@@ -76,8 +125,20 @@ class Outline:
         )
 
 
-def _any_config(folder: Path, row: str) -> dict[str, Any] | None:
-    for place in (*layout.run_folders(folder, row).values(), *layout.tuning_folders(folder, row)):
-        return Record.read(place).config
-    parent = layout.run_folder(folder, row, 0).parent
-    return next((x.config for at, x in archive.read(folder).items() if at.parent == parent), None)
+def _runs_in(folder: Path) -> Callable[[str, bool], list[Record]]:
+    """Gives a row's runs that judge; or, if asked, those that tune it."""
+    packed = functools.cache(lambda: archive.read(folder))
+
+    @functools.cache
+    def runs(row: str, tuning: bool) -> list[Record]:
+        if tuning:
+            places, parent = layout.tuning_folders(folder, row), layout.tuning_parent(folder, row)
+        else:
+            places = list(layout.run_folders(folder, row).values())
+            parent = layout.run_folder(folder, row, 0).parent
+        return [
+            *map(Record.read, places),
+            *(x for at, x in packed().items() if at.parent == parent),
+        ]
+
+    return runs

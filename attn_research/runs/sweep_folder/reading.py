@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,10 @@ from typing import Any
 from attn_research.core.errors import require
 from attn_research.core.specs.serialise import display
 from attn_research.runs.record import DATA_HASHES, Record
-from attn_research.runs.settings import HOW_IT_RAN, changed_fields, setting
+from attn_research.runs.settings import HOW_IT_RAN, changed_fields, setting, with_settings
 from attn_research.runs.sweep_folder import archive, layout
 from attn_research.runs.sweep_folder.outline import Outline
-from attn_research.trial.plan import RATE, RunKey
+from attn_research.trial.plan import RunKey
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,15 @@ class StoredSweep:
     outline: Outline
     runs: dict[str, list[StoredRun]]  # that judge
     tuning: dict[str, list[StoredRun]]
+    set_aside: dict[str, list[StoredRun]]  # that judged, until a search moved their row
 
     def declared_runs(self) -> dict[RunKey, Record]:
         """The runs that a trial may go by."""
         found = {}
-        for tuning, rows in (False, self.runs), (True, self.tuning):
+        for tuning, rows in (False, self.runs), (False, self.set_aside), (True, self.tuning):
             for row, runs in rows.items():
                 for run in [] if self.undeclared(row) else runs:
-                    settings = ((RATE, run.record.peak_rate),) * (row in self.outline.tuned_from)
+                    settings = self.outline.tuned_settings(row, run.record)
                     found[RunKey(row, run.seed, settings, tuning)] = run.record
         return found
 
@@ -47,7 +49,8 @@ class StoredSweep:
         if declared is None or not self.runs.keys() >= {row, name}:
             return []
         ours, base = self.runs[row][0].record, self.runs[name][0].record
-        found = changed_fields(base.config, ours.config, tuned=bool(self.outline.tuned_from))
+        untuned = self._untuned(name, base), self._untuned(row, ours)
+        found = changed_fields(*untuned, tuned=bool(self.outline.tuned_from))
         reasons = [
             f"{path} is {display(value)} where {name} has {display(setting(base.config, path))}"
             for path, value in found.items()
@@ -58,6 +61,14 @@ class StoredSweep:
         if not any(path.startswith(("data.", "task", "start")) for path in declared):
             reasons += [f"its {what} is not {name}'s" for what in _other_data(ours, base)]
         return reasons
+
+    def _untuned(self, row: str, record: Record) -> dict[str, Any]:
+        dials = self.outline.dials_of(row)[1:]
+        return (
+            with_settings(record.config, {x.name: x.first for x in dials})
+            if dials
+            else record.config
+        )
 
 
 def _wherever(path: str, value: Any) -> Any:
@@ -75,16 +86,19 @@ def read_sweep(folders: Sequence[Path]) -> StoredSweep:
     for folder in folders:
         for place, record in archive.read(folder).items():
             packed[place.parent][place] = record
-    stored = StoredSweep(outline, {}, {})
+    stored = StoredSweep(outline, {}, {}, {})
     for row in outline.rows:
         judging, tuned = [], []
         for folder in folders:
             found = packed[layout.run_folder(folder, row, 0).parent]
             found |= {x: Record.read(x) for x in layout.run_folders(folder, row).values()}
             judging += [StoredRun(seed, x, found[x]) for seed, x in layout.by_seed(found).items()]
-            found = packed[layout.tuning_folder(folder, row, 1).parent]
+            found = packed[layout.tuning_parent(folder, row)]
             found |= {x: Record.read(x) for x in layout.tuning_folders(folder, row)}
             tuned += [StoredRun(record.config["seed"], x, record) for x, record in found.items()]
+        if len(tuned) > 1 and (early := _before_a_move(outline, row, judging)):
+            stored.set_aside[row] = _once_each(early)
+            judging = [run for run in judging if run not in early]
         for run in judging:
             _check_belongs(run, judging[0])
         if judging:
@@ -92,6 +106,16 @@ def read_sweep(folders: Sequence[Path]) -> StoredSweep:
         if tuned and row in outline.tuned_from:
             stored.tuning[row] = _once_each(tuned)
     return stored
+
+
+def _before_a_move(outline: Outline, row: str, runs: list[StoredRun]) -> list[StoredRun]:
+    """The runs at a row's first rate, if all its later seeds have another."""
+    first = tuple((dial.name, dial.at(0)) for dial in outline.dials_of(row))
+    ordered = sorted(runs, key=lambda run: run.seed)
+    early = [
+        *itertools.takewhile(lambda x: outline.tuned_settings(row, x.record) == first, ordered)
+    ]
+    return early if len(early) < len(runs) else []
 
 
 def _once_each(runs: list[StoredRun]) -> list[StoredRun]:

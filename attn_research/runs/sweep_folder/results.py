@@ -7,15 +7,14 @@ import numpy as np
 
 from attn_research.core.errors import UserError, require
 from attn_research.core.specs.fields import construct
-from attn_research.runs.record import Record
+from attn_research.runs.record import SHORT_LOSS, Record
 from attn_research.text.metrics.measures import BITS, CHRF, MEASURES, PPL
 from attn_research.trial.intervals import Score
 from attn_research.trial.measures import MOST_BLOCKS, Measure, jackknife
 from attn_research.trial.plan import PENDING, RunResult
-from attn_research.trial.verdicts import COLLAPSE
+from attn_research.trial.rows import COLLAPSE
 
 STAND_INS = {BITS.key: PPL.key}  # on the same tokens, the two make the same comparison
-_BITS_IN_A_BYTE = 8.0
 
 
 def measures_in(records: Sequence[Record]) -> list[Measure]:
@@ -36,9 +35,11 @@ def measures_in(records: Sequence[Record]) -> list[Measure]:
 
 
 def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -> RunResult:
-    if record.status not in ("done", "diverged"):
-        return RunResult("failed") if record.status == "failed" else PENDING
-    scores, unscored, chance, basis = {}, {}, {}, {}
+    if record.status == "failed":
+        return RunResult("failed", cheated=has_leaked(record))
+    if not record.finished:
+        return PENDING
+    scores, unscored, basis = {}, {}, {}
     for measure in measures:
         key, name = measure.key, f"{split}_{measure.key}"
         counts, measured = record.counts(split, key), record.measured.get(name, {})
@@ -49,8 +50,6 @@ def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -
             scores[key] = Score(*jackknife(MEASURES[measure], np.array(counts, float)))
         elif name in record.metrics:
             scores[key] = Score(measure.judged(record.metrics[name]), moves and np.array(moves))
-        if (floor := _chance(record, measure)) is not None:
-            chance[key] = floor
         # Perplexities need the same tokens, and any score the same held-out set and scorer.
         basis[key] = (
             record.data.get(f"{split}_hash"),
@@ -59,8 +58,13 @@ def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -
             signature and signature.partition("|version")[0],
         )
     if record.status == "diverged":
-        return RunResult("diverged", chance=chance, basis=basis)
-    return RunResult("done", loss_of(record), scores, unscored, chance, basis, _trivial(record))
+        return RunResult("diverged", basis=basis)
+    short = record.metrics.get(SHORT_LOSS) if record.main_metric == PPL.key else None
+    return RunResult("done", loss_of(record), scores, unscored, basis, _trivial(record), short)
+
+
+def has_leaked(record: Record) -> bool:
+    return (record.error or "").startswith("leak from the future")
 
 
 def _trivial(record: Record) -> float | None:
@@ -94,15 +98,6 @@ def failed(records: list[Record], main: Measure, least_rate: float = -1) -> list
         if each.status == "diverged"
         or (limit < loss_of(each) < math.inf and each.peak_rate > least_rate)
     ]
-
-
-def _chance(record: Record, measure: Measure) -> float | None:
-    is_perplexity = measure.is_log and measure.per_token and not measure.higher_is_better
-    if record.main_metric == (PPL.key if is_perplexity else measure.key):
-        return record.chance
-    if measure is BITS:
-        return _BITS_IN_A_BYTE
-    return 0.0 if measure.higher_is_better and not measure.is_log else None
 
 
 def headline(record: Record) -> str:
