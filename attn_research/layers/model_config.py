@@ -61,6 +61,25 @@ class ExtraHead(Part, abc.ABC):
         """
 
 
+class WholeModel(Part, abc.ABC):
+    """A causal language model of your own, in place of the whole Transformer.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Bigrams(WholeModel):
+        ...     def build(self, config, vocab_size):
+        ...         return nn.Embed(vocab_size, vocab_size)
+        >>> config = ModelConfig(decoder_only=True, whole=Bigrams())
+    """
+
+    @abc.abstractmethod
+    def build(self, config: "ModelConfig", vocab_size: int) -> Callable[..., Any]:
+        """Called on `[batch, length]` token ids, and on `train` or `deterministic` if it names one.
+
+        It returns each position's logits. `config.d_ff` should set its size.
+        """
+
+
 class Initialisation(Part, abc.ABC):
     """How the first weights are drawn.
 
@@ -126,6 +145,7 @@ class ModelConfig(BlockConfig):
         output: What turns features into logits.
         extra_heads: Further losses, for training alone.
         initialisation: What changes the first weights.
+        whole: A model of your own. Of the other fields, only the sizes and `dropout` may be set.
 
     Examples:
         >>> ModelConfig(layers=2, encoder_layers=12, pre_norm=True).depths
@@ -148,6 +168,7 @@ class ModelConfig(BlockConfig):
     output: Output = Linear()
     extra_heads: tuple[ExtraHead, ...] = ()
     initialisation: Initialisation = Xavier()
+    whole: WholeModel | None = None
 
     def __post_init__(self, _original: Any) -> None:
         super().__post_init__(_original)
@@ -159,7 +180,7 @@ class ModelConfig(BlockConfig):
         for positions in (each.positions for each in self.pattern if each.positions is not None):
             if type(positions).embed is not Positions.embed:
                 raise ValueError(f"pattern cannot hold {positions}, which is added to the input")
-        for part in (self.output, *self.extra_heads, self.initialisation):
+        for part in (self.output, *self.extra_heads, self.initialisation, self.whole):
             if isinstance(part, Part):
                 part.check(self)
         if self.logit_scale <= 0:
@@ -169,6 +190,10 @@ class ModelConfig(BlockConfig):
         for name in _NEED_AN_ENCODER:
             if self.decoder_only and getattr(self, name) != getattr(ModelConfig, name):
                 raise ValueError(f"{name} has no effect on a decoder-only model")
+        if self.whole is not None:
+            for name, value in beside_a_whole_model().items():
+                if getattr(self, name) != value:
+                    raise ValueError(f"{name} must be {value} beside {type(self.whole).__name__}")
 
     @property
     def depths(self) -> dict[str, int]:
@@ -177,6 +202,13 @@ class ModelConfig(BlockConfig):
 
     def kernel_slots(self) -> list[str]:
         return [x for x in KERNEL_SLOTS if not (self.decoder_only and x in _NEED_AN_ENCODER)]
+
+
+def beside_a_whole_model() -> dict[str, Any]:
+    """The fields that could not reach such a model, so that changing one would change nothing."""
+    free = ("whole", "layers", "d_model", "d_ff", "heads", "d_k", "d_v", "dropout")
+    fields = (x for x in dataclasses.fields(ModelConfig) if x.name not in free)
+    return {x.name: x.default for x in fields} | {"decoder_only": True}
 
 
 def is_standard(part: object) -> bool:

@@ -36,6 +36,7 @@ from attn_research.layers.positions import NoPositions, Positions, Sinusoidal
 from attn_research.layers.slots import Features, Layer, LayerOverride, Sublayer, Transform
 from attn_research.layers.sublayers import Memory, MultiHeadAttention
 from attn_research.layers.tokens import Batch, Tokens
+from attn_research.layers.whole import WholeDecoder
 
 _SUBLAYERS = ("self_attention", "cross_attention", "feed_forward")
 
@@ -315,6 +316,10 @@ class Transformer(nn.Module, kw_only=True):
 
     def setup(self) -> None:
         config = self.config
+        if config.whole is not None:
+            self.decoder: Any = WholeDecoder(config, self.vocab_size)
+            self.output_part: Any = lambda logits, project: logits.astype(jnp.float32)
+            return
         init = nn.initializers.normal(stddev=config.d_model**-0.5)
         shape = (self.vocab_size, config.d_model)
         # Section 3.4: one matrix embeds both languages and projects the output.
@@ -387,7 +392,7 @@ class Transformer(nn.Module, kw_only=True):
         self, features: Features, labels: Labels, smoothing: Any = 0.0
     ) -> tuple[PerToken, PerToken]:
         """Smoothed and unsmoothed. The paper's output has a shortcut."""
-        if self.config.output != ModelConfig.output:
+        if self.config.output != ModelConfig.output or self.config.whole is not None:
             return cross_entropy(self.logits(features), labels, smoothing)
         scaled = (features * self.config.logit_scale).astype(self.dtype)
         return cross_entropy_of_features(scaled, self.output.astype(self.dtype), labels, smoothing)
@@ -429,4 +434,6 @@ class Transformer(nn.Module, kw_only=True):
 
     def _embed(self, tokens: Tokens) -> Features:
         """Section 3.4: each token's row of the matrix, multiplied by sqrt(d_model)."""
+        if self.config.whole is not None:  # which has embeddings of its own
+            return tokens.ids[..., None].astype(jnp.float32)
         return jnp.take(self.embedding, tokens.ids, axis=0, mode="fill") * self.embedding_scale

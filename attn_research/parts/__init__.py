@@ -4,7 +4,14 @@ from attn_research.layers.cache import Cache, KeyValues
 from attn_research.layers.changes import AttentionChange
 from attn_research.layers.logs import add_loss, flop_share, log_value
 from attn_research.layers.loss import CrossEntropy, Loss, Targets
-from attn_research.layers.model_config import ExtraHead, Initialisation, Linear, Output, Xavier
+from attn_research.layers.model_config import (
+    ExtraHead,
+    Initialisation,
+    Linear,
+    Output,
+    WholeModel,
+    Xavier,
+)
 from attn_research.layers.past import carry
 from attn_research.layers.recurrence import convolve, recur, shift
 from attn_research.layers.shorthand import PreNorm, RMSNorm
@@ -109,6 +116,7 @@ __all__ = [
     "SublayerNorm",
     "Targets",
     "ValueResidual",
+    "WholeModel",
     "Wiring",
     "Xavier",
     "ZLoss",

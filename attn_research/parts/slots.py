@@ -6,7 +6,14 @@ from attn_research.core.errors import UserError
 from attn_research.layers import Kernel, Mask, Positions
 from attn_research.layers.changes import AttentionChange
 from attn_research.layers.loss import Loss
-from attn_research.layers.model_config import ExtraHead, Initialisation, ModelConfig, Output
+from attn_research.layers.model_config import (
+    ExtraHead,
+    Initialisation,
+    ModelConfig,
+    Output,
+    WholeModel,
+    beside_a_whole_model,
+)
 from attn_research.layers.slots import FFN, Mixer, Normaliser, Stacking, Wiring
 from attn_research.training.optimizer import Optimizer
 
@@ -34,8 +41,12 @@ def changes_for(part: object, model: ModelConfig) -> dict[str, Any]:
         return {"model.attention": (*model.attention, part)}
     if isinstance(part, ExtraHead):
         return {"model.extra_heads": (*model.extra_heads, part)}
+    if isinstance(part, WholeModel):
+        return {f"model.{x}": y for x, y in (beside_a_whole_model() | {"whole": part}).items()}
     for kind, path in _SLOTS.items():
         if isinstance(part, kind):
             return {path: part}
-    kinds = ", ".join(kind.__name__ for kind in (Kernel, Mask, AttentionChange, ExtraHead, *_SLOTS))
+    kinds = ", ".join(
+        kind.__name__ for kind in (Kernel, Mask, AttentionChange, ExtraHead, WholeModel, *_SLOTS)
+    )
     raise UserError(f"{part!r} is not an instance of a part ({kinds})")

@@ -24,6 +24,7 @@ from attn_research.testing.ignored import doubts, ignored_settings
 from attn_research.testing.probe import Slots, digests
 from attn_research.text.causality import Leak
 from attn_research.text.objective import TrainConfig
+from attn_research.text.tasks.language import LanguageModelling
 from attn_research.text.tasks.task import TextTask
 from attn_research.training import program
 from attn_research.training.mesh import compute_type
@@ -86,6 +87,11 @@ def check_config(config: Any, device: Any = None, *, name: str | None = None) ->
     """Checks the user's own parts in a config, or all its parts if they are given a `name`."""
     device, slots, checked = device or jax.local_devices()[0], _small(config), ""
     to_json(slots)  # a record must be able to describe it
+    require(
+        config.model.whole is None
+        or isinstance(getattr(config, "task", None), LanguageModelling | None),
+        "model.whole needs the task LanguageModelling, as other tasks pack examples into a row",
+    )
     own = " and ".join(sorted({kind.__name__ for kind in own_classes(slots)}))
     subject = name or own
     if doubts(slots):

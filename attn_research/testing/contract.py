@@ -44,6 +44,8 @@ class Probe:
             Sequences.of([self.random.integers(4, PROBE_VOCABULARY, n).tolist() for n in x], eos=3)
             for x in _LENGTHS
         ]
+        # A user's whole model is given only running text, which is never packed.
+        self.packed = [0, 1, 2] if slots.model.whole is None else [1, -1, -1]
         self.forward = self.jit(self._logits)
 
     @functools.cached_property
@@ -83,7 +85,7 @@ class Probe:
             return
         if self._differ(expected, in_padding):
             yield "leak from padding: a pair's logits change when its row is padded"
-        packed = self._middle(self._batch([0, 1, 2], [-1, -1, -1]), 2)
+        packed = self._middle(self._batch(self.packed, [-1, -1, -1]), self.packed.index(1) + 1)
         in_company = self._middle(self._batch([1, -1, -1], [2, 0, -1]))
         if self._differ(in_padding, packed) or self._differ(in_padding, in_company):
             yield "leak from neighbours: a pair's logits change when others are packed beside it"
@@ -200,7 +202,7 @@ class Probe:
             )
 
     def training_faults(self, *, own_loss: bool) -> Iterator[str]:
-        batch = self._batch([0, 1, 2], [-1, -1, -1])
+        batch = self._batch(self.packed, [-1, -1, -1])
         key = jax.random.key_data(jax.random.key(0, impl="threefry2x32"))
         state = TrainState(jnp.int32(0), self.params, None, None, key)
         gradient_of = self.jit(self.recipe.gradient)

@@ -38,7 +38,7 @@ def _has_a_formula(model: ModelConfig) -> bool:
     """Whether it is the paper's model, but for changes that the formulas here allow for."""
     parts = (getattr(model, slot) for slot in (*KERNEL_SLOTS, "positions", "output"))
     reshaped = model.attention or model.pattern or model.kv_heads or model.encoder_layers
-    is_plain = not reshaped and not model.extra_heads
+    is_plain = not reshaped and not model.extra_heads and model.whole is None
     return is_plain and has_standard_blocks(model) and all(map(is_standard, parts))
 
 
@@ -90,7 +90,7 @@ def traced_flops(config: ModelConfig, vocab_size: int, context: int) -> float:
     """Three times the products and convolutions of a forward pass, as the formula has it."""
     config = for_any_device(config)
     tiled = (x for x in config.kernel_slots() if type(getattr(config, x)) in (Automatic, Blockwise))
-    changes: dict[str, Any] = dict.fromkeys(tiled, Plain())
+    changes: dict[str, Any] = dict.fromkeys(tiled, Plain()) if config.whole is None else {}
     model = Transformer(config=dataclasses.replace(config, **changes), vocab_size=vocab_size)
     tokens: Any = Tokens(*[jax.ShapeDtypeStruct((1, context), jnp.int32)] * 3)
     forward = jax.make_jaxpr(lambda *inputs: model.init_with_output(jax.random.key(0), *inputs)[0])

@@ -10,7 +10,7 @@ import optax
 import pytest
 from scipy import special
 
-from attn_research import OptimizerConfig, TrainConfig, override, parts
+from attn_research import SCALES, OptimizerConfig, TrainConfig, UserError, override, parts
 from attn_research.layers import Decoder, NoPositions, Places
 from attn_research.layers.calling import PastStackInputs
 from attn_research.layers.tokens import Batch, Tokens
@@ -18,6 +18,7 @@ from attn_research.parts.catalogue import CATALOGUE
 from attn_research.parts.slots import changes_for
 from attn_research.sweeps.lookup import load_value
 from attn_research.testing import check_variant
+from attn_research.testing.check import check_config
 from attn_research.testing.contract import Probe
 from attn_research.testing.probe import Slots
 from attn_research.text import counts
@@ -262,6 +263,31 @@ def test_the_manuals_ideas_pass_the_check_together(tmp_path):
         (tmp_path / f"{name}.py").write_text(text, "utf-8")
         row |= changes_for(load_value(f"{tmp_path / name}.py:{name}"), model)
     assert check_variant(row, model=model) is None
+
+
+@pytest.fixture
+def own_model(tmp_path):
+    [(name, text)] = from_the_manual("Mine")
+    (tmp_path / "mine.py").write_text(text, "utf-8")
+    return load_value(f"{tmp_path / 'mine.py'}:{name}")
+
+
+@pytest.mark.slow
+def test_a_whole_model_passes_the_check(own_model):
+    assert check_variant(own_model) is None
+
+
+def test_a_whole_model_is_counted_and_refuses_what_cannot_reach_it(own_model):
+    base = override(SCALES["mini"], CATALOGUE["llama"])
+    config = override(base, changes_for(own_model, base.model))
+    matrices = 8 * 64 * 64 + 64 * 256 + 256 * VOCAB
+    assert counts.flops_per_token(config.model, VOCAB, 7) == 6 * matrices
+    expected = matrices + VOCAB * 64 + 4 * 64 + 256 + VOCAB
+    assert counts.parameter_counts(config.model, VOCAB) == (expected, 0)
+    with pytest.raises(UserError, match="model.positions must be Sinusoidal.. beside Mine"):
+        override(config, CATALOGUE["rotary"])
+    with pytest.raises(UserError, match="needs the task LanguageModelling"):
+        check_config(override(config, {"task": SCALES["small"].task}))
 
 
 @dataclass(frozen=True)

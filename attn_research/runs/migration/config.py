@@ -21,6 +21,7 @@ _ADDED: dict[str, Settings] = {
         "learn_embedding_scale": False,
         "stacking": {"@type": "InOrder"},
         "extra_heads": [],
+        "whole": None,
     },
     "optimizer": {"method": None},
     "train": {"loss": None, "short_budget": None},
