@@ -72,11 +72,18 @@ def batch_product(
     return _batched(a, b) if uses_cpu_rules() else a @ b
 
 
-_batched = jax.custom_vjp(lambda a, b: a @ b)
-_batched.defvjp(
-    lambda a, b: (a @ b, (a, b)),
-    lambda saved, d_out: (d_out @ _transposed(saved[1]), _transposed(saved[0]) @ d_out),
-)
+def _batched_forward(a: Array, b: Array) -> tuple[Array, Any]:
+    """Here and below, a barrier keeps a caller's transpose from being folded into a product."""
+    return lax.optimization_barrier(a) @ b, (a, b)
+
+
+def _batched_backward(saved: Any, d_out: Array) -> tuple[Array, Array]:
+    a, b = saved
+    return lax.optimization_barrier(d_out @ _transposed(b)), _transposed(a) @ d_out
+
+
+_batched = jax.custom_vjp(lambda a, b: _batched_forward(a, b)[0])
+_batched.defvjp(_batched_forward, _batched_backward)
 
 
 def _solve(a: Array, b: Array, *, transposed: bool = False) -> Array:

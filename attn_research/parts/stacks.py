@@ -7,9 +7,11 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
 
 from attn_research.layers.changes import Shared
-from attn_research.layers.products import product
+from attn_research.layers.products import batch_product, product
 from attn_research.layers.slots import (
     Features,
     InOrder,
@@ -105,13 +107,25 @@ class _HyperConnections(nn.Module):
             start = np.column_stack([np.ones(n), np.arange(n) == index % n, np.eye(n)]).ravel()
             static = self.param(f"{f.name}_static", nn.initializers.constant(start), start.shape)
             sizes = self.param(f"{f.name}_sizes", nn.initializers.constant(0.01), (2,))
-            options: Any = {"kernel_init": nn.initializers.zeros, "dot_general": product}
-            dense = nn.Dense(n + 2, use_bias=False, name=f.name, **options)
-            dynamic = jnp.tanh(dense(nn.standardize(h, epsilon=epsilon)))
+            dynamic = jnp.tanh(_NormedProjection(n + 2, epsilon, name=f.name)(h))
             weights = static.reshape(n, -1) + sizes.repeat(np.array([1, n + 1])) * dynamic
-            mixed = jnp.einsum("blnm,blnd->blmd", weights[..., 1:], h)
+            mixed = batch_product(weights[..., 1:].mT, h)
             y = f.dropout(f(f.norm(mixed[:, :, 0])))
             h = mixed[:, :, 1:] + weights[..., :1] * y[:, :, None]
         x = h.mean(2)
         shared["stream_offsets"] = h - x[:, :, None]
         return x
+
+
+class _NormedProjection(nn.Module):
+    """LayerNorm(h) W, where W starts at 0. Centring W and scaling the result is far less work."""
+
+    features: int
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, h: Float[Array, "*streams d_model"]) -> Float[Array, "*streams features"]:
+        kernel = self.param("kernel", nn.initializers.zeros, (h.shape[-1], self.features))
+        y = product(h, kernel - kernel.mean(0), (((h.ndim - 1,), (0,)), ((), ())))
+        variance = (h * h).mean(-1, keepdims=True) - h.mean(-1, keepdims=True) ** 2
+        return y * lax.rsqrt(variance.clip(0) + self.epsilon)
