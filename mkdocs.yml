@@ -34,6 +34,7 @@ nav:
       - Metrics and tasks: metrics.md
   - Evidence:
       - Results: results.md
+      - Calibration: calibration.md
       - Studies: studies.md
       - Measurements: measurements.md
       - Performance: performance.md

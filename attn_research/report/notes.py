@@ -78,8 +78,8 @@ def _method(report: Summary) -> list[str]:
             widened
             and f"Intervals are widened from 95% for the number of {' and of '.join(widened)}.",
             outline.separate and "Each row has its own 5% chance of a false verdict.",
-            "A row is better or worse exactly when its interval excludes zero.",
-            f"Equal means that its 95% interval is within {margins}.",
+            "A row is better or worse when that interval excludes zero.",
+            f"Failing that, it is equal if its 95% interval, then shown, is within {margins}.",
         ]
         found.append(" ".join(x for x in sentences if isinstance(x, str)))
     found += [

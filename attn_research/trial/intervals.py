@@ -19,9 +19,10 @@ from attn_research.trial.measures import Measure
 ALPHA = 0.05  # the chance of any false verdict in one metric, over all rows and rounds
 POWER = 0.8
 Verdict = Literal["better", "worse", "equal", "no clear difference", "unstable"]
-_PRIOR_SEEDS = 3  # the usual noise weighs as much as so many further seeds
+_PRIOR_SEEDS = 2  # the usual noise weighs as much as so many further seeds
 _UNUSUAL = 1.5  # a row whose own SD is so many times the usual goes by its own alone
 _RATE_SHARE = 0.04  # of the seeds' variance: what the luck of the search adds to an estimate's
+_BOWL = 0.06  # a search with a noise of s also ends s² over this above the best; see Measure.gap
 _LOOKS = (2, 3, 4, 6, 8, 12)
 
 
@@ -73,9 +74,9 @@ class PairedMean:
 
     @classmethod
     def of(
-        cls, row: Scores, against: Scores, usual: float | None = None, *, tuned: bool = False
+        cls, row: Scores, against: Scores, usual: float | None = None, tuned: Measure | None = None
     ) -> Self | None:
-        """None without two shared seeds and two blocks."""
+        """None without two shared seeds and two blocks. Rows that were `tuned` give the measure."""
         pairs = [(row[seed], against[seed]) for seed in row if seed in against]
         moves = [
             ours.without_block - theirs.without_block
@@ -92,7 +93,10 @@ class PairedMean:
         # How each seed happens to suit each block is in the seeds' variance already.
         twice = (each - each.mean(1, keepdims=True)).var(0, ddof=1).mean() / seeds
         sampling = math.sqrt((blocks - 1) * max(0, each.mean(0).var() - twice))
-        of_seeds, of_rate = (math.sqrt(variance * x) for x in (1 / seeds, tuned * _RATE_SHARE))
+        of_seeds, of_rate = math.sqrt(variance / seeds), 0.0
+        if tuned:
+            missed = min(variance / tuned.gap(_BOWL), math.sqrt(variance) / 2)
+            of_rate = math.hypot(math.sqrt(_RATE_SHARE * variance), missed)
         return cls(float(np.mean(paired)), seeds, of_seeds, freedom, blocks, sampling, of_rate)
 
     def margin(self, alpha: float) -> float:
@@ -117,7 +121,7 @@ class PairedMean:
 
 @dataclass(frozen=True)
 class Difference:
-    """One row less another. It is better or worse exactly when the interval excludes zero."""
+    """One row less another. Unless it is equal, an interval that excludes zero is a verdict."""
 
     estimate: float  # NaN if no seed of the row was sound
     seeds: int  # that the estimate rests on

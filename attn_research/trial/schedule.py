@@ -10,8 +10,9 @@ from attn_research.trial import noise, search
 from attn_research.trial.dials import FARTHEST, RATE
 from attn_research.trial.intervals import look_from
 from attn_research.trial.plan import PENDING, Plan, Results, RunKey
+from attn_research.trial.rows import rows_in
 from attn_research.trial.search import RowSearch
-from attn_research.trial.verdicts import Verdicts, judge, undecided
+from attn_research.trial.verdicts import Verdicts, short_of_seeds, undecided, verdicts_on
 
 # A row that gains so much at its first settings is judged there, for as long as it gains half.
 _CLEAR_GAIN = 0.02  # see Measure.gap
@@ -116,14 +117,15 @@ class _Replay:
         so_far = {x: r for x, r in results.items() if x in asked or x.row not in self.searches}
         # At the end, what earlier commands added counts too, as it does in the report.
         for seen in (so_far, results)[: 1 + (len(so_far) < len(results))]:
-            verdicts = judge(plan, seen)
+            verdicts = verdicts_on(plan, rows := rows_in(plan, seen))
             sound = {x: pair for x, pair in self.pairs.items() if self.failed.isdisjoint(pair)}
             if doubted := [x.row for name, x in sound.items() if self._doubted(name, verdicts)]:
                 runs = (x for row in doubted for x in search.search(plan, results, row).runs)
                 self.waiting += [run for run in runs if not results.get(run, PENDING).finished]
                 return False
             self.open = set()
-            for name in sound.keys() & undecided(plan.measures, verdicts):
+            wanting = {*undecided(plan.measures, verdicts), *short_of_seeds(plan, rows)}
+            for name in sound.keys() & wanting:
                 had = max(self.counts[name], *(x.seeds for x in verdicts[name].values()))
                 if had < plan.max_seeds:
                     self.counts[name] = min(plan.max_seeds, look_from(had + 1))

@@ -20,7 +20,10 @@ Rows = Mapping[str, RowRuns]
 
 def judge(plan: Plan, results: Results) -> Verdicts:
     """A pair has no entry for a measure in which its rows cannot be compared."""
-    rows = rows_in(plan, results)
+    return verdicts_on(plan, rows_in(plan, results))
+
+
+def verdicts_on(plan: Plan, rows: Rows) -> Verdicts:
     pairs = plan.pairs_among(rows)
     verdicts: Verdicts = {name: {} for name in pairs}
     for measure in plan.measures:
@@ -53,7 +56,7 @@ def _differences(
     for name, pair in pairs.items():
         ours, theirs = (rows[row].scores(measure) for row in pair)
         found[name] = without_interval(ours, theirs)
-        mean = PairedMean.of(ours, theirs, usual, tuned=bool(plan.dials))
+        mean = PairedMean.of(ours, theirs, usual, measure if plan.dials else None)
         is_broken = bool(flaws(plan, rows, pair))
         if rows[pair.row].unsound and not is_broken:
             margin, level = (mean.margin(ALPHA), 1 - ALPHA) if mean else (None, None)
@@ -85,6 +88,17 @@ def undecided(measures: Iterable[Measure], verdicts: Verdicts) -> list[str]:
         name
         for name, found in verdicts.items()
         if any(found[key].verdict == "no clear difference" for key in own & found.keys())
+    ]
+
+
+def short_of_seeds(plan: Plan, rows: Rows) -> list[str]:
+    """The pairs that have no interval only because seeds of the other side were not sound."""
+    return [
+        name
+        for name, pair in plan.pairs_among(rows).items()
+        if rows[pair.against].sound
+        and len(rows[pair.row].sound.keys() & rows[pair.against].sound.keys()) < 2
+        and not (rows[pair.row].unsound or flaws(plan, rows, pair))
     ]
 
 

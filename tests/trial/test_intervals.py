@@ -131,8 +131,8 @@ def test_the_usual_noise_is_that_of_most_rows_and_can_only_be_overruled_upwards(
     assert usual_noise(rows) == pytest.approx(np.sqrt(2), 0.25)
     assert usual_noise({n: rows[n] for n in range(7)}) is None
     calm, wild = (PairedMean.of(flat(0, x), flat(0, 0), 1.0) for x in (0.01, 20))
-    assert (calm.freedom, wild.freedom) == (4, 1)
-    assert (calm.seed_error, wild.seed_error) == pytest.approx((np.sqrt(3 / 4 / 2), 10), 1e-3)
+    assert (calm.freedom, wild.freedom) == (3, 1)
+    assert (calm.seed_error, wild.seed_error) == pytest.approx((np.sqrt(2 / 3 / 2), 10), 1e-3)
 
 
 def test_an_effect_of_the_detectable_size_is_seen_four_times_in_five():

@@ -231,6 +231,15 @@ def test_a_failed_run_holds_up_other_rows_only_if_it_is_the_baselines(failed, go
     assert RunKey("good", 3) not in runs
 
 
+def test_a_seed_of_the_baseline_that_diverges_is_made_up_for():
+    def loss(run):
+        return result(math.inf if run[:2] == ("base", 1) else 3 - 0.1 * (run.row == "idea"))
+
+    plan = dataclasses.replace(two_rows(), dials={})
+    found = judge(plan, finished(plan, loss))["idea"]["m"]
+    assert (found.verdict, found.seeds) == ("better", 2)
+
+
 def test_likely_runs_are_the_further_seeds_or_the_nearest_rates():
     plan = dataclasses.replace(FAIR, first_seed=5)
     assert [run.seed for run in likely_runs(plan, RunKey("good", 9))] == [10, 11, 12]
