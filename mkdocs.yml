@@ -20,6 +20,7 @@ nav:
   - Tutorial: tutorial.md
   - Experiments:
       - Comparing a change: compare.md
+      - A trial of any program: programs.md
       - Sweeps: sweeps.md
       - The report: report.md
       - Data: data.md

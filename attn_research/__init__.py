@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from attn_research.core.specs import override as override
     from attn_research.core.specs import times as times
     from attn_research.layers.model_config import ModelConfig as ModelConfig
+    from attn_research.programs.launch import run_trial as run_trial
     from attn_research.report.result import Report as Report
     from attn_research.report.write import write_report as write_report
     from attn_research.runs.config import SCALES as SCALES

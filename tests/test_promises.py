@@ -14,7 +14,7 @@ from attn_research.text.data.store import Store
 from tests.support import PAIRS, ROOT
 
 ORDER = """core trial layers training parts text testing analysis runs tools report sweeps
-cli""".split()  # noqa: SIM905
+programs cli""".split()  # noqa: SIM905
 
 
 def test_each_package_imports_only_from_those_before_it():

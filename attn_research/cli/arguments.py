@@ -105,6 +105,11 @@ def _workers(command: argparse.ArgumentParser) -> None:
     add(
         "--lanes", type=int, help="the most runs in one program; default 1 on a CPU, else what fits"
     )
+    _slurm(command)
+
+
+def _slurm(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add("--executor", choices=["local", "slurm"], default="local")
     add(
         "--slurm",
@@ -146,6 +151,36 @@ def _changes(command: argparse.ArgumentParser) -> None:
     command.set_defaults(tune=True, shard=None)
 
 
+def _programs(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--base",
+        metavar="COMMAND",
+        required=True,
+        help="such as 'python train.py --seed {seed} --lr {rate}'; it is run with no shell",
+    )
+    add(
+        "--change",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="NAME=COMMAND",
+        help="what to compare with the base; may be repeated",
+    )
+    add(
+        "--tune",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=FIRST",
+        help="where the search for {NAME} starts; by default rate=1e-3",
+    )
+    add("--max-seeds", type=int, default=12, metavar="N", help="by default %(default)s")
+    add("--out", metavar="DIR", required=True)
+    add("--workers", type=int, help="runs at a time; by default 1, or on Slurm all")
+    add("--timeout", type=float, metavar="SECONDS", help="a run that takes longer has failed")
+
+
 def _code(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--code", action="append", default=[], metavar="FILE.py", help="defines the run's variants"
@@ -173,10 +208,13 @@ def parser() -> argparse.ArgumentParser:
         return added.add_argument
 
     purpose = "give changes a fair trial: matched in parameters, tuned, and on up to 12 seeds"
-    command("compare", purpose, _changes, _workers, _track, _mesh, _hosts)
+    command("compare", purpose, _changes, _workers, _track, _mesh, _hosts, _json)
+
+    purpose = "tune, seed and judge any commands whose last line of output is a loss in nats"
+    command("trial", purpose, _programs, _slurm, _json)
 
     purpose = "train a sweep's rows and write its report"
-    add = command("sweep", purpose, _selection, _trial, _workers, _track, _mesh, _hosts)
+    add = command("sweep", purpose, _selection, _trial, _workers, _track, _mesh, _hosts, _json)
     add("--tune", action="store_true", help="search for each row's learning rate first")
     add("--shard", metavar="I/N", help="this machine's part of the runs, from 0/N")
 
@@ -193,7 +231,7 @@ def parser() -> argparse.ArgumentParser:
 
     command("prepare", "read and tokenise the data, and say what was read", _one_config, _json)
 
-    add = command("report", "write a sweep's report from its records", _code)
+    add = command("report", "write a sweep's report from its records", _code, _json)
     add("--baseline", metavar="ROW", help="judge against this row")
     add(
         "--split",

@@ -13,9 +13,11 @@ from attn_research.cli.arguments import parser
 from attn_research.core.errors import UserError, describe, is_out_of_memory, log
 
 MISTAKE, FAILURE = 2, 1
+_TRAIN = ("compare", "sweep", "train")
 _HOMES = {
     "sweeps": ("compare", "sweep", "plan"),
     "experiments": ("train", "prepare", "check"),
+    "programs": ("trial",),
     "results": ("report",),
     "doctor": ("doctor",),
     "scoring": ("score",),
@@ -73,17 +75,17 @@ def _run(argv: Sequence[str] | None) -> int:
     if argv is None:  # the process is ours, and not that of a caller
         process.quieten_libraries()
         log.addHandler(_Notices())
-        if home != "scoring":
+        if home not in ("scoring", "programs"):  # a user's program gets no settings of ours
             process.keep_freed_memory()
             process.collect_garbage_seldom()
             process.cache_compiled_programs()
             process.compile_quickly_for_gpus()
-        if arguments.command in ("compare", "doctor", "sweep", "train"):
+        if arguments.command in (*_TRAIN, "doctor"):
             process.import_tensorboard_writer()
         if arguments.command not in ("train", "generate"):
             logging.getLogger("attn_research.kernels").setLevel(logging.WARNING)
     command = getattr(importlib.import_module(f"attn_research.cli.{home}"), arguments.command)
-    status = FAILURE if arguments.command in ("compare", "sweep", "train") else 0  # if cut short
+    status = FAILURE if arguments.command in (*_TRAIN, "trial") else 0  # if cut short
     try:
         status = command(arguments) or 0
         sys.stdout.flush()

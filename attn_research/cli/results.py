@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from attn_research.cli.printing import print_report
 from attn_research.cli.variants import classes_in
 from attn_research.core.errors import require
 from attn_research.core.files import resolved
@@ -20,4 +21,4 @@ def report(arguments: Namespace) -> None:
         variants=classes_in(arguments.code),
     )
     folder = resolved(arguments.out or arguments.folders[0])
-    print(f"{written}\n\nThe report is {folder}/report.html")
+    print_report(written, folder, as_json=arguments.json)

@@ -1,6 +1,5 @@
 """compare, sweep and plan."""
 
-import contextlib
 import dataclasses
 import json
 import shlex
@@ -9,6 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from attn_research.cli.options import join_hosts, settings, start_settings
+from attn_research.cli.printing import print_report
 from attn_research.core.buckets import is_url
 from attn_research.core.errors import UserError, log, require
 from attn_research.core.files import opened, resolved
@@ -72,7 +72,8 @@ def _selection(
 
 def _executor(arguments: Namespace) -> executors.Executor:
     if arguments.executor == "slurm":
-        from attn_research.sweeps.slurm import Slurm, parse_options
+        from attn_research.sweeps.cluster import parse_options
+        from attn_research.sweeps.slurm import Slurm
 
         require(arguments.lanes is None, "--lanes cannot go with --executor slurm")
         require(not is_url(arguments.out), "--executor slurm needs an --out that the nodes mount")
@@ -111,8 +112,7 @@ def _run(arguments: Namespace, executor: executors.Executor, selection: Selectio
         if unfinished and not any(folder.glob("runs/*/*/record.json")):
             return 1
         report = report_on(folder)
-    with contextlib.suppress(BrokenPipeError):  # the status must not depend on who is reading
-        print(f"\n{report}\n\nThe report is {out}/report.html", flush=True)
+    print_report(report, out, as_json=arguments.json)
     return int(bool(unfinished))
 
 

@@ -1,9 +1,12 @@
 """What withholds a row's verdict, or must be said in the same breath."""
 
+import collections
+
 from attn_research.core.errors import counted
 from attn_research.report import wording
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.runs.record import Record
+from attn_research.runs.settings import setting
 from attn_research.trial.intervals import Difference
 from attn_research.trial.rows import Flaw
 
@@ -70,6 +73,7 @@ def _flaw(report: Summary, row: RowSummary, flaw: Flaw) -> str:
         "failed seed": f"one or more of {whose} seeds failed",
         "leak": f"{whose} weights could see the answer",
         "edited": f"{whose} runs are of earlier code",
+        "one loss": f"{whose} seeds all gave the same loss",
         "untuned": f"{whose} rate has not been tuned",
     }[flaw.kind]
 
@@ -80,8 +84,11 @@ def qualifiers(report: Summary, row: RowSummary) -> list[str]:
     ours, theirs, outline = row.record, base.record, report.outline
     larger = more(report, row)
     most = max(passes(ours) or 0, passes(theirs) or 0)
-    starts = {(record.config["start"] or {}).get("digest") for record in (ours, theirs)}
-    precisions = {x["precision"] for each in (*row.done, *base.done) for x in each.environments}
+    starts = {setting(record.config, "start.digest") for record in (ours, theirs)}
+    both = [*row.done, *base.done]
+    precisions = {x["precision"] for each in both for x in each.environments}
+    versions = collections.Counter(x for x, _ in {x for each in both for x in each.scripts.items()})
+    edited = sorted(wording.without_folders(x) for x, count in versions.items() if count > 1)
     said = {
         f"with {larger}": bool(larger),
         "untuned, so at least this much": row.is_untuned and _is_better(report, row),
@@ -91,8 +98,16 @@ def qualifiers(report: Summary, row: RowSummary) -> list[str]:
         "in another precision": len(precisions) > 1,
         "its code not checked for edits": row.name in outline.unchecked,
         "not checked for leaks": any(map(_may_leak, row.done)),
+        f"though {', '.join(edited)} changed between its runs": bool(edited),
+        "from losses that were rounded to 0.01": ours.is_program and _are_rounded(both),
     }
     return [text for text, holds in said.items() if holds]
+
+
+def _are_rounded(records: list[Record]) -> bool:
+    """So coarsely that seeds may agree by chance."""
+    losses = [record.metrics["dev_loss"] for record in records]
+    return len(losses) > 2 and all(round(loss, 2) == loss for loss in losses)
 
 
 def _is_better(report: Summary, row: RowSummary) -> bool:
@@ -124,6 +139,6 @@ def more(report: Summary, row: RowSummary, but: str = "") -> str:
 
 def passes(record: Record) -> float | None:
     """How often its training text was read, by the run that it extends too."""
-    earlier = (record.config["start"] or {}).get("after_tokens", 0)
+    earlier = setting(record.config, "start.after_tokens") or 0
     size = record.data.get("train_tokens")
     return (earlier + record.tokens) / size if size else None

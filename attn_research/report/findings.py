@@ -106,6 +106,9 @@ def _trend(report: Summary, row: RowSummary) -> str:
 def _setting(report: Summary, row: RowSummary) -> str:
     record, base = row.record, row.against or row
     rates = "untuned" if not report.outline.tuned_from else "" if row.is_untuned else "tuned"
+    if record.is_program:
+        both = f"rates of {record.peak_rate:.3g} against {base.record.peak_rate:.3g}"
+        return f"That is at {' '.join([*rates.split(), both])}." * bool(record.peak_rate)
     start = record.config["start"]
     origin = f", starting from {wording.without_folders(start['source'])}" if start else ""
     tokens = f"and {millions(record.tokens)}M tokens of " if record.tokens else "on "

@@ -1,17 +1,29 @@
-"""The report as terminal text, Markdown and LaTeX. Names stay text in each."""
+"""The report as terminal text, plain values, Markdown and LaTeX. Names stay text in each."""
 
 import io
 import itertools
+import math
 import re
 import shutil
 import textwrap
+from typing import Any
 
+import numpy as np
 import rich.box
 import rich.console
 import rich.table
 from rich.text import Text
 
-from attn_research.report import claims, findings, notes, questions, table, tex, wording
+from attn_research.report import (
+    claims,
+    findings,
+    notes,
+    questions,
+    spreadsheets,
+    table,
+    tex,
+    wording,
+)
 from attn_research.report.summary import Summary
 from attn_research.report.table import PAPER_COLUMNS, Column
 
@@ -80,6 +92,32 @@ def terminal(report: Summary) -> str:
         *map(wrapped, findings.summary(report)),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def plain_values(report: Summary) -> dict[str, Any]:
+    """For JSON, which has no NaN and no NumPy numbers."""
+
+    def plain(value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    sheets = {name: make(report) for name, make in spreadsheets.SHEETS.items() if name != "curves"}
+    columns = {name: sheet.columns for name, sheet in sheets.items()}
+    return {
+        "title": report.outline.title,
+        "measured_on": notes.subtitle(report),
+        "baseline": report.outline.baseline,
+        "split": report.split,
+        "summary": findings.summary(report),
+        "findings": findings.sentences(report),
+        "notes": notes.notes(report),
+        "questions": dict(questions.answers(report)),
+        "claims": dict(claims.judge(report)),
+        **{
+            name: [{x: plain(line.get(x)) for x in columns[name]} for line in sheet.lines]
+            for name, sheet in sheets.items()
+        },
+    }
 
 
 def markdown(report: Summary) -> str:

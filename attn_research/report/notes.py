@@ -9,6 +9,7 @@ from attn_research.report.claims import rank_correlation, withheld
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import listed
 from attn_research.runs.record import Record
+from attn_research.runs.settings import setting
 from attn_research.text.data.sources import label
 from attn_research.text.metrics.measures import BITS
 from attn_research.trial.intervals import look_from
@@ -20,6 +21,10 @@ SETTLING_SEEDS = 12
 def measured_on(report: Summary) -> str:
     """Names the data, so that no figure passes for one measured elsewhere."""
     outline, sets = report.outline, {}
+    if outline.programs:
+        return (
+            "Measured by the loss that each program gave, in nats; perplexity is e to that power."
+        )
     for row in [row for row in report.rows if row.scores] or report.rows:
         record = row.record
         pair = f" {record.config['data']['pair']}" if "bleu" in record.sentences else ""
@@ -65,6 +70,10 @@ def _method(report: Summary) -> list[str]:
         ratios = f"; for {listed(logs)}, the ratio of geometric means" if logs else ""
         margins = listed(f"±{wording.size(m, m.tie)} in {m.label}" for m in judged)
         choice = ", the choice of rate" * bool(outline.tuned_from)
+        sample = f" and the sampling of the {report.split} set"
+        if outline.programs:
+            choice = choice.replace(",", " and")
+            sample = ", but not the choice of held-out data: there is no sample to resample"
         widened = ["rows (Holm)"] * (not outline.separate) + ["rounds"] * bool(outline.in_rounds)
         usual = [
             f"{wording.size(m, sd, 1)} in {m.label}"
@@ -73,7 +82,7 @@ def _method(report: Summary) -> list[str]:
         ]
         sentences = [
             f"Δ is a row's mean difference from {name} over the seeds that they share{ratios}.",
-            f"Each interval covers seed noise{choice} and the sampling of the {report.split} set.",
+            f"Each interval covers seed noise{choice}{sample}.",
             usual and f"A row's own noise is weighed with the usual SD of {listed(usual)}.",
             widened
             and f"Intervals are widened from 95% for the number of {' and of '.join(widened)}.",
@@ -116,6 +125,8 @@ def _settling_command(report: Summary, rows: list[RowSummary]) -> str:
         names, option = [outline.baseline, *names], "seeds"
     names = [name for name in names if name != report.declared.baseline]
     command, flag = outline.command, f"--{option.replace('_', '-')} {seeds}"
+    if outline.programs:
+        return f"the same trial with --max-seeds {seeds} (in Python, max_seeds={seeds})"
     if command == "compare()":
         return f"compare(..., max_seeds={seeds})"
     if command == "run_sweep()":
@@ -183,7 +194,8 @@ def _flaws(report: Summary) -> list[str]:
         elif kind == "no best rate":
             why = (
                 "its search found no best rate, as the loss was flat or least at an end. Start "
-                "from another optimizer.peak_rate, or train for longer"
+                f"from another {'rate' if report.outline.programs else 'optimizer.peak_rate'}, or "
+                "train for longer"
             )
         elif kind == "edited":
             why = (
@@ -192,6 +204,11 @@ def _flaws(report: Summary) -> list[str]:
             )
         elif kind == "leak":
             why = "its trained weights could see the tokens that they predict"
+        elif kind == "one loss":
+            why = (
+                "its seeds all gave the same loss, so its noise is unknown. Have it use the seed, "
+                "and give its loss with more digits"
+            )
         elif kind == "untuned":
             why = "it was judged at its first rate, and another may suit it better"
         else:
@@ -207,6 +224,10 @@ def _flaws(report: Summary) -> list[str]:
 
 
 def _ending(record: Record) -> str:
+    if record.is_program and record.status == "failed":  # the reason, and then its output
+        reason, *output = (record.error or "").strip().splitlines()
+        last = f", and its output ends `{output[-1].strip()}`" if output else ""
+        return f"failed: {reason}{last * (not reason.startswith('it raised'))}"
     return record.status + (f": {wording.error(record.error)}" if record.error else "")
 
 
@@ -274,13 +295,13 @@ def _same_runs(row: RowSummary, base: RowSummary) -> bool:
 def _conditions(report: Summary) -> list[str]:
     records = [record for row in report.trained for record in row.done]
     found = []
-    cooldown = report.rows[0].record.config["optimizer"]["cooldown"]
+    cooldown = setting(report.rows[0].record.config, "optimizer.cooldown")
     if cooldown and report.outline.published_on:
         found.append(
             f"The learning rate is scaled down to 0 over the last {cooldown:.0%} of the steps. "
             "This cooldown is not in the paper."
         )
-    starts = {row.name: x for row in report.rows if (x := row.record.config["start"])}
+    starts = {row.name: x for row in report.rows if (x := row.record.config.get("start"))}
     for digest, source in {x["digest"]: x["source"] for x in starts.values()}.items():
         names = [name for name, start in starts.items() if start["digest"] == digest]
         found.append(

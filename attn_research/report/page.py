@@ -48,7 +48,7 @@ def _samples(report: Summary) -> list[dict[str, Any]]:
     outputs, examples, shown_hash = {}, [], None
     for row in report.trained:
         for run in row.runs:
-            path, dev_hash = run.folder / "dev.output.txt", run.record.data["dev_hash"]
+            path, dev_hash = run.folder / "dev.output.txt", run.record.data.get("dev_hash")
             if path.is_file() and (run.folder / "dev.json").is_file():
                 if shown_hash is None:
                     examples, shown_hash = read_examples(run.folder / "dev.json"), dev_hash
@@ -81,6 +81,7 @@ def render(report: Summary, drawn: dict[str, Figure | None]) -> str:
     return _TEMPLATES.get_template("page.html").render(
         title=report.outline.title,
         main=report.main,
+        of_programs=bool(report.outline.programs),
         subtitle=notes.subtitle(report),
         summary=findings.summary(report),
         sentences=findings.sentences(report) if findings.are_many(report) else [],

@@ -260,6 +260,8 @@ def rates(report: Summary) -> Figure | None:
         figure, panels = _log_panels(report, list(searches))
         for axes, colours in panels:
             _draw_rates(axes, report.main, {x: searches[name] for name, x in colours.items()})
+            if report.outline.programs:
+                axes.set(xlabel="rate", ylabel="loss (nats)")
         data = report.rows[0].record.data["name"]
         caption(figure, f"Tuning on {data}. ○ is the chosen rate, ▲ off the scale, × diverged.")
     return figure

@@ -1,5 +1,7 @@
 """Answers to a reviewer's first questions."""
 
+import statistics
+
 from attn_research.core.errors import counted
 from attn_research.report import caveats, wording
 from attn_research.report.summary import RowSummary, Summary
@@ -15,6 +17,13 @@ def answers(report: Summary) -> list[tuple[str, str]]:
     base, rows = report.baseline, report.compared
     if base is None or not rows:
         return [(_SEEN, _causality(report))] if _leaky(report) else []
+    if base.record.is_program:
+        return [
+            ("Was the baseline tuned?", _tuning(report, base)),
+            ("Is it just more parameters or compute?", _program_times(rows, base)),
+            ("Is it seed luck?", _luck(report, rows)),
+            (_SEEN, "Not known: nothing checks a program's model, or the data that it scores."),
+        ]
     found = [
         ("Was the baseline tuned?", _tuning(report, base)),
         ("Is it just more parameters?", _parameters(report, rows, base)),
@@ -28,6 +37,8 @@ def answers(report: Summary) -> list[tuple[str, str]]:
 
 
 def _tuning(report: Summary, base: RowSummary) -> str:
+    if not report.outline.tuned_from and report.outline.programs:
+        return "Not by this trial, as no program takes a rate. Another rate can reverse a verdict."
     if not report.outline.tuned_from:
         return (
             "No. Each row trained at the one rate in its config, and another rate can reverse a "
@@ -62,6 +73,16 @@ def _tuning(report: Summary, base: RowSummary) -> str:
     if searched and not lost and all(x.bracketed for x in searched):
         text += " Each search found a worse rate on both sides of its best."
     return text
+
+
+def _program_times(rows: list[RowSummary], base: RowSummary) -> str:
+    times = [
+        f"{statistics.median(x.train_seconds for x in row.done):,.1f} s for {row.name}"
+        for row in (base, *rows)
+        if row.done
+    ]
+    took = f" A run took {listed(times)}." if times else ""
+    return f"Not known: nothing counts or matches them in a program.{took}"
 
 
 def _parameters(report: Summary, rows: list[RowSummary], base: RowSummary) -> str:
@@ -119,11 +140,13 @@ def _luck(report: Summary, rows: list[RowSummary]) -> str:
     looks = " and every round of seeds" if report.outline.in_rounds else ""
     rows_too = "each row alone" if report.outline.separate else "all rows"
     sample = "text" if "tokenizer_hash" in rows[0].record.data else "examples"
+    covers = f"also covers the choice of {report.split} {sample}"
+    if report.outline.programs:
+        covers = "holds for the data that the programs scored"
     return (
-        f"Not where a row is better or worse. Each interval comes from {count} "
-        f"seeds that both sides share, and also covers the choice of {report.split} "
-        f"{sample}. Over {rows_too}{looks}, the chance of any false verdict in a metric is held "
-        "to 5%. A failure too rare to show in these seeds is not in the interval."
+        f"Not where a row is better or worse. Each interval comes from {count} seeds that both "
+        f"sides share, and {covers}. Over {rows_too}{looks}, the chance of any false verdict in a "
+        "metric is held to 5%. A failure too rare to show in these seeds is not in the interval."
     )
 
 

@@ -1,7 +1,7 @@
 """A report in the hands of a Python user."""
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from attn_research.core.errors import UserError, unknown
 from attn_research.report import formats, page, spreadsheets
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Report(Summary):
-    """What `compare`, `run_sweep` and `write_report` return.
+    """What `compare`, `screen`, `run_sweep`, `run_trial` and `write_report` return.
 
     `print` gives its tables and verdicts, a notebook shows its whole page, and `frame` gives its
     numbers. You never make one yourself.
@@ -29,7 +29,8 @@ class Report(Summary):
         Args:
             name: "runs" has a line for each run that judges, "differences" for each row and
                 metric, and "curves" for each run and evaluated step. "rows", "tuning", "sizes"
-                and "agreement" are the CSV files of those names.
+                and "agreement" are the CSV files of those names. "failures" has each run that
+                failed.
         """
         if name not in spreadsheets.SHEETS:
             raise unknown("frame", str(name), spreadsheets.SHEETS)
@@ -44,6 +45,10 @@ class Report(Summary):
         # So that `low < 0` works before any row has an interval.
         empty = (x for x in frame if len(frame) and frame[x].isna().all())
         return frame.astype({x: float for x in empty if x != "trend"})
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `--json` prints: its sentences, and each frame but "curves" as a list of dicts."""
+        return formats.plain_values(self)
 
     def __repr__(self) -> str:
         return formats.terminal(self)

@@ -55,9 +55,9 @@ def results(report: Summary) -> Sheet:
                 "row": row.name,
                 "seed": run.seed,
                 "status": run.record.status,
-                "params": run.record.params,
+                "params": run.record.params or None,
                 **run.record.metrics,
-                "steps": run.record.step,
+                "steps": None if run.record.is_program else run.record.step,
                 "train_seconds": round(run.record.train_seconds, 1),
                 "data": run.record.data["name"],
                 **shared,
@@ -69,7 +69,9 @@ def results(report: Summary) -> Sheet:
 
 
 def _facts(row: RowSummary, names: str) -> Line:
-    return {name: getattr(row.record, name) for name in names.split()}
+    """Of a program, what is 0 is not known."""
+    found = {name: getattr(row.record, name) for name in names.split()}
+    return {name: x or None for name, x in found.items()} if row.record.is_program else found
 
 
 def _difference(measure: Measure, found: Difference) -> Line:
@@ -208,6 +210,18 @@ def curves(report: Summary) -> Sheet:
     return Sheet(lines, "row seed step loss dev_loss")
 
 
+def failures(report: Summary) -> Sheet:
+    """One line for each run that failed, with all of its error."""
+    runs = [(row.name, run.record) for row in report.trained for run in row.runs]
+    runs += [(name, record) for name, records in report.tuning.items() for record in records]
+    lines = [
+        {"row": name, "seed": x.config["seed"], "peak_rate": x.peak_rate or None, "error": x.error}
+        for name, x in runs
+        if x.status == "failed"
+    ]
+    return Sheet(lines, "row seed peak_rate error")
+
+
 SHEETS = {
     "runs": results,
     "differences": differences,
@@ -216,4 +230,5 @@ SHEETS = {
     "rows": rows,
     "tuning": tuning,
     "sizes": sizes,
+    "failures": failures,
 }

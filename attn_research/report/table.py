@@ -76,6 +76,9 @@ def _brief(value: Any, column: list[Any]) -> str:
 
 def _config_columns(report: Summary) -> list[Column]:
     """As in the paper, a blank cell has the first row's value."""
+    if programs := report.outline.programs:
+        texts = (programs[row.name] for row in report.rows)
+        return [column("program", texts, wording.without_folders, "run", "text")]
     first, changes = report.rows[0].record, [report.changes(row) for row in report.rows]
     columns = []
     for path, (heading, _) in PAPER_COLUMNS.items():
@@ -87,7 +90,7 @@ def _config_columns(report: Summary) -> list[Column]:
             f"{path.removeprefix('model.')}={_brief(value, [x.get(path) for x in changes])}"
             for path, value in changed.items()
         ]
-        if row.record.data["train_hash"] != first.data["train_hash"]:
+        if row.record.data.get("train_hash") != first.data.get("train_hash"):
             shown.append(f"data={row.record.data['name']}")
         others.append(wording.without_folders(", ".join(shown)))
     return [*columns, Column("other", "config", others, "text")]
@@ -172,7 +175,7 @@ def results(report: Summary) -> list[Column]:
     tests["test BLEU, paper-style"] = "test_bleu_paper_style"
     return _by_row(
         report,
-        column("params (M)", (row.record.params for row in rows), wording.millions),
+        column("params (M)", (row.record.params or None for row in rows), wording.millions),
         column("seeds", rows, _seeds),
         column(
             "against",
@@ -227,7 +230,7 @@ def recipe(report: Summary) -> dict[str, str]:
         return {}
     record, sections = report.baseline.record, dict[str, str]()
     config = with_settings(record.config, dict.fromkeys(HOW_IT_RAN))
-    config["data"]["source"] = record.data["name"]
+    config = with_settings(config, {"data.source": record.data["name"]})
     for name, value in _set_fields(config).items():
         if isinstance(value, dict) and TYPE not in value:
             sections[name] = ", ".join(f"{field}={display(x)}" for field, x in value.items())

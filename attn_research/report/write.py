@@ -19,7 +19,7 @@ Folder = str | os.PathLike[str]
 _SHEETS = {
     f"{sheet.__name__}.csv": sheet
     for name, sheet in spreadsheets.SHEETS.items()
-    if name != "curves"
+    if name not in ("curves", "failures")
 }
 _ONLY_WITH_LINES = ("tuning.csv", "sizes.csv", "agreement.csv")
 _TEXTS = {"report.md": formats.markdown, "table.tex": formats.latex}

@@ -45,6 +45,12 @@ class Record:
     # For a metric that reports do not know: its `measure`, and `without_block` or why it `cannot`.
     measured: dict[str, dict[str, Any]] = field(default_factory=dict)
     checks: dict[str, str] = field(default_factory=dict)  # what the final weights passed, by name
+    scripts: dict[str, str] = field(default_factory=dict)  # a hash of each that its command names
+
+    @property
+    def is_program(self) -> bool:
+        """Whether it is a run of a user's command or function, which gave nothing but a loss."""
+        return "command" in self.config
 
     @property
     def finished(self) -> bool:

@@ -314,6 +314,7 @@ class SweepFolder:
                 f"{folder} is not a sweep's folder, and holds {', '.join(ours)}; use a new one",
             )
             return
+        require(not old.programs, f"{folder} holds a trial of programs; choose another --out")
         require(
             old.baseline in rows or not self.runs_of(old.baseline),
             f"{folder} holds another sweep, whose baseline is {old.baseline}; choose another --out",

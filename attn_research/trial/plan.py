@@ -32,6 +32,7 @@ class Plan:
     references: Collection[str] = ()  # the rows that only serve as a pair's other side
     noise: Mapping[str, float] = field(default_factory=dict)  # a paired SD for this very base
     separate: bool = False  # whether each verdict has the whole error rate to itself
+    checks_seeds: bool = False  # whether a row might not use the seed that it is given
     in_rounds: Collection[str] = ()  # the verdicts that an earlier plan gave seeds in rounds
     edited: Collection[str] = ()  # the rows whose code is no longer that of their runs
     dropped: int = 0  # rows that were judged and then removed; they still share the error rate

@@ -67,7 +67,9 @@ class Flaw:
     """It breaks a trial, so that there is no verdict however clear the difference is."""
 
     row: str
-    kind: Literal["learnt nothing", "no best rate", "failed seed", "leak", "edited", "untuned"]
+    kind: Literal[
+        "learnt nothing", "no best rate", "failed seed", "leak", "edited", "untuned", "one loss"
+    ]
 
 
 def flaws_of(plan: Plan, name: str, row: RowRuns, *, is_against: bool) -> list[Flaw]:
@@ -84,6 +86,8 @@ def flaws_of(plan: Plan, name: str, row: RowRuns, *, is_against: bool) -> list[F
         Flaw(name, "learnt nothing"): is_against and gains and statistics.fmean(gains) <= 0,
         Flaw(name, "no best rate"): was_searched
         and not search.found_best(row.rates, plan.measures[0]),
+        Flaw(name, "one loss"): plan.checks_seeds
+        and len(row.sound) > len({x.loss for x in row.sound.values()}) == 1,
         Flaw(name, "untuned"): is_against and row.is_untuned,
     }
     return [flaw for flaw, holds in found.items() if holds]

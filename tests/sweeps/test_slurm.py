@@ -9,7 +9,8 @@ import jax
 import pytest
 
 from attn_research import UserError
-from attn_research.sweeps.slurm import _queued, _Task, minutes, parse_options
+from attn_research.sweeps.cluster import _queued, minutes, parse_options
+from attn_research.sweeps.slurm import _Task
 from attn_research.training.hosts import slurm_gpus
 from tests.support import TINY, flags, logged, record_of, start, wait_until
 

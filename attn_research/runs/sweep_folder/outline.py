@@ -33,6 +33,7 @@ class Outline:
     published_on: str
     claims: list[dict[str, Any]]
     command: str = ""  # that trains more of this sweep
+    programs: dict[str, str] = field(default_factory=dict)  # by row, in a trial of programs
     changes: dict[str, dict[str, Any]] = field(default_factory=dict)  # from the baseline, by row
     tuned_from: dict[str, float] = field(default_factory=dict)  # each row's first rate
     dials: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # tuned besides the rate
@@ -93,6 +94,7 @@ class Outline:
             references=set(self.references),
             noise=self.noise,
             separate=self.separate,
+            checks_seeds=bool(self.programs),
             in_rounds=set(self.in_rounds),
             edited=self.edited,
             dropped=len(self.dropped),

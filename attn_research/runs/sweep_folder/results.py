@@ -44,6 +44,8 @@ def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -
         key, name = measure.key, f"{split}_{measure.key}"
         counts, measured = record.counts(split, key), record.measured.get(name, {})
         moves, signature = measured.get("without_block"), record.signatures.get(key)
+        if record.is_program:  # its held-out sample is unknown, so it adds nothing to the interval
+            moves = [0.0, 0.0]
         if "cannot" in measured:
             unscored[key] = measured["cannot"]
         elif measure in MEASURES and counts is not None:

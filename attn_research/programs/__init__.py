@@ -1,0 +1,1 @@
+"""A trial around any command or function that gives a loss. Nothing here imports JAX."""
