@@ -20,6 +20,7 @@ nav:
   - Tutorial: tutorial.md
   - Experiments:
       - Comparing a change: compare.md
+      - Screening many ideas: screening.md
       - A trial of any program: programs.md
       - Sweeps: sweeps.md
       - The report: report.md

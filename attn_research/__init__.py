@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from attn_research.sweeps.grids import grid as grid
     from attn_research.sweeps.launch import run_sweep as run_sweep
     from attn_research.sweeps.lookup import load_sweep as load_sweep
+    from attn_research.sweeps.screen import screen as screen
     from attn_research.text.data.config import DataConfig as DataConfig
     from attn_research.text.decoding.config import DecodeConfig as DecodeConfig
     from attn_research.text.decoding.text_model import TextModel as TextModel

@@ -31,6 +31,7 @@ class Case(NamedTuple):
     own_curve: bool = False
 
 
+GAINS = (1, 1, 2, 2, 3, 4, 4, 6, 10, 15)  # of a screen's real ideas
 CASES = {
     "the base again": Case(),
     "equal, at another best rate": Case(apart=3),
@@ -81,6 +82,47 @@ def trials(case: str, folder: str, count: int) -> list[Outcome]:
     return [one_trial(CASES[case], folder, random) for _ in range(count)]
 
 
+class Screening(NamedTuple):
+    world: World
+    confirmed: set[str]
+
+    @property
+    def placebos(self) -> int:
+        return sum(not self.world.rows[name].gain for name in self.confirmed)
+
+
+def one_screen(seed: int, apart: float, commands: int = 1) -> Screening:
+    """Of 20 placebos and the GAINS, whose best rates are up to so many steps from the base's."""
+    random = np.random.default_rng(seed)
+    base, *shapes = (curves()[n] for n in random.integers(len(curves()), size=1 + len(GAINS)))
+    rows = {"base": Truth(base, centre := random.uniform(-0.5, 0.5))}
+    rows |= {f"placebo {n}": rows["base"] for n in range(20)}
+    for n, (gain, curve) in enumerate(zip(GAINS, shapes, strict=True)):
+        rows[f"idea {n}"] = Truth(curve, centre + random.uniform(-apart, apart), gain)
+    world, names = World(rows, random), list(map(str, random.permutation(list(rows)[1:])))
+    batches = [names[n::commands] for n in range(commands)]
+    for count, batch in enumerate(batches, 1):
+        plan = world.plan(*batch, batches=batches[:count], noise=PRIOR, max_seeds=6)
+        world.carry_out(plan)
+    verdicts = judge(plan, world.results)
+    return Screening(
+        world, {x for x, found in verdicts.items() if found[PPL.key].verdict == "better"}
+    )
+
+
+def runs_of_full_trials(screening: Screening) -> int:
+    """In one folder, so that they share the base's runs."""
+    world = World(screening.world.rows, screening.world.random)
+    return world.carry_out(world.plan(*list(world.rows)[1:], noise=PRIOR, separate=True))
+
+
+def found_share(screens: list[Screening], least: float, below: float = np.inf) -> float:
+    rows = ((x, name, row) for x in screens for name, row in x.world.rows.items())
+    return statistics.fmean(
+        name in x.confirmed for x, name, row in rows if least <= row.gain < below
+    )
+
+
 def share(outcomes: Iterable[Outcome], name: str) -> float:
     return statistics.fmean(getattr(outcome, name) for outcome in outcomes)
 
@@ -124,11 +166,34 @@ def trial_tables(count: int) -> dict[str, str]:
     }
 
 
+def screen_table(count: int) -> str:
+    kinds = {
+        "at the base's best rate": (0, 1),
+        "up to √2 from it": (1, 1),
+        "the same, added in three commands": (1, 3),
+    }
+    lines = []
+    for kind, options in kinds.items():
+        screens = [one_screen(seed, *options) for seed in range(count)]
+        runs = statistics.fmean(len(x.world.results) for x in screens)
+        full = statistics.fmean(map(runs_of_full_trials, screens[: count // 6]))
+        shares = (found_share(screens, *gains) for gains in ((4,), (2, 4), (1, 2)))
+        placebos = f"{sum(x.placebos for x in screens)} of {20 * count:,}"
+        lines.append([kind, f"{runs:.0f}", f"{full:.0f}", placebos, *(f"{x:.0%}" for x in shares)])
+    found = ["Found, of gains from 4%", "of 2 and 3%", "of 1%"]
+    return _table(
+        ["The ideas' best rates", "Runs", "Full trials", "Placebos confirmed", *found], lines
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=400, help="for each row and kind of folder")
-    text = PAGE.read_text("utf-8")
-    for name, table in trial_tables(parser.parse_args().trials).items():
+    parser.add_argument("--screens", type=int, default=60, help="of each kind")
+    options, text = parser.parse_args(), PAGE.read_text("utf-8")
+    tables = trial_tables(options.trials) if options.trials else {}
+    tables |= {"screens": screen_table(options.screens)} if options.screens else {}
+    for name, table in tables.items():
         print(table)
         text = re.sub(rf"(<!-- calibration: {name} -->\n)(\|.*\n)*", rf"\1{table}", text)
     PAGE.write_text(text, "utf-8")

@@ -96,7 +96,7 @@ class World:
         self._shared = functools.cache(lambda seed: shared[self.random.integers(len(shared))])
         # A real change suits some text better. The held-out text is one sample of all such text.
         self._suits = functools.cache(
-            lambda row: self.random.choice(suits, len(suits)) * bool(self.rows[row].gain)
+            lambda row, on_test: self.random.choice(suits, len(suits)) * bool(self.rows[row].gain)
         )
 
     def plan(self, *rows: str, **options: object) -> Plan:
@@ -108,10 +108,10 @@ class World:
         """Returns how many runs that took."""
         before = len(self.results)
         while runs := next_runs(plan, self.results):
-            self.results |= {run: self._result(run) for run in runs}
+            self.results |= {run: self._result(run, bool(plan.batches)) for run in runs}
         return len(self.results) - before
 
-    def _result(self, run: RunKey) -> RunResult:
+    def _result(self, run: RunKey, is_screen: bool) -> RunResult:
         truth, lucks = self.rows[run.row], _pool()[1]
         step = 2 * math.log2(dict(run.settings)[RATE] / FIRST_RATE) - truth.best_step
         lost = truth.curve.at(step + truth.curve.best) - truth.curve.at(truth.curve.best)
@@ -123,7 +123,7 @@ class World:
         # A blend of two real seeds, or two seeds of a row would often have the very same luck.
         turn, two = self.random.uniform(0, 2 * math.pi), self.random.integers(len(lucks), size=2)
         blocks = noise * (np.array([math.cos(turn), math.sin(turn)]) @ lucks[two])
-        blocks += self._shared(run.seed) + self._suits(run.row)
+        blocks += self._shared(run.seed) + self._suits(run.row, is_screen and not run.tuning)
         loss = min(TRIVIAL, BEST_LOSS + truth.effect + lost + blocks.mean())
         score = Score(loss, (blocks.mean() - blocks) / (len(blocks) - 1))
         return RunResult("done", loss, {PPL.key: score}, trivial=TRIVIAL)

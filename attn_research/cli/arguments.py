@@ -19,7 +19,7 @@ def _settings(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--scale",
-        help="proxy, mini, demo, small or paper; by default proxy to compare, else the "
+        help="proxy, mini, demo, small or paper; by default proxy for changes, else the "
         "sweep's first. compare also takes a RunConfig of your own, as FILE.py:NAME",
     )
     add(
@@ -135,7 +135,7 @@ def _changes(command: argparse.ArgumentParser) -> None:
     )
     _settings(command)
     _start(command)
-    command.add_argument("--out", metavar="DIR", help="by default runs/compare-SCALE")
+    command.add_argument("--out", metavar="DIR", help="by default runs/COMMAND-SCALE")
     command.add_argument(
         "--tune",
         dest="also_tune",
@@ -210,6 +210,9 @@ def parser() -> argparse.ArgumentParser:
     purpose = "give changes a fair trial: matched in parameters, tuned, and on up to 12 seeds"
     command("compare", purpose, _changes, _workers, _track, _mesh, _hosts, _json)
 
+    purpose = "drop the weak ones of many changes early, and confirm the rest on up to 6 seeds"
+    command("screen", purpose, _changes, _workers, _track, _mesh, _hosts, _json)
+
     purpose = "tune, seed and judge any commands whose last line of output is a loss in nats"
     command("trial", purpose, _programs, _slurm, _json)
 
@@ -236,8 +239,7 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--split",
         choices=["dev", "test"],
-        default="dev",
-        help="test scores runs from their weights",
+        help="test scores runs from their weights; by default dev, but test for a screen",
     )
     add("folders", nargs="+", metavar="DIR", help="several, to merge the shards of one sweep")
     add("--out", metavar="DIR", help="by default the first folder")

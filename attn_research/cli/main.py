@@ -13,9 +13,9 @@ from attn_research.cli.arguments import parser
 from attn_research.core.errors import UserError, describe, is_out_of_memory, log
 
 MISTAKE, FAILURE = 2, 1
-_TRAIN = ("compare", "sweep", "train")
+_TRAIN = ("compare", "screen", "sweep", "train")
 _HOMES = {
-    "sweeps": ("compare", "sweep", "plan"),
+    "sweeps": ("compare", "screen", "sweep", "plan"),
     "experiments": ("train", "prepare", "check"),
     "programs": ("trial",),
     "results": ("report",),

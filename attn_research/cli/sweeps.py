@@ -1,10 +1,11 @@
-"""compare, sweep and plan."""
+"""compare, screen, sweep and plan."""
 
 import dataclasses
 import json
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from attn_research.cli.options import join_hosts, settings, start_settings
@@ -37,6 +38,7 @@ def _trial(arguments: Namespace, as_compare: bool) -> Trial:
         max_seeds=arguments.max_seeds,
         sizes=_sizes(arguments),
         max_passes=getattr(arguments, "max_passes", None),
+        screen=arguments.command == "screen",
     )
     trial = trial.as_compare() if as_compare else trial
     return dataclasses.replace(trial, match=None) if arguments.match == "none" else trial
@@ -92,12 +94,17 @@ def _ask(cost: str) -> None:
     raise UserError(f"{cost}. Nothing was trained; to start it, give --yes")
 
 
-def _run(arguments: Namespace, executor: executors.Executor, selection: Selection, out: str) -> int:
+def _run(
+    arguments: Namespace,
+    executor: executors.Executor,
+    select: Callable[[Path], Selection],
+    out: str,
+) -> int:
     from attn_research.sweeps.launch import launch, report_on
 
     with hosts.output_folder(out) as folder:
         jobs = launch(
-            selection,
+            select(folder),
             folder,
             executor,
             mesh=arguments.mesh,
@@ -120,18 +127,31 @@ def sweep(arguments: Namespace) -> int:
     executor, declared = _executor(arguments), load_sweep(arguments.sweep)
     trial = _trial(arguments, declared.as_compare)
     command = _command(arguments, arguments.sweep, *["--tune"] * arguments.tune)
-    return _run(arguments, executor, *_selection(arguments, declared, trial, command))
+    selection, out = _selection(arguments, declared, trial, command)
+    return _run(arguments, executor, lambda _: selection, out)
 
 
 def compare(arguments: Namespace) -> int:
     from attn_research.sweeps.comparison import DEFAULT_SCALE, default_folder, selection_of
+    from attn_research.sweeps.screen import Ideas, without_broken
 
     executor, command = _executor(arguments), _command(arguments)
     scale, trial = arguments.scale or DEFAULT_SCALE, _trial(arguments, as_compare=True)
     changes = start_settings(arguments) | settings(arguments)
-    selection = selection_of(arguments.changes, scale, changes, trial, command, arguments.base)
-    out = resolved(arguments.out or default_folder(scale, arguments.base))
-    return _run(arguments, executor, selection, out)
+    out = resolved(arguments.out or default_folder(scale, arguments.base, arguments.command))
+
+    def of(some: Ideas) -> Selection:
+        return selection_of(some, scale, changes, trial, command, arguments.base)
+
+    def select(folder: Path) -> Selection:
+        if not trial.screen:
+            return of(arguments.changes)
+        return without_broken(arguments.changes, of, folder, executor, arguments.mesh)
+
+    return _run(arguments, executor, select, out)
+
+
+screen = compare  # which reads from its arguments that it is a screen
 
 
 def plan(arguments: Namespace) -> None:

@@ -1,7 +1,7 @@
 """A plain sentence for each row."""
 
 from attn_research.core.errors import counted
-from attn_research.report import agreement, caveats, ladder, wording
+from attn_research.report import agreement, caveats, ladder, screening, wording
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import millions
 from attn_research.trial.intervals import Difference
@@ -11,17 +11,17 @@ _FEW_ROWS = 6  # whose sentences can all be read at the top of a report
 
 
 def are_many(report: Summary) -> bool:
-    return len(report.compared) > _FEW_ROWS
+    return len(report.compared) > _FEW_ROWS or bool(report.outline.batches)
 
 
 def summary(report: Summary) -> list[str]:
     """What a report leads with: a sentence for each of a few rows, or else the rows by verdict."""
+    if report.outline.batches:
+        return screening.sentences(report)
     if not (found := sentences(report)) or not are_many(report):
         return found
-    base, lines = (
-        "what it is set against" if report.has_other_sides else report.outline.baseline,
-        [],
-    )
+    base = "what it is set against" if report.has_other_sides else report.outline.baseline
+    lines = []
     for measure in (each for each in report.measures if not each.extra):
         headings = {
             "better": f"Better than {base}",
@@ -64,7 +64,9 @@ def sentences(report: Summary) -> list[str]:
         own = [f"at size {size:g}, {ladder.saved_text(x)}" for size, x in savings.items() if x]
         saved = [f"Compute saved: {'; '.join(own)}."] if own else []
         lasts = _trend(report, row), ladder.conclusion(gains, row), agreement.quoted(report, row)
-        found.append(" ".join(filter(None, [*effects, _setting(report, row), *lasts, *saved])))
+        found.append(
+            " ".join(filter(None, [*effects, _solved(row), _setting(report, row), *lasts, *saved]))
+        )
     return found
 
 
@@ -90,6 +92,15 @@ def _effect(report: Summary, row: RowSummary, measure: Measure) -> str:
         f"{row.name} shows no clear difference from {base}{but}: {effect}; an effect under "
         f"{wording.size(measure, found.detectable)} could have been missed."
     )
+
+
+def _solved(row: RowSummary) -> str:
+    if row.against is None or not (row.solved or row.against.solved):
+        return ""
+    ours, theirs = (
+        f"{x.solved or 0} of {counted(len(x.runs), 'seed')}" for x in (row, row.against)
+    )
+    return f"It solved the task on {ours}, and {row.against.name} on {theirs}."
 
 
 def _trend(report: Summary, row: RowSummary) -> str:

@@ -65,7 +65,8 @@ def terminal(report: Summary) -> str:
         return f"{filled}:\n{indent}attn {command}" if colon else filled
 
     rates = [c for c in table.settings(report) if c.heading == "peak rate" and report.searches]
-    tables, leading = [], [c for c in columns if c.heading in ("params (M)", "seeds")] + rates
+    tables = [plain_table(table.screened(report))] if report.outline.batches else []
+    leading = [c for c in columns if c.heading in ("params (M)", "seeds", "solved")] + rates
     leading += [column for column in columns if column.heading == "against"]
     groups = [
         [c for c in columns if c.group == m.key or (c.group in _SHARED and m.label in c.heading)]
@@ -135,6 +136,7 @@ def markdown(report: Summary) -> str:
 
     each_row, recipe = findings.sentences(report), table.recipe(report)
     sections = {
+        "The screening": table.screened(report),
         "More metrics": table.extras(report),
         "Does it last?": table.lasting(report),
         "With size": table.sizes(report),

@@ -4,15 +4,17 @@ import math
 import shlex
 
 from attn_research.core.errors import counted
-from attn_research.report import caveats, ladder, speed, wording
+from attn_research.report import caveats, ladder, screening, speed, wording
 from attn_research.report.claims import rank_correlation, withheld
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import listed
 from attn_research.runs.record import Record
 from attn_research.runs.settings import setting
+from attn_research.runs.sweep_folder.results import SOLVED
 from attn_research.text.data.sources import label
 from attn_research.text.metrics.measures import BITS
 from attn_research.trial.intervals import look_from
+from attn_research.trial.screening import is_hopeful
 from attn_research.trial.verdicts import undecided
 
 SETTLING_SEEDS = 12
@@ -60,7 +62,7 @@ def for_caption(report: Summary) -> list[str]:
 
 
 def _method(report: Summary) -> list[str]:
-    outline, found = report.outline, []
+    outline, found = report.outline, screening.method(report)
     name = "the row that it is set against" if report.has_other_sides else outline.baseline
     judged = [m for m in report.measures if any(x.verdict for x in report.differences(m).values())]
     if judged:
@@ -74,7 +76,8 @@ def _method(report: Summary) -> list[str]:
         if outline.programs:
             choice = choice.replace(",", " and")
             sample = ", but not the choice of held-out data: there is no sample to resample"
-        widened = ["rows (Holm)"] * (not outline.separate) + ["rounds"] * bool(outline.in_rounds)
+        widened = ["ideas (Benjamini-Hochberg)" if outline.batches else "rows (Holm)"]
+        widened = widened * (not outline.separate) + ["rounds"] * bool(outline.in_rounds)
         usual = [
             f"{wording.size(m, sd, 1)} in {m.label}"
             for m in judged
@@ -96,6 +99,12 @@ def _method(report: Summary) -> list[str]:
         for row in report.rows
         if row.runs_of != row.name
     ]
+    if any(row.solved for row in report.rows):
+        found.append(
+            f"A seed has solved the task if its dev loss is under {SOLVED:.0%} of a trivial "
+            "model's. The others count in full. Where some seeds solve it and some do not, a "
+            "verdict needs a rank test too, and a mean describes no single seed."
+        )
     if judged and (dropped := report.outline.dropped):
         found.append(f"Rows that are no longer declared count among them: {listed(dropped)}.")
     if report.outline.in_rounds and (extra := [m.label for m in judged if m.extra]):
@@ -127,13 +136,12 @@ def _settling_command(report: Summary, rows: list[RowSummary]) -> str:
     command, flag = outline.command, f"--{option.replace('_', '-')} {seeds}"
     if outline.programs:
         return f"the same trial with --max-seeds {seeds} (in Python, max_seeds={seeds})"
-    if command == "compare()":
-        return f"compare(..., max_seeds={seeds})"
+    if command in ("compare()", "screen()"):
+        return f"{command[:-1]}..., max_seeds={seeds})"
     if command == "run_sweep()":
         return f"run_sweep(..., rows={[report.declared.baseline, *names]}, {option}={seeds})"
-    if command.startswith("attn compare"):
-        options = command.removeprefix("attn compare")
-        return f"attn compare {shlex.join(names)}{options} --max-seeds {seeds}"
+    for start in filter(command.startswith, ("attn compare", "attn screen")):
+        return f"{start} {shlex.join(names)}{command.removeprefix(start)} --max-seeds {seeds}"
     chosen = shlex.quote(",".join([report.declared.baseline, *names]))
     rows_flag = "" if any("," in name for name in names) else f" --rows {chosen}"
     return f"{command}{rows_flag} {flag}"
@@ -148,6 +156,9 @@ def _unsettled(report: Summary) -> list[str]:
     sound = [row for row in report.compared if not row.flaws and not row.unsound]
     single = [row for row in sound if caveats.shared_seeds(row) < 2]
     names = undecided(report.measures, {row.name: row.differences for row in report.rows})
+    if report.outline.batches:
+        main = report.main
+        names = [name for name, x in report.differences(main).items() if is_hopeful(x, main)]
     found = []
     if single:
         found.append(
@@ -277,7 +288,8 @@ def _problems(report: Summary) -> list[str]:
             f"The first seeds of {listed(report.set_aside)} ran before any search, and are left "
             "out, as the search then chose another rate."
         )
-    for name in (name for name in report.searches if report.row(name) is None):
+    unjudged = [] if report.outline.batches else [x for x in report.searches if not report.row(x)]
+    for name in unjudged:
         errors = [_ending(x) for x in report.tuning[name] if x.status == "failed"]
         first = f" One {errors[0]}." if errors else ""
         found.append(f"{name} has tuning runs, but none yet that judges it.{first}")

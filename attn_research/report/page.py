@@ -86,6 +86,7 @@ def render(report: Summary, drawn: dict[str, Figure | None]) -> str:
         summary=findings.summary(report),
         sentences=findings.sentences(report) if findings.are_many(report) else [],
         extras=_laid_out(table.extras(report)),
+        screened=_laid_out(table.screened(report)),
         answers=questions.answers(report),
         recipe=table.recipe(report),
         results=_laid_out(table.results(report)),

@@ -143,6 +143,12 @@ def _luck(report: Summary, rows: list[RowSummary]) -> str:
     covers = f"also covers the choice of {report.split} {sample}"
     if report.outline.programs:
         covers = "holds for the data that the programs scored"
+    if report.outline.batches:
+        return (
+            f"Seldom. Each interval comes from {count} seeds that the screening never used, and "
+            f"{covers}. Of the ideas that are called better, the share that is expected to be "
+            "false is held to 5%, over every round of seeds and every command in this folder."
+        )
     return (
         f"Not where a row is better or worse. Each interval comes from {count} seeds that both "
         f"sides share, and {covers}. Over {rows_too}{looks}, the chance of any false verdict in a "

@@ -28,9 +28,9 @@ class Report(Summary):
 
         Args:
             name: "runs" has a line for each run that judges, "differences" for each row and
-                metric, and "curves" for each run and evaluated step. "rows", "tuning", "sizes"
-                and "agreement" are the CSV files of those names. "failures" has each run that
-                failed.
+                metric, and "curves" for each run and evaluated step. "rows", "tuning", "sizes",
+                "screening" and "agreement" are the CSV files of those names.
+                "failures" has each run that failed.
         """
         if name not in spreadsheets.SHEETS:
             raise unknown("frame", str(name), spreadsheets.SHEETS)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from attn_research.core.specs.serialise import display
 from attn_research.report import agreement as agreements
 from attn_research.report import caveats, ladder, speed
+from attn_research.report import screening as screens
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.runs.record import Record
 from attn_research.runs.settings import setting
@@ -109,6 +110,16 @@ def differences(report: Summary) -> Sheet:
         if (found := row.differences.get(measure.key)) is not None
         for trend in [row.trend if measure is report.main else None]
     ]
+    lines += [
+        {
+            "row": idea.name,
+            "metric": report.main.key,
+            "seeds": 0,
+            "caveat": f"{idea.fate} in the screening",
+        }
+        for idea in screens.ideas(report)
+        if not ((row := report.row(idea.name)) and row.differences)
+    ]
     names = "row metric seeds difference low high unit verdict data confidence detectable diverged"
     return Sheet(lines, f"{names} from_brevity baseline split short_difference trend caveat")
 
@@ -140,6 +151,7 @@ def rows(report: Summary) -> Sheet:
             **_facts(row, "params flops peak_rate"),
             "seeds": len(row.done),
             "diverged": len(row.diverged),
+            **({} if row.solved is None else {"solved": row.solved}),
             "step_seconds": times.get(row.runs_of),
             "rate_sensitivity": (lost := report.sensitivity(row)) and report.main.shown(lost),
         }
@@ -210,6 +222,19 @@ def curves(report: Summary) -> Sheet:
     return Sheet(lines, "row seed step loss dev_loss")
 
 
+def screening(report: Summary) -> Sheet:
+    """One line for each idea of a screen."""
+
+    def shown(amount: float | None) -> float | None:
+        return None if amount is None or math.isinf(amount) else report.main.shown(amount)
+
+    lines = [
+        {"row": name, "fate": fate, "untuned": shown(first), "tuned": shown(tuned), "error": error}
+        for name, fate, first, tuned, error in screens.ideas(report)
+    ]
+    return Sheet(lines, "row fate untuned tuned error")
+
+
 def failures(report: Summary) -> Sheet:
     """One line for each run that failed, with all of its error."""
     runs = [(row.name, run.record) for row in report.trained for run in row.runs]
@@ -230,5 +255,6 @@ SHEETS = {
     "rows": rows,
     "tuning": tuning,
     "sizes": sizes,
+    "screening": screening,
     "failures": failures,
 }

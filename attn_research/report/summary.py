@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from attn_research.core.errors import UserError, unknown
+from attn_research.core.errors import UserError, require, unknown
 from attn_research.report.rates import RateSearch
 from attn_research.runs.record import Record
 from attn_research.runs.settings import changed_fields
@@ -16,12 +16,12 @@ from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.runs.sweep_folder.reading import StoredRun, StoredSweep, read_sweep
 from attn_research.runs.sweep_folder.results import loss_of, measures_in, result_of
 from attn_research.text.metrics.measures import BLEU, bleu_without_brevity
-from attn_research.trial import judge
 from attn_research.trial.budget import Trend, trend
 from attn_research.trial.intervals import Difference, Score, without_interval
 from attn_research.trial.measures import Measure
 from attn_research.trial.rows import Flaw, rows_in, scores_of
-from attn_research.trial.verdicts import flaws, noise_in
+from attn_research.trial.screening import Screen, Screened
+from attn_research.trial.verdicts import flaws, noise_in, verdicts_on
 
 
 @dataclass(eq=False)
@@ -39,6 +39,7 @@ class RowSummary:
     unsound: list[int] = field(default_factory=list)  # its seeds that diverged, collapsed or failed
     is_untuned: bool = False  # whether it was judged before any search
     trend: Trend | None = None
+    solved: int | None = None  # how many of its seeds did, if its task is a probe
 
     @property
     def done(self) -> list[Record]:
@@ -77,13 +78,15 @@ class Summary:
     usual_noise: dict[str, float] = field(default_factory=dict)  # by measure, where it is known
     searches: dict[str, RateSearch] = field(default_factory=dict)  # by row
     ladder: dict[float, "Summary"] = field(default_factory=dict)  # the other sizes
+    screened: dict[str, Screened] = field(default_factory=dict)  # by idea
+    named: dict[str, RowSummary] = field(default_factory=dict)  # the rows
 
     @property
     def baseline(self) -> RowSummary | None:
         return self.row(self.outline.baseline)
 
     def row(self, name: str) -> RowSummary | None:
-        return next((row for row in self.rows if row.name == name), None)
+        return self.named.get(name)
 
     @property
     def trained(self) -> list[RowSummary]:
@@ -130,14 +133,17 @@ class Summary:
 
 
 def read_report(
-    folders: Sequence[Path], *, baseline: str | None = None, split: str = "dev"
+    folders: Sequence[Path], *, baseline: str | None = None, split: str | None = None
 ) -> Summary:
     stored = read_sweep(folders)
-    outline = stored.outline
+    outline, split = stored.outline, split or stored.outline.split
     if baseline is not None and baseline not in outline.rows:
         raise unknown("baseline row", baseline, stored.runs)
     if baseline not in (None, outline.baseline):
         own = outline.pairs.get(baseline or "", [baseline])[0]
+        require(
+            not outline.batches, "a screen chose its rows against its own baseline, and no other"
+        )
         outline = dataclasses.replace(outline, baseline=own, pairs={}, references=[], built_in=[])
     if (reasons := stored.undeclared(outline.baseline)) and stored.runs.get(outline.baseline):
         raise UserError(f"{outline.baseline} cannot be the baseline: {'; '.join(reasons)}")
@@ -146,7 +152,7 @@ def read_report(
     rows = _rows(stored, outline, known, split)
     measures = [m for m in known if any(m.key in row.scores | row.unscored for row in rows)]
     report = Summary(outline, rows, known[0], measures, split, stored.outline, {})
-    report.set_aside = stored.set_aside
+    report.set_aside, report.named = stored.set_aside, {row.name: row for row in rows}
     _add_verdicts(report, stored, known)
     for name, runs in stored.tuning.items():
         records = sorted((run.record for run in runs), key=lambda record: record.peak_rate)
@@ -181,18 +187,21 @@ def _add_verdicts(report: Summary, stored: StoredSweep, measures: list[Measure])
         run: result_of(record, () if run.tuning else measures, report.split)
         for run, record in stored.declared_runs().items()
     }
-    verdicts, judging = judge(plan, results), rows_in(plan, results)
+    verdicts = verdicts_on(plan, judging := rows_in(plan, results))
+    report.screened = Screen(plan, results).ideas if plan.batches else {}
     found = {measure.key: noise_in(plan, judging, measure) for measure in report.measures}
     report.usual_noise = {key: sd for key, sd in found.items() if sd is not None}
     for each in (row for row in report.rows if row.runs_of in judging):
         own = judging[each.runs_of]
         each.unsound, each.is_untuned = sorted(own.ended.keys() - own.sound), own.is_untuned
         each.scores = {m.key: x for m in measures if (x := own.scores(m))}
+        if known := [x.solved for x in own.sound.values() if x.solved is not None]:
+            each.solved = sum(known)
     for name, pair in plan.pairs_among(judging).items():
         if (row := report.row(name)) is None:
             continue
         row.differences, row.flaws = verdicts[name], flaws(plan, judging, pair)
         row.against = report.row(pair.against)
-        if report.split == "dev" and main.key in row.differences and not row.flaws:
+        if report.split == report.outline.split and main.key in row.differences and not row.flaws:
             sides = (judging[side].sound for side in pair)
             row.trend = trend(next(sides), next(sides), main, found.get(main.key))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from attn_research.core.specs.serialise import TYPE, display
-from attn_research.report import agreement, caveats, ladder, speed, wording
+from attn_research.report import agreement, caveats, ladder, screening, speed, wording
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.runs.settings import HOW_IT_RAN, setting, with_settings
 from attn_research.text.metrics.measures import BLEU
@@ -173,10 +173,12 @@ def results(report: Summary) -> list[Column]:
     published = dict.fromkeys(name for row in rows for name in row.published)
     tests = {"test BLEU": "test_bleu", "test F1": "test_f1"} if report.split == "dev" else {}
     tests["test BLEU, paper-style"] = "test_bleu_paper_style"
+    solved = rows if any(row.solved for row in rows) else []
     return _by_row(
         report,
         column("params (M)", (row.record.params or None for row in rows), wording.millions),
         column("seeds", rows, _seeds),
+        column("solved", solved, lambda row: f"{row.solved or 0} of {len(row.runs)}"),
         column(
             "against",
             ((report.has_other_sides and row.against) or None for row in rows),
@@ -193,6 +195,17 @@ def results(report: Summary) -> list[Column]:
 def extras(report: Summary) -> list[Column]:
     """The metrics that were asked for beside the task's own."""
     return _by_row(report, *_measure_columns(report, extra=True))
+
+
+def screened(report: Summary) -> list[Column]:
+    """Each idea's difference on the tuning seed, and what became of it."""
+    ideas, effect = screening.ideas(report), functools.partial(screening.effect, report)
+    return _table(
+        (idea.name for idea in ideas),
+        column("Δ, untuned", (idea.first for idea in ideas), effect),
+        column("Δ, tuned", (idea.tuned for idea in ideas), effect),
+        column("fate", (idea.fate for idea in ideas), kind="text"),
+    )
 
 
 def lasting(report: Summary) -> list[Column]:

@@ -54,7 +54,7 @@ def without_folders(text: str) -> str:
 def error(text: str) -> str:
     """Its first line, or of a traceback inside it the last, which is the error itself."""
     _, traceback, frames = text.partition("Traceback (most recent call last)")
-    lines = [x for x in (frames if traceback else text).splitlines() if x[:1].isalpha()]
+    lines = [x for x in (frames if traceback else text).splitlines() if re.match(r"[\w/.~]", x)]
     return without_folders((lines or ["no message"])[-1 if traceback else 0]).rstrip(". ")
 
 

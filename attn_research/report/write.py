@@ -21,7 +21,7 @@ _SHEETS = {
     for name, sheet in spreadsheets.SHEETS.items()
     if name not in ("curves", "failures")
 }
-_ONLY_WITH_LINES = ("tuning.csv", "sizes.csv", "agreement.csv")
+_ONLY_WITH_LINES = ("tuning.csv", "sizes.csv", "agreement.csv", "screening.csv")
 _TEXTS = {"report.md": formats.markdown, "table.tex": formats.latex}
 _KINDS = ("svg", "pdf")
 REPORT_FILES = (
@@ -37,7 +37,7 @@ def write_report(
     *more: Folder,
     out: Folder | None = None,
     baseline: str | None = None,
-    split: str = "dev",
+    split: str | None = None,
     variants: Iterable[type] = (),
     records: bool = False,
 ) -> Report:
@@ -48,7 +48,8 @@ def write_report(
         *more: Other folders of the same sweep, such as its shards.
         out: Where the files go. By default, `folder`.
         baseline: The row to judge against. By default, the sweep's own.
-        split: "dev" or "test". "test" first scores the finished runs that still have weights.
+        split: "dev" or "test"; by default dev, but test for a screen. "test" first scores the
+            finished runs that still have weights.
         variants: Your own classes that those runs use.
         records: Whether to copy the records into `out` too, condensed into one small file that
             gives the same report.
@@ -57,8 +58,8 @@ def write_report(
         >>> write_report("runs/sweep", out="paper").split
         'dev'
     """
-    if split not in ("dev", "test"):
-        raise unknown("split", split, ("dev", "test"))
+    if split not in (None, "dev", "test"):
+        raise unknown("split", str(split), ("dev", "test"))
     sources, target = list(map(resolved, (folder, *more))), resolved(folder if out is None else out)
     with contextlib.ExitStack() as stack:
         paths = {
@@ -73,7 +74,7 @@ def _report_on(
     folders: list[Path],
     target: Path,
     baseline: str | None,
-    split: str,
+    split: str | None,
     variants: list[type],
     records: bool,
 ) -> Report:
@@ -87,7 +88,7 @@ def _report_on(
     require(bool(report.rows), f"{folders[0]} has no runs to judge by yet")
     require(baseline is None or bool(report.baseline), f"the row {baseline} has no runs")
     require(
-        split == "dev" or bool(report.measures),
+        split != "test" or bool(report.measures),
         f"no run in {folders[0]} has test scores, or both its weights and a test set to get them",
     )
     for size in report.outline.sizes:

@@ -53,6 +53,11 @@ class Record:
         return "command" in self.config
 
     @property
+    def is_probe(self) -> bool:
+        """Whether its task makes its own examples, as a `GeneratedTask` does."""
+        return "held_out_examples" in (self.config.get("task") or ())
+
+    @property
     def finished(self) -> bool:
         """A diverged run is finished too: the same config and seed would diverge again."""
         return self.status in ("done", "diverged")

@@ -90,10 +90,10 @@ def compare(
         return report_on(folder)
 
 
-def default_folder(scale: str, base: str | None = None) -> Path:
+def default_folder(scale: str, base: str | None = None, command: str = "compare") -> Path:
     names = [scale, *filter(None, [base])]
     words = (Path(piece).name.replace(".py:", "-") for name in names for piece in _pieces(name))
-    return local_path(Path("runs", re.sub(r"[^\w.=-]+", "_", "-".join(["compare", *words]))))
+    return local_path(Path("runs", re.sub(r"[^\w.=-]+", "_", "-".join([command, *words]))))
 
 
 def _pieces(change: str) -> list[str]:
@@ -135,8 +135,9 @@ def selection_of(
             pieces = _pieces(value) if isinstance(value, str) else []
             own = _changes_of(value, name, base, scale)
             groups[name] = opposed.with_opposites(name, own, pieces, base)
-    require(bool(groups), "name at least one change to compare")
-    sweep = Sweep(title=TITLE, rows=opposed.joined_rows(groups.values()), base=bases)
+    require(bool(groups) or trial.screen, "name at least one change to compare")
+    title = "Which of these ideas matter?" if trial.screen else TITLE
+    sweep = Sweep(title=title, rows=opposed.joined_rows(groups.values()), base=bases)
 
     def other_row(name: str, folder: Path) -> RunConfig | None:
         pieces = _pieces(name)

@@ -33,7 +33,7 @@ from attn_research.text.data import sources
 from attn_research.text.data.config import DataConfig
 from attn_research.training import hosts
 from attn_research.training.workload import Dataset, Task
-from attn_research.trial.dials import Dial
+from attn_research.trial.dials import Dial, Settings
 from attn_research.trial.plan import Plan, RunKey
 
 _DataKey = tuple[Task, DataConfig, str | None]
@@ -178,11 +178,24 @@ class SweepFolder:
             which = "at " + ", ".join(f"{name} {value:g}" for name, value in run.settings)
             folder = layout.tuning_folder(self.path, run.row, run.settings)
         else:
-            config, which = dataclasses.replace(config, seed=run.seed), f"seed {run.seed}"
-            config = tuning.at_settings(config, run.settings)
+            config, which = self._judging(config, run.settings, run.seed), f"seed {run.seed}"
             folder = layout.run_folder(self.path, run.row, run.seed)
         name = f"{run.row}{self.at_size}{',' * (self.size != 1)} {which}"
         return Job(name, run.row, config, self.dataset(config), folder, mesh, self.flops[run.row])
+
+    @functools.cached_property
+    def split(self) -> str:
+        """That the verdicts are on. A screen has chosen its rows by the dev set."""
+        if not self.trial.screen:
+            return "dev"
+        if self.old and self.runs_of(self.baseline):
+            return self.old.split
+        sizes = self.dataset(self.declared[self.baseline]).facts["examples"]
+        return "test" if "test" in sizes else "dev"
+
+    def _judging(self, config: RunConfig, settings: Settings, seed: int) -> RunConfig:
+        config, on_test = tuning.at_settings(config, settings), self.split == "test"
+        return dataclasses.replace(config, seed=seed, score_test=config.score_test or on_test)
 
     def stored_runs(self) -> Iterator[tuple[Path, RunConfig]]:
         """Every run of the rows in the folder, spare ones too, with the config it ought to have."""
@@ -195,10 +208,7 @@ class SweepFolder:
                 # A dial that the row has lost is named when the run is refused.
                 own = tuple(x for n, x in enumerate(settings) if not n or tuning.has(config, x[0]))
                 if folder in seeds:
-                    yield (
-                        folder,
-                        dataclasses.replace(tuning.at_settings(config, own), seed=seeds[folder]),
-                    )
+                    yield folder, self._judging(config, own, seeds[folder])
                 else:
                     yield folder, tuning.tuning_run(config, own)
 
@@ -253,6 +263,9 @@ class SweepFolder:
             references=[row for row in self.configs if not named[row].judged],
             noise=measured.noise,
             separate=sweep.as_compare,
+            batches=[list(pairs)] * trial.screen,
+            broken=dict(selection.broken),
+            split=self.split,
             built_in=[name for name in pairs if is_published_change(name, named[name])],
             match=trial.usual_match,
             matched_on={x: y for x in self.configs if (y := self.match_of(x)) != trial.usual_match},
@@ -326,6 +339,10 @@ class SweepFolder:
             f"{folder} holds runs whose rates were {'not ' * self.trial.tune}tuned; "
             f"{'' if self.trial.tune else 'add --tune, or '}choose another --out",
         )
+        require(
+            bool(old.batches) == self.trial.screen,
+            f"{folder} holds {'no' if self.trial.screen else 'a'} screen; choose another --out",
+        )
         others = [row for row in begun if row not in rows]
         if self.selection.other_row:
             require(
@@ -360,7 +377,7 @@ class SweepFolder:
         """Settings that differ can still give the same model and the same tokens."""
 
         def key(config: RunConfig) -> tuple[str | None, ...]:
-            datasets.check_data(config, dataset := self.dataset(config))
+            datasets.check_data(self._judging(config, (), 0), dataset := self.dataset(config))
             on_tokens = dataclasses.replace(
                 config, data=DataConfig(max_length=config.data.max_length)
             )

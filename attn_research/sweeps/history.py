@@ -28,6 +28,13 @@ def continued(new: Outline, old: Outline, folder: Path, selection: Selection) ->
         )
     unnamed = new.rows.keys() - selection.pairs.keys()
 
+    if new.batches and old.batches:  # the ideas that are new to a screen are its next batch
+        known = {name for batch in old.batches for name in batch}
+        added = [name for name in selection.pairs if name not in known]
+        broken = {name: why for name, why in old.broken.items() if name not in selection.pairs}
+        batches = [*old.batches, *[added] * bool(added)]
+        new = dataclasses.replace(new, batches=batches, broken=broken | new.broken)
+
     # An earlier release did not say what it had asked for, but its report shows that it had ended.
     before = (stored if (folder / "report.md").exists() else {}) | old.seeds
     before = {row: seeds for row, seeds in before.items() if row in kept}

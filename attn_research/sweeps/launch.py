@@ -89,6 +89,37 @@ def report_on(folder: Path) -> Report:
 
 
 @one_version()
+def prepared(
+    selection: Selection,
+    out: Path,
+    executor: Executor,
+    mesh: str | None,
+    *,
+    ask: Callable[[str], None] | None = None,
+    shards: int = 1,
+    datasets: Datasets | None = None,
+) -> list[SweepFolder]:
+    """Each size's folder, once every check has passed. It writes no run and no `sweep.json`."""
+    if mesh not in (None, "pmap"):
+        parse_mesh(str(mesh))
+    trial, datasets = selection.trial, {} if datasets is None else datasets
+    first = SweepFolder(selection, out, 1.0, datasets)
+    # A size from an earlier command is still reported, so it is checked too.
+    sizes = sorted({*trial.sizes, *(first.old.sizes if first.old else ())} - {1})
+    checked = [first, *(SweepFolder(selection, out, size, datasets) for size in sizes)]
+    folders = [each for each in checked if each.size in (1, *trial.sizes)]
+    executor.check(mesh, [each.configs[row] for each in folders for row in selection.runs])
+    if ask is not None and (cost := limits.great_cost(folders, executor, shards)):
+        hosts.on_leader(lambda: ask(cost))
+    is_elsewhere = executor.cores is None and jax.default_backend() == "cpu"
+    for folder in checked:
+        folder.prepare(mesh, times_here=not is_elsewhere and jax.process_count() == 1)
+    for folder in folders:
+        limits.check_passes(folder)
+    return checked
+
+
+@one_version()
 def launch(
     selection: Selection,
     out: Path,
@@ -110,22 +141,8 @@ def launch(
         "--shard cannot go with --tune or --max-seeds, whose later runs depend on all the earlier; "
         "give each machine its own --rows, or use --executor slurm",
     )
-    if mesh not in (None, "pmap"):
-        parse_mesh(str(mesh))
-    datasets: Datasets = {}
-    first = SweepFolder(selection, out, 1.0, datasets)
-    # A size from an earlier command is still reported, so it is checked too.
-    sizes = sorted({*trial.sizes, *(first.old.sizes if first.old else ())} - {1})
-    checked = [first, *(SweepFolder(selection, out, size, datasets) for size in sizes)]
-    folders = [each for each in checked if each.size in (1, *trial.sizes)]
-    executor.check(mesh, [each.configs[row] for each in folders for row in selection.runs])
-    if ask is not None and (cost := limits.great_cost(folders, executor, part.step)):
-        hosts.on_leader(lambda: ask(cost))
-    is_elsewhere = executor.cores is None and jax.default_backend() == "cpu"
-    for folder in checked:
-        folder.prepare(mesh, times_here=not is_elsewhere and jax.process_count() == 1)
-    for folder in folders:
-        limits.check_passes(folder)
+    checked = prepared(selection, out, executor, mesh, ask=ask, shards=part.step)
+    first, folders = checked[0], [each for each in checked if each.size in (1, *trial.sizes)]
     hosts.on_leader(lambda: _renew_runs(checked))
     kinds = {(c.task, c.data): c for row in selection.runs for c in [first.configs[row]]}.values()
     for notice in dict.fromkeys(text for c in kinds for text in notices(c, first.dataset(c))):

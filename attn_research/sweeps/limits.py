@@ -51,7 +51,8 @@ def _least_flops_left(folder: SweepFolder) -> float:
     trial, flops = folder.trial, 0.0
     for row, seeds in folder.selection.runs.items():
         runs = min(trial.max_seeds, look_from(len(seeds))) if trial.max_seeds else len(seeds)
-        left = runs + search.FEWEST_RUNS * trial.tune - folder.finished_runs(row)
+        runs = 1 if trial.screen else runs + search.FEWEST_RUNS * trial.tune
+        left = runs - folder.finished_runs(row)
         config = folder.declared[row]
         flops += max(0, left) * config.task.cost(config, folder.dataset(config)).flops
     return flops

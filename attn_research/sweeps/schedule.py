@@ -22,10 +22,10 @@ from attn_research.runs.tracking import Tracked
 from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.jobs import Job
 from attn_research.training import hosts
-from attn_research.trial import RunKey, RunResult, next_runs
+from attn_research.trial import RunKey, RunResult
 from attn_research.trial.measures import Measure
 from attn_research.trial.plan import PENDING
-from attn_research.trial.schedule import later_runs, likely_runs
+from attn_research.trial.schedule import likely_runs, outlook
 
 _PLENTY = 8
 CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
@@ -42,14 +42,15 @@ class Scheduler:
         self.folder, self.plan, self.lanes = folder, folder.plan, lanes
         self.job = functools.cache(functools.partial(folder.job, mesh=mesh))
         self.results: dict[RunKey, RunResult] = {}
-        self.later: dict[str, tuple[int, int]] = {}  # the fewest and most runs of each row
+        # The fewest and the most that are likely after the runs that have been handed out.
+        self.later_runs, self.later_flops = [0, 0], [0.0, 0.0]
         self._records: dict[RunKey, Record] = {}
         self._measures: set[Measure] = set()
         self._needed: dict[str, set[RunKey]] = {row: set() for row in self.plan.rows}
         self._offered: set[RunKey] = set()
         self._ended: set[RunKey] = set()
         self._pending: set[RunKey] = set()
-        self._unseen = 0  # runs that have ended since the trial was last asked
+        self._unseen = 0  # tuning runs that have ended since the trial was last asked
 
     def advance(self, ended: list[RunKey]) -> list[tuple[RunKey, bool]]:
         """Returns the runs that are new to the launcher, and whether each has finished.
@@ -61,16 +62,21 @@ class Scheduler:
         changed = [run for run in ended if run in self.results]  # which leaves out the spares
         for run in changed:
             self._read(run)
-        self._unseen += len(changed)
-        # Asking takes time for every row, so it waits while the workers have plenty to do.
-        look = not ended or (self.plan.is_adaptive and _PLENTY * self._unseen > len(self._pending))
+        # Asking takes time for every row. A search can go on alone, so it waits only while the
+        # workers have plenty to do. Seeds come in rounds, so they wait until all have ended.
+        self._unseen += sum(run.tuning for run in changed)
+        is_due = _PLENTY * self._unseen > len(self._pending) or not self._pending
+        look = not ended or (self.plan.is_adaptive and bool(changed) and is_due)
         while look:
             self._unseen = 0
-            runs = [x for x in next_runs(self.plan, self.results) if x not in self._needed[x.row]]
+            needed, later = outlook(self.plan, self.results)
+            runs = [x for x in needed if x not in self._needed[x.row]]
             for run in runs:
                 self._read(run)
             new += runs
-            self.later = later_runs(self.plan, self.results)
+            self.later_runs = [sum(x[end] for x in later.values()) for end in (0, 1)]
+            flops = self.folder.flops
+            self.later_flops = [sum(flops[x] * n[end] for x, n in later.items()) for end in (0, 1)]
             look = self.plan.is_adaptive and not self._pending.issuperset(runs)
         new = [run for run in new if run not in self._offered]
         self._offered.update(new)
@@ -106,7 +112,9 @@ class Scheduler:
             self._measures.update(measures)
             known, stale = measures_in(list(self._records.values())), list(self._records)
             self.plan = dataclasses.replace(self.plan, measures=known)
-        self.results |= {x: result_of(self._records[x], self.plan.measures) for x in stale}
+        for each in stale:
+            measures = [] if each.tuning else list(self.plan.measures)
+            self.results[each] = result_of(self._records[each], measures, self.folder.split)
 
     def _spares(self, new: Iterable[RunKey]) -> list[RunKey]:
         """They go only beside new runs, so that they never start a program."""
@@ -209,8 +217,9 @@ class JobQueue:
             )
             return
         steps = [
-            *["tuned"] * trial.tune,
-            *[f"judged on up to {trial.max_seeds} seeds"] * bool(trial.max_seeds),
+            *["screened" if trial.screen else "tuned"] * trial.tune,
+            *[f"{'if it is kept ' * trial.screen}judged on up to {trial.max_seeds} seeds"]
+            * bool(trial.max_seeds),
         ]
         rows = counted(len(self._schedulers[0].plan.rows), "row") + f" at {sizes} sizes" * (
             sizes > 1
@@ -225,11 +234,10 @@ class JobQueue:
 
     def _left(self) -> tuple[list[int], list[float]]:
         """The fewest and the most runs that are still to end, and their FLOPs."""
-        left = [(s.folder.flops[row], n) for s in self._schedulers for row, n in s.later.items()]
-        needed = ((s, run) for s, run in self._unended.values() if run in s.results)
-        left += [(scheduler.folder.flops[run.row], (1, 1)) for scheduler, run in needed]
-        runs = [sum(counts[end] for _, counts in left) for end in (0, 1)]
-        return runs, [sum(flops * counts[end] for flops, counts in left) for end in (0, 1)]
+        due = [s.folder.flops[run.row] for s, run in self._unended.values() if run in s.results]
+        runs = [len(due) + sum(s.later_runs[end] for s in self._schedulers) for end in (0, 1)]
+        flops = [sum(due) + sum(s.later_flops[end] for s in self._schedulers) for end in (0, 1)]
+        return runs, flops
 
 
 def _span(*ends: float, form: str = "d") -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,7 +14,7 @@ from attn_research.sweeps.grids import MAX_RUNS, Changes
 from attn_research.trial.plan import Pair
 
 SIZES = (1 / 16, 1024)  # the least and the most
-MAX_SEEDS = 12
+MAX_SEEDS, SCREEN_SEEDS = 12, 6
 MAX_PASSES = 4  # up to which repeated text is about as good as new (Muennighoff et al. 2023)
 _LIKELY_RATES = 7
 _MATCHES = ("auto", "params", "flops", "time")
@@ -30,6 +30,7 @@ class Trial:
     max_seeds: int | None = None
     sizes: Sequence[float] = ()
     max_passes: float | None = None  # over the training text
+    screen: bool = False  # whether only the rows that look good on the tuning seed are judged
 
     def __post_init__(self) -> None:
         if self.match not in (None, *_MATCHES):
@@ -55,7 +56,7 @@ class Trial:
             self,
             tune=True,
             match=self.match or "auto",
-            max_seeds=self.max_seeds or MAX_SEEDS,
+            max_seeds=self.max_seeds or (SCREEN_SEEDS if self.screen else MAX_SEEDS),
             max_passes=self.max_passes or MAX_PASSES,
         )
 
@@ -86,6 +87,7 @@ class Selection:
     # With this, the folder's rows that the sweep does not declare are kept. Given such a row's name
     # and the folder, it loads the row anew from the files in that name, or returns None.
     other_row: Callable[[str, Path], RunConfig | None] | None = None
+    broken: Mapping[str, str] = dataclasses.field(default_factory=dict)  # ideas left out, and why
 
     @functools.cached_property
     def _resolved(self) -> tuple[dict[str, RunConfig], dict[str, Pair]]:

@@ -6,8 +6,8 @@ margins add in quadrature.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -71,6 +71,7 @@ class PairedMean:
     blocks: int
     sampling_error: float
     rate_error: float = 0.0
+    least_alpha: float = 0.0  # below which the interval reaches zero, whatever the errors are
 
     @classmethod
     def of(
@@ -103,7 +104,13 @@ class PairedMean:
         """Half of the interval whose confidence is 1 − alpha."""
         t_seeds, t_blocks = scipy.special.stdtrit([self.freedom, self.blocks - 1], alpha / 2)
         of_rate = scipy.special.ndtri(alpha / 2) * self.rate_error
-        return math.hypot(t_seeds * self.seed_error, t_blocks * self.sampling_error, of_rate)
+        margin = math.hypot(t_seeds * self.seed_error, t_blocks * self.sampling_error, of_rate)
+        return max(margin, abs(self.estimate)) if alpha < self.least_alpha else margin
+
+    def by_ranks_too(self, row: Scores, against: Scores) -> Self:
+        """For seeds that fall into two camps, where a few can agree closely by chance."""
+        sides = ([x[seed].value for seed in row if seed in against] for x in (row, against))
+        return replace(self, least_alpha=scipy.stats.mannwhitneyu(*sides, method="exact").pvalue)
 
     def detectable(self, alpha: float) -> float:
         """The true effect whose interval would exclude zero with a chance of POWER."""
@@ -150,19 +157,43 @@ def decide(
     if len(order) > 1:
         order.sort(key=lambda name: means[name].p_value() / shares[name])
     for name in order:
-        mean, alpha = means[name], ALPHA * shares[name] / remaining
-        tied = abs(mean.estimate) + mean.margin(ALPHA) <= measure.tie
-        verdict: Verdict = "no clear difference"
-        if abs(mean.estimate) > mean.margin(alpha):
-            verdict = "better" if measure.sign * mean.estimate < 0 else "worse"
-            remaining -= 1
-        elif tied:
-            verdict, alpha = "equal", ALPHA
-        margin, detectable = mean.margin(alpha), mean.detectable(alpha)
-        found[name] = Difference(
-            mean.estimate, mean.seeds, margin, verdict, 1 - alpha, tied, detectable
-        )
+        found[name] = _difference(means[name], measure, ALPHA * shares[name] / remaining)
+        remaining -= found[name].verdict in ("better", "worse")
     return found
+
+
+def discover(
+    batches: Iterable[tuple[Mapping[str, PairedMean], int]], measure: Measure
+) -> dict[str, Difference]:
+    """Verdicts of which a share of ALPHA at most is falsely "better", by Benjamini-Hochberg.
+
+    Each batch comes with how many more of its ideas get no verdict. The nth has 1/(n(n + 1)) of
+    the error rate, which sums to 1, and counts the discoveries before it with its own. So no
+    later batch changes an earlier one's threshold.
+    """
+    found, earlier = {}, 0
+    for number, (means, others) in enumerate((x for x in batches if any(x)), 1):
+        # Twice, as only one side of an interval makes a discovery.
+        step = 2 * ALPHA / (number * (number + 1)) / (len(means) + others)
+        limits = [min(ALPHA, step * (earlier + rank)) for rank in range(1, len(means) + 1)]
+        gains = (x for x in means.values() if measure.sign * x.estimate < 0)
+        ranked = enumerate(sorted(x.p_value() / share_at(x.seeds) for x in gains))
+        last = max((rank for rank, p in ranked if p < limits[rank]), default=0)
+        for name, mean in means.items():
+            found[name] = _difference(mean, measure, limits[last] * share_at(mean.seeds))
+        earlier = sum(x.verdict == "better" for x in found.values())
+    return found
+
+
+def _difference(mean: PairedMean, measure: Measure, alpha: float) -> Difference:
+    tied = abs(mean.estimate) + mean.margin(ALPHA) <= measure.tie
+    verdict: Verdict = "no clear difference"
+    if abs(mean.estimate) > mean.margin(alpha):
+        verdict = "better" if measure.sign * mean.estimate < 0 else "worse"
+    elif tied:
+        verdict, alpha = "equal", ALPHA
+    margin, detectable = mean.margin(alpha), mean.detectable(alpha)
+    return Difference(mean.estimate, mean.seeds, margin, verdict, 1 - alpha, tied, detectable)
 
 
 def without_interval(row: Scores, against: Scores) -> Difference:

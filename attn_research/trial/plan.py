@@ -32,6 +32,8 @@ class Plan:
     references: Collection[str] = ()  # the rows that only serve as a pair's other side
     noise: Mapping[str, float] = field(default_factory=dict)  # a paired SD for this very base
     separate: bool = False  # whether each verdict has the whole error rate to itself
+    # In a screen, the names of the ideas that each command added. See screening.py.
+    batches: Sequence[Sequence[str]] = ()
     checks_seeds: bool = False  # whether a row might not use the seed that it is given
     in_rounds: Collection[str] = ()  # the verdicts that an earlier plan gave seeds in rounds
     edited: Collection[str] = ()  # the rows whose code is no longer that of their runs
@@ -70,6 +72,7 @@ class RunResult:
     basis: Mapping[str, tuple[Hashable, ...]] = field(default_factory=dict)
     trivial: float | None = None  # the loss that a model must beat to have learnt anything
     short_loss: float | None = None  # the loss of the same run on a shorter budget
+    solved: bool | None = None  # for a run of a probe, whether it has solved the task
     cheated: bool = False  # whether it failed because it could see the answer
 
     @property

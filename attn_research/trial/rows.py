@@ -48,7 +48,9 @@ def rows_in(plan: Plan, results: Results) -> dict[str, RowRuns]:
         ended = {run.seed: x for run, x in runs.items() if run.settings == settings}
         limit = min(x.loss for x in ended.values())
         limit += plan.measures[0].gap(COLLAPSE) if plan.measures else 0
-        sound = {seed: x for seed, x in ended.items() if x.status == "done" and x.loss <= limit}
+        # A seed that does not solve a probe is a result, and no collapse.
+        done = ((seed, x) for seed, x in ended.items() if x.status == "done")
+        sound = {seed: x for seed, x in done if x.loss <= limit or x.solved is not None}
         rates = {dict(x)[RATE]: loss for x, loss in tuning[row].items() if x[1:] == settings[1:]}
         is_untuned = settings != search.search(plan, results, row).chosen
         rows[row] = RowRuns(settings, ended, sound, is_untuned, dict(sorted(rates.items())))

@@ -11,6 +11,7 @@ from attn_research.trial.dials import FARTHEST, RATE
 from attn_research.trial.intervals import look_from
 from attn_research.trial.plan import PENDING, Plan, Results, RunKey
 from attn_research.trial.rows import rows_in
+from attn_research.trial.screening import Screen, is_hopeful
 from attn_research.trial.search import RowSearch
 from attn_research.trial.verdicts import Verdicts, short_of_seeds, undecided, verdicts_on
 
@@ -27,9 +28,10 @@ def next_runs(plan: Plan, results: Results) -> list[RunKey]:
     return _Replay(plan, results).waiting
 
 
-def later_runs(plan: Plan, results: Results) -> dict[str, tuple[int, int]]:
-    """The fewest and the most runs that each row is likely to need after those of `next_runs`."""
-    return _Replay(plan, results).later()
+def outlook(plan: Plan, results: Results) -> tuple[list[RunKey], dict[str, tuple[int, int]]]:
+    """The next runs, and the fewest and the most that each row is likely to need after those."""
+    replay = _Replay(plan, results)
+    return replay.waiting, replay.later()
 
 
 def first_seeds(plan: Plan) -> int:
@@ -59,8 +61,17 @@ class _Replay:
         self.plan, self.results = plan, results
         self.pairs = plan.pairs_among(plan.rows)
         self.failed = {run.row for run, result in results.items() if result.status == "failed"}
-        self.searches = {row: search.search(plan, results, row) for row in plan.rows}
-        self.early = self._start_early()
+        self.early: set[str] = set()
+        self.unsifted: set[str] = set()  # the rows that a screen has yet to keep or drop
+        if plan.batches:
+            screen = Screen(plan, results)
+            self.searches = {row: screen.searches[row] for row in plan.rows}
+            fates = {name: idea.fate for name, idea in screen.ideas.items()}
+            self.unsifted = {x.row for n, x in self.pairs.items() if fates.get(n) == "waiting"}
+            self.pairs = {name: x for name, x in self.pairs.items() if fates.get(name) == "kept"}
+        else:
+            self.searches = {row: search.search(plan, results, row) for row in plan.rows}
+            self.early = self._start_early()
         self.spent = dict.fromkeys(plan.rows, plan.first_seed)  # each row's seeds below this
         for run in (x for x in results if not x.tuning and x.row in self.searches):
             if self.searches[run.row].chosen not in (None, run.settings):
@@ -79,10 +90,7 @@ class _Replay:
             has_begun = any(run in results for run in own.runs[1:])
             if row in others or not own.runs or has_begun or len(plan.dials[row]) > 1:
                 continue
-            if not theirs.runs:  # it was tuned before
-                theirs = RowSearch(
-                    [search.tuning_run(plan, against, theirs.chosen or ())], theirs[1]
-                )
+            theirs = search.with_a_run(plan, theirs, against)
             first, *others_runs = (results.get(x, PENDING) for x in (own.runs[0], *theirs.runs))
             needed = list(dict.fromkeys([own.runs[0], *theirs.runs]))
             if theirs.chosen is None or not all(x.finished for x in (first, *others_runs)):
@@ -101,10 +109,14 @@ class _Replay:
             for row in pair:
                 seeds[row].update(range(start, start + self.counts[name]))
         runs: list[RunKey] = []
-        for row, (tuning, chosen) in self.searches.items():
-            own = seeds[row] or range(self.spent[row], self.spent[row] + first_seeds(self.plan))
+        for row, (tuning, chosen, _) in self.searches.items():
+            own = seeds[row] or range(self.spent[row], self.spent[row] + self._fewest_seeds(row))
             runs += [*tuning, *(RunKey(row, x, chosen) for x in sorted(own) if chosen is not None)]
         return list(dict.fromkeys(runs))
+
+    def _fewest_seeds(self, row: str) -> int:
+        """Of a row that is in no pair."""
+        return first_seeds(self.plan) * (row == self.plan.baseline or not self.plan.batches)
 
     def _goes_on(self) -> bool:
         """Looks at the round that has just been planned, and plans the next if there is one."""
@@ -124,8 +136,7 @@ class _Replay:
                 self.waiting += [run for run in runs if not results.get(run, PENDING).finished]
                 return False
             self.open = set()
-            wanting = {*undecided(plan.measures, verdicts), *short_of_seeds(plan, rows)}
-            for name in sound.keys() & wanting:
+            for name in sound.keys() & {*self._undecided(verdicts), *short_of_seeds(plan, rows)}:
                 had = max(self.counts[name], *(x.seeds for x in verdicts[name].values()))
                 if had < plan.max_seeds:
                     self.counts[name] = min(plan.max_seeds, look_from(had + 1))
@@ -134,8 +145,14 @@ class _Replay:
                 return True
         return False
 
+    def _undecided(self, verdicts: Verdicts) -> list[str]:
+        if not self.plan.batches:
+            return undecided(self.plan.measures, verdicts)
+        main = self.plan.measures[:1]
+        return [x for x, found in verdicts.items() for m in main if is_hopeful(found.get(m.key), m)]
+
     def _doubted(self, name: str, verdicts: Verdicts) -> bool:
-        """Whether a row that skipped its search has to have it after all."""
+        """Whether a row that skipped its search has to have it, as it gains too little."""
         if self.pairs[name].row not in self.early:
             return False
         found, main = verdicts.get(name, {}), self.plan.measures[0]
@@ -153,12 +170,12 @@ class _Replay:
             for row in pair:
                 counts[row] = max(counts[row], self.counts[name])
                 room[row] = max(room[row], (plan.max_seeds or 0) * (name in self.open))
-        for row, (runs, chosen) in self.searches.items():
-            count = counts[row] or first_seeds(plan)
-            fewest = most = 0
+        for row, (runs, chosen, _) in self.searches.items():
+            count = counts[row] or self._fewest_seeds(row)
+            fewest, most = 0, (row in self.unsifted) * (2 + (plan.max_seeds or 0))
             if chosen is None:
                 tried = sum(run.row == row for run in runs)
                 search_runs = search.FEWEST_RUNS + 2 * (len(plan.dials[row]) - 1)
-                fewest, most = count, count + max(0, search_runs - tried)
+                fewest, most = count, max(most, count + max(0, search_runs - tried))
             later[row] = fewest, most + max(0, room[row] - count)
         return later

@@ -21,6 +21,7 @@ _SEEDS_APART = 10_000  # no sweep has so many, so the tuning seed never judges
 class RowSearch(NamedTuple):
     runs: list[RunKey]  # that it has asked for so far
     chosen: Settings | None  # None until those have finished, and it asks for no more
+    steps: Mapping[str, int] = {}  # of each dial in its best run, once it has chosen
 
 
 def tuning_seed(first_seed: int) -> int:
@@ -31,17 +32,19 @@ def tuning_run(plan: Plan, row: str, settings: Settings) -> RunKey:
     return RunKey(row, tuning_seed(plan.first_seed), settings, tuning=True)
 
 
-def first_settings(plan: Plan, row: str) -> Settings:
-    return tuple((dial.name, dial.at(0)) for dial in plan.dials.get(row, ()))
-
-
 def search(plan: Plan, results: Results, row: str) -> RowSearch:
     """Replayed as far as the results go: the rate, each other dial, and the rate once more."""
     if row in plan.known or row not in plan.dials:
         return RowSearch([], plan.known.get(row, ()))
     rate, *others = plan.dials[row]
-    settings, runs = dict(first_settings(plan, row)), dict[RunKey, None]()
-    centres, learnt = dict.fromkeys(settings, 0), False
+    start: Mapping[str, int] = {}
+    if plan.batches and row != plan.baseline:  # a screen begins where the baseline is best
+        _, chosen, start = search(plan, results, plan.baseline)
+        if chosen is None:
+            return RowSearch([], None)
+    centres = {x.name: min(max(start.get(x.name, 0), x.lowest), x.highest) for x in (rate, *others)}
+    settings = {x.name: x.at(centres[x.name]) for x in (rate, *others)}
+    runs, learnt = dict[RunKey, None](), False
     for dial in (rate, *others, rate):
         losses: dict[int, float] = {}
         steps = [centres[dial.name] + away for away in (0, -1, 1)]
@@ -59,7 +62,15 @@ def search(plan: Plan, results: Results, row: str) -> RowSearch:
             )
         centres[dial.name] = best(losses) if dial is rate else _best_value(losses, main)
         settings[dial.name] = dial.at(centres[dial.name])
-    return RowSearch(list(runs), tuple((settings | {RATE: rate.at(_vertex(losses, main))}).items()))
+    settings[RATE] = rate.at(_vertex(losses, main))
+    return RowSearch(list(runs), tuple(settings.items()), centres)
+
+
+def with_a_run(plan: Plan, found: RowSearch, row: str) -> RowSearch:
+    """A row that was tuned before runs once on the tuning seed, for others to be held against."""
+    if found.runs or found.chosen is None:
+        return found
+    return RowSearch([tuning_run(plan, row, found.chosen)], found.chosen)
 
 
 def _has_learnt(result: RunResult, measure: Measure) -> bool:

@@ -7,6 +7,7 @@ from attn_research.trial.intervals import (
     Difference,
     PairedMean,
     decide,
+    discover,
     without_interval,
 )
 from attn_research.trial.measures import Measure
@@ -52,11 +53,13 @@ def _differences(
     plan: Plan, rows: Rows, pairs: Mapping[str, Pair], measure: Measure
 ) -> dict[str, Difference]:
     usual = noise_in(plan, rows, measure) if pairs else None
-    found, means, without_verdict = {}, {}, 0
+    found, means, without_verdict = {}, {}, set()
     for name, pair in pairs.items():
         ours, theirs = (rows[row].scores(measure) for row in pair)
         found[name] = without_interval(ours, theirs)
         mean = PairedMean.of(ours, theirs, usual, measure if plan.dials else None)
+        if mean and len({x.solved for row in pair for x in rows[row].sound.values()} - {None}) > 1:
+            mean = mean.by_ranks_too(ours, theirs)
         is_broken = bool(flaws(plan, rows, pair))
         if rows[pair.row].unsound and not is_broken:
             margin, level = (mean.margin(ALPHA), 1 - ALPHA) if mean else (None, None)
@@ -64,21 +67,37 @@ def _differences(
                 found[name].estimate, found[name].seeds, margin, "unstable", level
             )
         if is_broken or rows[pair.row].unsound:
-            without_verdict += len(rows[pair.row].ended) > 1
+            without_verdict |= {name} if len(rows[pair.row].ended) > 1 else set()
         elif mean:
             means[name] = mean
+    for name, difference in _decided(plan, pairs, means, without_verdict, measure).items():
+        # A search could only help the row, so only a gain stands without one.
+        is_early = rows[pairs[name].row].is_untuned and measure is plan.measures[0]
+        if not (is_early and difference.verdict in ("worse", "equal")):
+            found[name] = difference
+    return found
+
+
+def _decided(
+    plan: Plan,
+    pairs: Mapping[str, Pair],
+    means: Mapping[str, PairedMean],
+    without_verdict: set[str],
+    measure: Measure,
+) -> dict[str, Difference]:
+    if plan.batches:
+        batches = (
+            ({name: means[name] for name in x if name in means}, len(without_verdict & {*x}))
+            for x in plan.batches
+        )
+        return discover(batches, measure)
     # A row's seeds are in every pair that it is part of.
     grown = {*plan.in_rounds, *(plan.rows if plan.max_seeds else ())}
     grown -= set() if plan.baseline in plan.in_rounds else {plan.baseline}
     in_rounds = {name for name, pair in pairs.items() if grown & {name, *pair}}
-    for family in [{name: x} for name, x in means.items()] if plan.separate else [means]:
-        others = 0 if plan.separate else without_verdict + plan.dropped
-        for name, difference in decide(family, measure, in_rounds, others).items():
-            # A search could only help the row, so only a gain stands without one.
-            is_early = rows[pairs[name].row].is_untuned and measure is plan.measures[0]
-            if not (is_early and difference.verdict in ("worse", "equal")):
-                found[name] = difference
-    return found
+    if plan.separate:
+        return {name: decide({name: x}, measure, in_rounds, 0)[name] for name, x in means.items()}
+    return decide(means, measure, in_rounds, len(without_verdict) + plan.dropped)
 
 
 def undecided(measures: Iterable[Measure], verdicts: Verdicts) -> list[str]:

@@ -19,7 +19,7 @@ from attn_research.trial.intervals import Difference, Score
 from attn_research.trial.measures import Measure
 from attn_research.trial.plan import PENDING, Pair
 from attn_research.trial.scaling import compute_saved
-from attn_research.trial.schedule import later_runs, likely_runs
+from attn_research.trial.schedule import likely_runs, outlook
 from tests.support import environment
 
 LOSS = Measure(key="m", label="m", name="m", higher_is_better=False, tie=0.01, unit="percent")
@@ -205,7 +205,7 @@ def test_the_order_in_which_runs_end_changes_nothing_and_the_forecast_bounds_the
         while runs := next_runs(FAIR, results):
             results |= dict.fromkeys(runs, PENDING)
             if not any(run.tuning for run in runs):
-                later = later_runs(FAIR, results).values()
+                later = outlook(FAIR, results)[1].values()
                 assert not any(fewest for fewest, _ in later)
                 most.append(len(results) + sum(each for _, each in later))
             results[run] = formula(run := runs[random.integers(len(runs))])

@@ -43,6 +43,9 @@ class Outline:
     references: list[str] = field(default_factory=list)
     noise: dict[str, float] = field(default_factory=dict)
     separate: bool = False
+    batches: list[list[str]] = field(default_factory=list)  # of a screen's ideas; see Plan
+    broken: dict[str, str] = field(default_factory=dict)  # why an idea could not be screened
+    split: str = "dev"  # that the verdicts are on
     built_in: list[str] = field(default_factory=list)  # the rows that are a published change alone
     match: str = ""
     matched_on: dict[str, str] = field(default_factory=dict)  # for rows with a `match` of their own
@@ -94,6 +97,7 @@ class Outline:
             references=set(self.references),
             noise=self.noise,
             separate=self.separate,
+            batches=self.batches,
             checks_seeds=bool(self.programs),
             in_rounds=set(self.in_rounds),
             edited=self.edited,

@@ -112,6 +112,8 @@ def _before_a_move(outline: Outline, row: str, runs: list[StoredRun]) -> list[St
     """The runs at a row's first rate, if all its later seeds have another."""
     first = tuple((dial.name, dial.at(0)) for dial in outline.dials_of(row))
     ordered = sorted(runs, key=lambda run: run.seed)
+    if outline.batches and runs:  # a screen begins at the baseline's best
+        first = outline.tuned_settings(row, ordered[0].record)
     early = [
         *itertools.takewhile(lambda x: outline.tuned_settings(row, x.record) == first, ordered)
     ]

@@ -14,6 +14,7 @@ from attn_research.trial.measures import MOST_BLOCKS, Measure, jackknife
 from attn_research.trial.plan import PENDING, RunResult
 from attn_research.trial.rows import COLLAPSE
 
+SOLVED = 0.15  # of a trivial model's loss: a run that ends below it has solved its probe
 STAND_INS = {BITS.key: PPL.key}  # on the same tokens, the two make the same comparison
 
 
@@ -62,7 +63,9 @@ def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -
     if record.status == "diverged":
         return RunResult("diverged", basis=basis)
     short = record.metrics.get(SHORT_LOSS) if record.main_metric == PPL.key else None
-    return RunResult("done", loss_of(record), scores, unscored, basis, _trivial(record), short)
+    loss, counted = loss_of(record), record.trivial
+    solved = loss < SOLVED * counted if record.is_probe and counted is not None else None
+    return RunResult("done", loss, scores, unscored, basis, _trivial(record), short, solved)
 
 
 def has_leaked(record: Record) -> bool:
@@ -98,7 +101,7 @@ def failed(records: list[Record], main: Measure, least_rate: float = -1) -> list
         each
         for each in records
         if each.status == "diverged"
-        or (limit < loss_of(each) < math.inf and each.peak_rate > least_rate)
+        or (limit < loss_of(each) < math.inf and each.peak_rate > least_rate and not each.is_probe)
     ]
 
 

@@ -23,6 +23,9 @@ from attn_research.text.tasks.pairs import PairTask
 class GeneratedTask(PairTask):
     """Subclass as a frozen dataclass with `example`. The loss is on the answers alone.
 
+    A report counts the seeds that solve the task: those that end below 15% of the loss of a
+    trivial model. The others are results like any other, and are never left out as collapsed.
+
     Args:
         train_examples: How many are drawn for training.
         held_out_examples: How many are drawn for the dev set, and as many for the test set.
