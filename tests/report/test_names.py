@@ -18,7 +18,7 @@ GREEK = "".join(map(chr, [*range(0x391, 0x3A2), *range(0x3A3, 0x3AA), *range(0x3
 
 def report_with(names):
     report = read_report([ROOT / "tests/stored/format-2"])
-    report.rows[1:] = [dataclasses.replace(report.rows[1], name=name) for name in names]
+    report.rows[1:] = [dataclasses.replace(report.rows[1], name=x, runs_of=x) for x in names]
     return report
 
 
