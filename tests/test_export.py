@@ -190,9 +190,12 @@ def test_a_task_that_does_not_fit_is_refused_by_name(tokenizer):
 
 
 @pytest.mark.parametrize("unit", ["subword", "character"])
-@pytest.mark.parametrize("task", [RunConfig().task, LanguageModelling()])
-def test_the_tokenizer_gives_our_ids_and_our_text(unit, task):
-    ours = Tokenizer.train(LINES, vocab_size=400, unit=unit)
+@pytest.mark.parametrize(
+    ("task", "starts"),
+    [(RunConfig().task, False), (LanguageModelling(), False), (LanguageModelling(), True)],
+)
+def test_the_tokenizer_gives_our_ids_and_our_text(unit, task, starts):
+    ours = Tokenizer.train(LINES, vocab_size=400, unit=unit, starts=starts)
     config = RunConfig(model=dataclasses.replace(MODEL, decoder_only=True), task=task)
     source = Exported(config, {}, ours, [])
     theirs = tokenizers.Tokenizer.from_str(json.dumps(tokenizer_json(source)))
@@ -200,6 +203,7 @@ def test_the_tokenizer_gives_our_ids_and_our_text(unit, task):
     for text, ids in zip(texts, model.encode(texts), strict=True):
         marked = [*ids, EOS, BOS] if source.translates else ids
         assert theirs.encode(text).ids == marked, text
+        assert (ids[:1] == [BOS]) == starts
         plain = unicodedata.normalize("NFC", text).strip() if source.translates else text
         assert theirs.decode(marked) == plain
 

@@ -67,6 +67,8 @@ class RunConfig:
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
             raise ValueError(f"seed must be from 0 to 2^31 - 1, not {self.seed}")
+        if self.data.start_token and not isinstance(self.task, LanguageModelling):
+            raise ValueError("data.start_token has no effect unless the task is language modelling")
         self.task.check(self.model, self.data)
         check_metrics((*self.task.metrics, *self.metrics), self.task)
 
@@ -114,12 +116,12 @@ SCALES = {
     ),
     # Made to agree with large models. docs/proxy.md gives the reason for each choice.
     "proxy": RunConfig(
-        task=LanguageModelling(context=32),
+        task=LanguageModelling(context=64),
         model=ModelConfig(
             decoder_only=True,
-            layers=4,
+            layers=3,
             d_model=64,
-            d_ff=160,
+            d_ff=176,
             heads=4,
             d_k=16,
             d_v=16,
@@ -131,10 +133,10 @@ SCALES = {
             tie_output=False,
             initialisation=parts.SmallInit(),
         ),
-        data=DataConfig(source="docstrings", pair="ja-en", vocab_size=2048),
+        data=DataConfig(source="docstrings", pair="ja-en", vocab_size=2048, start_token=True),
         optimizer=OptimizerConfig(
-            warmup_steps=130,
-            peak_rate=6e-3,
+            warmup_steps=120,
+            peak_rate=7e-3,
             decay="constant",
             cooldown=0.6,
             beta2=0.99,
@@ -142,12 +144,12 @@ SCALES = {
             clip_norm=1.0,
         ),
         train=TrainConfig(
-            steps=4300,
+            steps=4000,
             batch_tokens=768,
             label_smoothing=0.0,
             short_budget=0.25,
-            evaluate_every=2150,
-            checkpoint_every=2150,
+            evaluate_every=2000,
+            checkpoint_every=2000,
         ),
     ),
 }

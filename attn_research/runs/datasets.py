@@ -9,6 +9,7 @@ from attn_research.runs import source, source_text, start
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import DATA_HASHES, FILE, Record
 from attn_research.text.data import fresh
+from attn_research.text.data.config import VOCABULARY
 from attn_research.text.data.store import Store
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.tasks.task import TextTask
@@ -72,8 +73,7 @@ def prepared(
 
 def _has_own_tokenizer(record: Record, config: RunConfig, dataset: Dataset) -> bool:
     """Under another release, a run may have learnt other pieces from the same text."""
-    asked = ("unit", "vocab_size")
-    same = all(record.config["data"][name] == getattr(config.data, name) for name in asked)
+    same = all(record.config["data"][name] == getattr(config.data, name) for name in VOCABULARY)
     return same and differing_data(record, dataset) == ["tokenizer_hash"]
 
 

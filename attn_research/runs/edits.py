@@ -11,7 +11,7 @@ from typing import Any
 
 from attn_research.core.errors import UserError, log
 from attn_research.core.files import digest
-from attn_research.core.specs.fields import is_built_in, own_classes
+from attn_research.core.specs.fields import field_types, is_built_in, own_classes
 from attn_research.core.specs.serialise import CODE, TYPE
 from attn_research.core.specs.source import current_reach, remembered
 from attn_research.layers.model_config import for_any_device
@@ -40,6 +40,13 @@ def code_of(config: RunConfig) -> dict[str, Any]:
     return {"parameters": paths, "programs": {tracer: digest([traced, insides])}}
 
 
+def _gained(kind: type, stored: Iterable[str]) -> Settings:
+    """The fields that its built-in bases have gained since, whose defaults change nothing."""
+    bases = (x for x in kind.__mro__ if is_built_in(x) and dataclasses.is_dataclass(x))
+    fields = (field for base in bases for field in dataclasses.fields(base))
+    return {field.name: field.default for field in fields if field.name not in stored}
+
+
 def as_now_named(record: Record, kinds: Iterable[type]) -> Settings:
     """The record's config, in which each part has the name of the class that has its code."""
     own = [x for x in kinds if dataclasses.is_dataclass(x) and not is_built_in(x)]
@@ -47,12 +54,12 @@ def as_now_named(record: Record, kinds: Iterable[type]) -> Settings:
     def renamed(part: Settings, path: str) -> Settings:
         # Only a class that is meant is read, as a file may define others that cannot be.
         fields = part.keys() - {TYPE, CODE}
-        alike = (x for x in own if {each.name for each in dataclasses.fields(x)} == fields)
+        alike = (x for x in own if {*field_types(x)} - _gained(x, fields).keys() == fields)
         for kind in sorted(alike, key=lambda kind: kind.__name__ != part[TYPE]):
             with contextlib.suppress(UserError):
                 source = current_reach(kind).source
                 if part[CODE] == source or is_first_hash_of(kind, part[CODE]):
-                    return part | {TYPE: kind.__name__, CODE: source}
+                    return part | _gained(kind, fields) | {TYPE: kind.__name__, CODE: source}
         return part
 
     return map_parts(renamed, record.config)

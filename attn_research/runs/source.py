@@ -18,6 +18,7 @@ from attn_research.layers.model_config import ModelConfig
 from attn_research.runs.config import Start
 from attn_research.runs.load import stored_config, tokenizer_of
 from attn_research.runs.record import Record
+from attn_research.text.data.config import VOCABULARY
 from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.pretrained.load import read_language_model
 from attn_research.training import checkpoint
@@ -108,7 +109,7 @@ def _read_run(place: str) -> tuple[Weights, Tokenizer, dict[str, Any]]:
 
 def _read_pretrained(name: str) -> tuple[Weights, Tokenizer, dict[str, Any]]:
     model, weights, tokenizer = read_language_model(name)
-    data = {"unit": "subword", "vocab_size": tokenizer.vocab_size}
+    data = {"unit": "subword", "vocab_size": tokenizer.vocab_size, "start_token": False}
     return weights, tokenizer, {"model": to_json(model), "data": data}
 
 
@@ -139,7 +140,7 @@ def start_from(
     require(is_run(place) or not extend, f"{place} is not a run, so it cannot be extended")
     found, _ = read(place)
     start = Start(source=place, digest=found.digest)
-    changes = {f"data.{name}": found.config["data"][name] for name in ("unit", "vocab_size")}
+    changes = {f"data.{name}": found.config["data"][name] for name in VOCABULARY}
     if not is_run(place):
         return changes | {"start": start, "model": from_json(ModelConfig, found.config["model"])}
     with opened(place) as folder:

@@ -16,6 +16,7 @@ from attn_research.layers.params import Params, abstract_params
 from attn_research.layers.transformer import Transformer
 from attn_research.runs import source as sources
 from attn_research.runs.config import RunConfig
+from attn_research.text.data.config import VOCABULARY
 from attn_research.text.data.hub_tokenizer import HubTokenizer
 from attn_research.text.tasks import LanguageModelling, Parsing
 
@@ -95,7 +96,7 @@ def transfer(config: RunConfig) -> Transfer:
 
 
 def _check_text(config: RunConfig, source: sources.Source) -> None:
-    for field in ("unit", "vocab_size"):
+    for field in VOCABULARY:
         ours, theirs = getattr(config.data, field), source.config["data"][field]
         require(
             ours == theirs,
@@ -105,7 +106,7 @@ def _check_text(config: RunConfig, source: sources.Source) -> None:
     require(
         isinstance(config.task, LanguageModelling)
         or not isinstance(source.tokenizer, HubTokenizer),
-        "a pretrained model goes on as a language model; use --scale mini, or set "
+        "a pretrained model goes on as a language model; use --scale proxy, or set "
         "task=LanguageModelling(context=N)",
     )
     require(

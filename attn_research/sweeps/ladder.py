@@ -11,7 +11,7 @@ from attn_research.sweeps.sizing import SCALED
 from attn_research.sweeps.tuning import at_rate
 
 # Each grows as the size to this power.
-_DEPTH, _HEADS, _CONTEXT, _BATCH, _RATE = 1 / 5, 1 / 6, 5 / 9, 2 / 3, -1 / 3
+_DEPTH, _HEADS, _CONTEXT, _BATCH, _RATE = 1 / 4, 1 / 6, 2 / 5, 2 / 3, -1 / 3
 
 
 def resized(config: RunConfig, size: float, scale: str = "") -> RunConfig:

@@ -1,15 +1,18 @@
 """An edited idea never reuses old results, and a renamed one keeps them."""
 
+import copy
 import copyreg
 import shutil
 import subprocess
 import sys
+import types
 
 import cloudpickle
 import jax
 import pytest
 
 from attn_research import SCALES, UserError, load_run, override, train
+from attn_research.core.specs import to_json
 from attn_research.core.specs.reach import reach_of
 from attn_research.core.specs.source import current_reach, one_version
 from attn_research.runs import edits, identity
@@ -265,3 +268,17 @@ def test_a_worker_sees_the_launchers_code_or_refuses(written, tmp_path):
     assert (done := answer()).stdout.decode().strip() == expected, done.stderr.decode()
     (tmp_path / "own_package/late.py").write_text("def late(x):\n    return x\n")
     assert b"another own_package.late.late than the sweep began with" in answer().stderr
+
+
+def test_a_stored_part_is_known_though_its_built_in_base_has_gained_a_field(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import dataclasses\nfrom attn_research.parts import QKNorm\n"
+        "@dataclasses.dataclass(frozen=True)\nclass Own(QKNorm):\n    gain: float = 2.0\n"
+    )
+    kind = load_file(tmp_path / "own.py").Own
+    today = to_json(override(SCALES["mini"], {"model.attention": kind()}))
+    stored = copy.deepcopy(today)
+    del stored["model"]["attention"][0]["across_heads"]
+    assert edits.as_now_named(types.SimpleNamespace(config=stored), [kind]) == today
+    del stored["model"]["attention"][0]["gain"]
+    assert edits.as_now_named(types.SimpleNamespace(config=stored), [kind]) == stored

@@ -23,6 +23,7 @@ _ADDED: dict[str, Settings] = {
         "extra_heads": [],
         "whole": None,
     },
+    "data": {"start_token": False},
     "optimizer": {"method": None},
     "train": {"loss": None, "short_budget": None},
     "decode": {"early_stop": False},

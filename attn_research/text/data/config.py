@@ -6,6 +6,8 @@ from typing import Literal
 
 from attn_research.core.specs import operational
 
+VOCABULARY = ("unit", "vocab_size", "start_token")  # the fields that a tokenizer is made by
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:
@@ -21,6 +23,7 @@ class DataConfig:
         vocab_size: The most token ids, of which 260 are bytes and markers.
         max_length: Training pairs with more tokens are left out. None keeps 99.9% of them, within
             48 to 256 tokens.
+        start_token: Whether each window and prompt of a language model starts with a marker.
 
     Examples:
         >>> DataConfig(source="multi30k", pair="de-en", vocab_size=4000).languages
@@ -35,6 +38,7 @@ class DataConfig:
     unit: Literal["subword", "character"] = "subword"
     vocab_size: int = 37_000
     max_length: int | None = None
+    start_token: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w+(-\w+){1,5}", self.pair) or len(set(self.languages)) != 2:

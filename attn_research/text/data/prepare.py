@@ -48,6 +48,7 @@ def prepare(
         for name, split in corpus.splits.items()
     }
     options = [data.columns, data.header, data.pair, data.unit, data.vocab_size]
+    options += ["start token"] * data.start_token
     options += [tokenizer.fingerprint, *["inherited"] * inherited] if tokenizer else []
     as_is = corpus.as_is or is_as_is(data)
     name = digest([store.FORMAT, READER_VERSION, corpus.kind, files, options, as_is])

@@ -15,6 +15,7 @@ from attn_research.core.files import digest
 from attn_research.text.data.text import MAX_LINE_LENGTH
 
 PAD, UNK, BOS, EOS = range(4)
+_START = "<start>"  # the name of BOS in a vocabulary that wants it before every window
 RESERVED = 260  # ids, for those four and the bytes
 LONGEST_LEARNT = 1 << 14  # bytes; a longer line is tokenised, but not learnt from
 DOCUMENT_END = "\0"  # marks a document's last line, as no text holds a NUL
@@ -46,7 +47,7 @@ def cut_before_spaces(text: str, size: int) -> Iterator[str]:
 class Tokenizer:
     bos, eos = BOS, EOS
     suppressed: tuple[int, ...] = (PAD, UNK, BOS)
-    # How running text is read. Only a pretrained model's tokenizer differs.
+    # How running text is read.
     by_lines = True  # each line by itself, and followed by `eos`
     start: int | None = None  # what every window and prompt starts with
     ends: tuple[int, ...] = ()  # what stops a text
@@ -58,6 +59,7 @@ class Tokenizer:
         except RuntimeError as error:
             raise UserError(f"the tokenizer is damaged: {error}") from None
         self.vocab_size: int = self._pieces.get_piece_size()
+        self.start = BOS if self._pieces.id_to_piece(BOS) == _START else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tokenizer) and self.model == other.model
@@ -67,7 +69,13 @@ class Tokenizer:
 
     @classmethod
     def train(
-        cls, lines: Iterable[str], *, vocab_size: int, unit: str, whole_words: Sequence[str] = ()
+        cls,
+        lines: Iterable[str],
+        *,
+        vocab_size: int,
+        unit: str,
+        whole_words: Sequence[str] = (),
+        starts: bool = False,
     ) -> Self:
         """At most `vocab_size` pieces. Each of `whole_words` is one piece after a space."""
         model = io.BytesIO()
@@ -90,6 +98,7 @@ class Tokenizer:
                 bos_id=BOS,
                 eos_id=EOS,
                 minloglevel=2,
+                **({"bos_piece": _START} if starts else {}),
             )
         except RuntimeError as error:
             reason = str(error).rpartition("] ")[2].split(" Increase")[0] or "no usable line"

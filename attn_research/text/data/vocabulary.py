@@ -24,7 +24,11 @@ def learn_vocabulary(
     """The tokenizer, and notices of where it falls short of `data.vocab_size`."""
     size = data.vocab_size
     train = functools.partial(
-        Tokenizer.train, vocab_size=size, unit=data.unit, whole_words=whole_words
+        Tokenizer.train,
+        vocab_size=size,
+        unit=data.unit,
+        whole_words=whole_words,
+        starts=data.start_token,
     )
     counts: collections.Counter[str] = collections.Counter()
     try:

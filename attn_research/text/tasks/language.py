@@ -1,4 +1,4 @@
-"""Language modelling on running text. Only a pretrained model marks its start and its end."""
+"""Language modelling on running text."""
 
 import dataclasses
 import functools
@@ -187,10 +187,9 @@ class _RunningText:
 
     @property
     def bos(self) -> int:
-        """In a vocabulary of our own, a text starts as a line does."""
-        return (
-            self.tokenizer.bos if isinstance(self.tokenizer, HubTokenizer) else self.tokenizer.eos
-        )
+        """Without a marker of its own, a text starts as a line does."""
+        has_marker = isinstance(self.tokenizer, HubTokenizer) or self.tokenizer.start is not None
+        return self.tokenizer.bos if has_marker else self.tokenizer.eos
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         tokenizer = self.tokenizer

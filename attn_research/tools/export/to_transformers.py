@@ -45,8 +45,10 @@ def _markers(source: Exported) -> dict[str, Any]:
     names = ("pad_token_id", "bos_token_id", "eos_token_id")
     if source.conventions is not None:
         return {name: source.conventions.config.get(name) for name in names}
-    # A language model's text starts as a line does, and nothing ends it.
-    start, end = (BOS, EOS) if source.translates else (source.tokenizer.eos, None)
+    # A language model's text starts with its marker or as a line does, and nothing ends it.
+    start, end = (
+        (BOS, EOS) if source.translates else (source.tokenizer.start or source.tokenizer.eos, None)
+    )
     pad = None if isinstance(source.tokenizer, HubTokenizer) else PAD
     return dict(zip(names, (pad, start, end), strict=True))
 

@@ -42,6 +42,7 @@ def _from_sentencepiece(source: Exported) -> dict[str, Any]:
     if not translates:
         pieces[EOS] = "\n"
     markers = [EOS, BOS][: 1 + source.config.model.decoder_only] if translates else []
+    starts = [] if ours.start is None else [ours.start]
     normalizers, decoders = _spacing(ours, translates)
     if translates:
         strip = {"type": "Strip", "strip_left": True, "strip_right": True}
@@ -54,7 +55,9 @@ def _from_sentencepiece(source: Exported) -> dict[str, Any]:
             {"id": n, "content": pieces[n], "special": True, **flags} for n in special
         ],
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
-        "post_processor": _template({pieces[n]: n for n in markers}),
+        "post_processor": _template(
+            {pieces[n]: n for n in starts}, {pieces[n]: n for n in markers}
+        ),
         "decoder": {
             "type": "Sequence",
             "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}, *decoders],
@@ -89,16 +92,20 @@ def _spacing(ours: Tokenizer, one_line: bool) -> tuple[list[Step], list[Step]]:
     return [*add, unless_bare], [replace(first_space, "")]
 
 
-def _template(markers: dict[str, int]) -> Step:
+def _template(starts: dict[str, int], ends: dict[str, int]) -> Step:
     def marked(text: str) -> list[Step]:
-        ends = ({"SpecialToken": {"id": piece, "type_id": 0}} for piece in markers)
-        return [{"Sequence": {"id": text, "type_id": 0}}, *ends]
+        before, after = (
+            [{"SpecialToken": {"id": x, "type_id": 0}} for x in y] for y in (starts, ends)
+        )
+        return [*before, {"Sequence": {"id": text, "type_id": 0}}, *after]
 
     return {
         "type": "TemplateProcessing",
         "single": marked("A"),
         "pair": [*marked("A"), {"Sequence": {"id": "B", "type_id": 0}}],
-        "special_tokens": {x: {"id": x, "ids": [n], "tokens": [x]} for x, n in markers.items()},
+        "special_tokens": {
+            x: {"id": x, "ids": [n], "tokens": [x]} for x, n in (starts | ends).items()
+        },
     }
 
 
@@ -110,7 +117,8 @@ def _check(converted: dict[str, Any], source: Exported) -> None:
         texts = [f"{line}\n\n{following}" for line, following in itertools.pairwise(texts)]
     ours = source.config.text_task.text_settings(source.tokenizer)["vocabulary"]
     for text, ids in zip(texts, ours.encode(texts), strict=True):
-        if list(theirs.encode(text, add_special_tokens=False).ids) != ids:
+        is_marked = source.tokenizer.start is not None
+        if list(theirs.encode(text, add_special_tokens=is_marked).ids) != ids:
             raise UserError(
                 f"transformers cannot hold the run's tokenizer: it would cut {text[:80]!r} "
                 f"into other pieces. {OTHERWISE}"
