@@ -63,13 +63,13 @@ class Outcome(NamedTuple):
         return self.truth.effect <= high and (self.is_untuned or low <= self.truth.effect)
 
 
-def one_trial(case: Case, folder: str, random: np.random.Generator) -> Outcome:
+def one_trial(case: Case, folder: str, random: np.random.Generator, separate: bool) -> Outcome:
     curve, other = (curves()[n] for n in random.integers(len(curves()), size=2))
     base = Truth(curve, random.uniform(-0.5, 0.5))
     best_step = base.best_step + random.uniform(-case.apart, case.apart)
     row = Truth(other if case.own_curve else curve, best_step, case.gain, case.noise)
     world = World({"base": base, "earlier": dataclasses.replace(base, gain=1), "row": row}, random)
-    options = {"noise": {} if folder == FOLDERS[1] else PRIOR, "separate": True}
+    options = {"noise": {} if folder == FOLDERS[1] else PRIOR, "separate": separate}
     if folder == FOLDERS[2]:
         world.carry_out(world.plan("earlier", **options))
     runs = world.carry_out(plan := world.plan("row", **options))
@@ -77,9 +77,10 @@ def one_trial(case: Case, folder: str, random: np.random.Generator) -> Outcome:
     return Outcome(found, row, runs, rows_in(plan, world.results)["row"].is_untuned)
 
 
-def trials(case: str, folder: str, count: int) -> list[Outcome]:
+def trials(case: str, folder: str, count: int, *, separate: bool = True) -> list[Outcome]:
+    """Rows that are not `separate` share the error rate."""
     random = np.random.default_rng([list(CASES).index(case), FOLDERS.index(folder)])
-    return [one_trial(CASES[case], folder, random) for _ in range(count)]
+    return [one_trial(CASES[case], folder, random, separate) for _ in range(count)]
 
 
 class Screening(NamedTuple):

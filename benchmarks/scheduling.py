@@ -29,14 +29,13 @@ class MadeUp:
         waiting = queue.new_jobs()
         while waiting:
             job, self.runs = waiting.pop(0), self.runs + 1
-            loss = 3 + 0.1 * math.log2(job.config.optimizer.peak_rate / 0.006) ** 2
-            loss += random.Random(job.row).gauss(0, 0.05) + random.Random(job.name).gauss(0, 0.005)
-            scores = {"metrics": {"dev_loss": loss, "dev_ppl": math.exp(loss)}, "status": "done"}
             record = identity.new_record(job.config, job.dataset)
+            loss = 3 + 0.1 * math.log2(record.peak_rate / 0.006) ** 2
+            loss += random.Random(job.row).gauss(0, 0.05) + random.Random(job.name).gauss(0, 0.005)
+            metrics, counts = {"dev_loss": loss, "dev_ppl": math.exp(loss)}, [[loss, 1]] * 4
             job.folder.mkdir(parents=True, exist_ok=True)
-            dataclasses.replace(record, sentences={"ppl": [[loss, 1]] * 4}, **scores).write(
-                job.folder
-            )
+            record = dataclasses.replace(record, metrics=metrics, sentences={"ppl": counts})
+            dataclasses.replace(record, status="done").write(job.folder)
             queue.ended(job, seconds=60.0)
             waiting += queue.new_jobs()
 

@@ -31,7 +31,6 @@ def declare(
         programs={row: program.text for row, program in programs.items()},
         tuned_from={row: own[0].first for row, own in dials.items()},
         dials={row: list(map(dataclasses.asdict, own[1:])) for row, own in dials.items()},
-        separate=True,
         in_rounds=[row for row in programs if row != BASE],
     )
     folder.mkdir(parents=True, exist_ok=True)

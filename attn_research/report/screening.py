@@ -64,7 +64,8 @@ def sentences(report: Summary) -> list[str]:
     for fate, heading in _HEADINGS.items():
         if names := [idea.name for idea in found if idea.fate == fate]:
             texts.append(f"{heading}: {wording.listed(names)}.")
-    return texts + [f"{x.name} is broken: {wording.error(x.error)}." for x in found if x.error]
+    broken = (f"{x.name} is broken: {wording.error(x.error)}" for x in found if x.error)
+    return texts + [text + "." * (not text.endswith("?")) for text in broken]
 
 
 def method(report: Summary) -> list[str]:

@@ -203,10 +203,12 @@ class JobQueue:
     @functools.cached_property
     def at_a_time(self) -> dict[str, int]:
         """The most runs of each compiled program that can be due together."""
-        counts = collections.Counter(job.program for job in self.jobs.values())
         if not self._trial.is_adaptive:
-            return counts
-        return dict.fromkeys(counts, self._trial.runs_at_a_time)
+            return collections.Counter(job.program for job in self.jobs.values())
+        # A row may have no run yet, and a setting that is tuned may need further programs.
+        rows = (s.job(RunKey(row, 0)).program for s in self._schedulers for row in s.plan.rows)
+        runs = self._trial.runs_at_a_time
+        return collections.defaultdict(lambda: runs, dict.fromkeys(rows, runs))
 
     def state_cost(self, out: Path, cores: int | None) -> None:
         """`cores` are those that will do the work, if it is done on this machine's CPU."""

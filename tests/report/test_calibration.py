@@ -35,6 +35,6 @@ def test_equal_rows_seldom_get_a_false_verdict_and_their_intervals_cover_zero():
 
 @pytest.mark.parametrize(("folder", "runs"), [(FIRST, 12), (LATER, 6)])
 def test_a_gain_of_four_percent_is_found_in_few_runs(folder, runs):
-    found = trials("gains 4%", folder, 40)
+    found = trials("gains 4%", folder, 40, separate=False)
     assert median_runs(found) <= runs
     assert share(found, "is_right") >= 0.95

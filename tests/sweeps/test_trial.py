@@ -84,6 +84,7 @@ class Pretend:
             if len(self.ran) == self.limit:
                 raise Killed
             job = waiting.pop()
+            assert queue.at_a_time[job.program]
             self.ran.append(job.name)
             self.jobs[job.name], record = job, self.record(job, self.loss(job))
             if job.name == self.fails:
