@@ -35,6 +35,7 @@ nav:
       - Layers and variants: layers.md
       - Metrics and tasks: metrics.md
   - Evidence:
+      - The default scale: proxy.md
       - Results: results.md
       - Calibration: calibration.md
       - Studies: studies.md

@@ -13,7 +13,7 @@ base() { python3 -m benchmarks.speed --parts train-paper --rounds 3 --without st
 repeatable() { ATTN_REPEATABLE=1 python3 -m benchmarks.speed --parts train-paper --rounds 3 --without stock_flax pytorch; }
 lanes() { python3 -m benchmarks.lanes; }
 prepare() { attn prepare --scale mini; }
-compare() { attn compare swiglu --out "$(mktemp -d)"; }
+compare() { attn compare muon --out "$(mktemp -d)"; }
 
 steps=("$@")
 ((${#steps[@]})) || steps=(doctor tests base repeatable prepare lanes compare)

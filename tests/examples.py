@@ -42,7 +42,7 @@ GIVEN = {
 }
 # Other examples write these, so each is given only to one that reads it.
 READ = {
-    'write_report("runs/compare-mini"': ("runs/compare-mini", "format-2"),
+    'write_report("runs/compare-proxy"': ("runs/compare-proxy", "format-2"),
     "--extend runs/one": ("runs/one", "format-1/sweep/runs/base/seed-0"),
 }
 IDEA = """from dataclasses import dataclass

@@ -69,10 +69,12 @@ def has(base: RunConfig, changes: Changes) -> bool:
 
 def opposite(change: str, base: RunConfig) -> tuple[str, Changes] | None:
     """Of a built-in change: its name and its changes. None if it is the base itself."""
-    if change in _ALWAYS or (change in _WITHOUT and has(base, CATALOGUE[change])):
-        name = (_ALWAYS | _WITHOUT)[change]
+    # Weights that a run starts from were trained in the base, so another model would be unfair.
+    if not (has(base, CATALOGUE[change]) or (change in _ALWAYS and base.start is None)):
+        return None
+    if name := (_ALWAYS | _WITHOUT).get(change):
         return name, _OPPOSITES[name]
-    return (f"without {change}", _undone(change, base)) if has(base, CATALOGUE[change]) else None
+    return f"without {change}", _undone(change, base)
 
 
 def _undone(change: str, base: RunConfig) -> Changes:
