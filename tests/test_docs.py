@@ -21,7 +21,7 @@ from tests.support import ROOT, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OPTIMISED = "sweeps.md"  # its examples train, decode and score with a user's compiler settings
-TRAINS = r"\battn (?:compare|sweep|train|prepare|report|export) "
+TRAINS = r"\battn (?:compare|screen|sweep|train|prepare|report|export) "
 
 
 def examples(page, *, dear=False):
@@ -71,7 +71,7 @@ def test_examples_that_need_time_or_data_are_planned(page, planning, monkeypatch
             program += code
     if "report.frame(" in program:
         pytest.importorskip("pandas")
-    assert try_python(program) == bool(re.search(r"\b(compare|run_sweep|train)\(", program))
+    assert try_python(program) == bool(re.search(r"\b(compare|screen|run_sweep|train)\(", program))
 
 
 @pytest.mark.parametrize(
