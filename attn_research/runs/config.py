@@ -116,15 +116,15 @@ SCALES = {
     ),
     # Made to agree with large models. docs/proxy.md gives the reason for each choice.
     "proxy": RunConfig(
-        task=LanguageModelling(context=64),
+        task=LanguageModelling(context=32),
         model=ModelConfig(
             decoder_only=True,
             layers=3,
             d_model=64,
             d_ff=176,
-            heads=4,
-            d_k=16,
-            d_v=16,
+            heads=8,
+            d_k=8,
+            d_v=8,
             dropout=0.0,
             wiring=parts.PreNorm(),
             normaliser=parts.RMSNorm(),

@@ -11,7 +11,7 @@ from attn_research.sweeps.sizing import SCALED
 from attn_research.sweeps.tuning import at_rate
 
 # Each grows as the size to this power.
-_DEPTH, _HEADS, _CONTEXT, _BATCH, _RATE = 1 / 4, 1 / 6, 2 / 5, 2 / 3, -1 / 3
+_DEPTH, _HEAD, _CONTEXT, _BATCH, _RATE = 1 / 4, 5 / 16, 1 / 2, 2 / 3, -1 / 3
 
 
 def resized(config: RunConfig, size: float, scale: str = "") -> RunConfig:
@@ -41,20 +41,20 @@ def _widened(config: RunConfig, size: float) -> RunConfig:
 
 
 def _grown(config: RunConfig, size: float) -> RunConfig:
-    """A head's width makes up for what rounding the depth and the heads has lost.
+    """The number of heads makes up the size, once the depth and a head's width are rounded.
 
     Every row is multiplied by the same factors, so it keeps its proportions to the base.
     """
     base, model = SCALES["proxy"], config.model
     depth = _nearest(base.model.layers * size**_DEPTH, 1) / base.model.layers
-    heads = _nearest(base.model.heads * size**_HEADS, 2) / base.model.heads
-    head = _nearest(base.model.d_k * math.sqrt(size / depth) / heads, 2 if size < 16 else 8)
-    width = heads * head / base.model.d_k
+    head = _nearest(base.model.d_k * size**_HEAD, 2 if size < 16 else 8) / base.model.d_k
+    heads = _nearest(base.model.heads * math.sqrt(size / depth) / head, 2) / base.model.heads
+    width = heads * head
     changes: dict[str, Any] = {
         "model.layers": _nearest(model.layers * depth, 1),
         "model.heads": _nearest(model.heads * heads, 1),
-        "model.d_k": _nearest(model.d_k * width / heads, 2),
-        "model.d_v": _nearest(model.d_v * width / heads, 1),
+        "model.d_k": _nearest(model.d_k * head, 2),
+        "model.d_v": _nearest(model.d_v * head, 1),
         "model.d_model": _nearest(model.d_model * width, 1),
         "model.d_ff": _nearest(model.d_ff * width, 1),
     }

@@ -16,7 +16,7 @@ class Shipped(NamedTuple):
 
 
 _SHIPPED = {
-    "proxy": Shipped({PPL.key: 0.005}, is_tuned=True),
+    "proxy": Shipped({}, is_tuned=True),
     "mini": Shipped({PPL.key: 0.008}, is_tuned=False, train_hash="979fa6b5c10e3a43"),
 }
 

@@ -183,16 +183,16 @@ def test_one_dial_grows_the_base_to_gpt2s_size_and_keeps_each_rows_proportions(m
         m = config.model
         return m.layers * m.d_model * (4 * m.heads * m.d_k + 3 * m.d_ff)
 
-    for size in (0.25, 0.5, 2, 8, 64, 900):
+    for size in (0.25, 0.5, 2, 8, 64, 800):
         config = ladder.resized(base, size, "proxy")
         model, tokens = config.model, config.train.steps * config.train.batch_tokens
         assert in_layers(config) == pytest.approx(size * in_layers(base), 0.3)
         assert tokens == pytest.approx(size * base.train.steps * base.train.batch_tokens, 0.01)
         assert model.d_model == model.heads * model.d_k and model.heads % 2 == 0
         assert config.train.batch_tokens % config.task.context == 0
-    assert (model.layers, model.d_k, config.task.context) == (16, 72, 1024)
-    assert 110e6 < config.task.cost(config).params < 155e6
-    row = ladder.resized(override(base, {"model.kv_heads": 1, "model.layers": 6}), 900, "proxy")
+    assert (model.layers, model.d_k, config.task.context) == (16, 64, 1024)
+    assert 110e6 < config.task.cost(config).params < 130e6
+    row = ladder.resized(override(base, {"model.kv_heads": 1, "model.layers": 6}), 800, "proxy")
     assert (row.model.kv_heads, row.model.layers) == (1, 32)
 
 
