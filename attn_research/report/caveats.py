@@ -91,7 +91,7 @@ def qualifiers(report: Summary, row: RowSummary) -> list[str]:
     edited = sorted(wording.without_folders(x) for x, count in versions.items() if count > 1)
     said = {
         f"with {larger}": bool(larger),
-        "untuned, so at least this much": row.is_untuned and _is_better(report, row),
+        "by at least this much": row.is_untuned and _is_better(report, row),
         f"though {base.name} is unstable ({unsound(base)})": bool(base.unsound) and not row.flaws,
         f"after {wording.passes(most)} over the text": most > MORE,
         "from other first weights": len(starts) > 1,

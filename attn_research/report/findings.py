@@ -116,17 +116,18 @@ def _trend(report: Summary, row: RowSummary) -> str:
 
 def _setting(report: Summary, row: RowSummary) -> str:
     record, base = row.record, row.against or row
-    rates = "untuned" if not report.outline.tuned_from else "" if row.is_untuned else "tuned"
+    kind = "rates" if record.is_program else "peak rates"
+    ours, theirs = (f"{x.peak_rate:.3g}" for x in (record, base.record))
+    rates = f"{'un' * (not report.outline.tuned_from)}tuned {kind} of {ours} against {theirs}"
+    if row.is_untuned:
+        rates = f"{kind} of {ours}, which was not tuned, against {theirs}"
     if record.is_program:
-        both = f"rates of {record.peak_rate:.3g} against {base.record.peak_rate:.3g}"
-        return f"That is at {' '.join([*rates.split(), both])}." * bool(record.peak_rate)
+        return f"That is at {rates}." * bool(record.peak_rate)
     start = record.config["start"]
     origin = f", starting from {wording.without_folders(start['source'])}" if start else ""
     tokens = f"and {millions(record.tokens)}M tokens of " if record.tokens else "on "
     return (
         f"That is at {millions(record.params)}M parameters "
         f"({wording.signed(100 * (record.params / base.record.params - 1))}%) {tokens}"
-        f"{record.data['name']}{origin}, "
-        f"{' '.join(['with', *rates.split()])} peak rates of {record.peak_rate:.3g} against "
-        f"{base.record.peak_rate:.3g}."
+        f"{record.data['name']}{origin}, with {rates}."
     )

@@ -136,7 +136,7 @@ SCALES = {
         data=DataConfig(source="docstrings", pair="ja-en", vocab_size=2048, start_token=True),
         optimizer=OptimizerConfig(
             warmup_steps=120,
-            peak_rate=7e-3,
+            peak_rate=5.5e-3,
             decay="constant",
             cooldown=0.6,
             beta2=0.99,

@@ -75,9 +75,10 @@ def write_splits(sources: dict[str, str], folder: Path) -> None:
         seen.update(new)
         part = int(digest(name), 16) % _PARTS if sum(map(len, new)) <= _LONGEST_HELD_OUT else -1
         splits[_HELD_OUT.get(part, "train")] += new
-    held_out = [splits[name] for name in _HELD_OUT.values()]
-    copied = passages.fresh_parts(held_out, ["\n".join([*splits["train"], ""])])
-    for name, lines in zip(_HELD_OUT.values(), copied, strict=True):
-        splits[name] = [line for n, line in enumerate(splits[name]) if n not in lines]
+    train = "\n".join([*splits["train"], ""])
+    # The search goes by strides, so leaving lines out can bring further copies to light.
+    while any(copied := passages.fresh_parts([splits[x] for x in _HELD_OUT.values()], [train])):
+        for name, lines in zip(_HELD_OUT.values(), copied, strict=True):
+            splits[name] = [line for n, line in enumerate(splits[name]) if n not in lines]
     for name, lines_of_split in splits.items():
         (folder / f"{name}.txt").write_bytes("".join(f"{x}\n" for x in lines_of_split).encode())
