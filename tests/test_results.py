@@ -27,6 +27,7 @@ SWEEPS = {
     "alibi-8-heads": "modern",
     "compare-h100": "modern",
     "compare-mini": "modern",
+    "compare-proxy": "published",
     "ladder-mini": "modern",
     "long-context-mini": "modern",
     "modern-mini": "modern",
@@ -121,7 +122,7 @@ def test_the_pages_hold_the_figures_that_the_records_give(found):
 
 
 def test_the_readme_quotes_the_comparison_as_it_is_printed(found):
-    results, readme = found["compare-mini"], (ROOT / "README.md").read_text("utf-8")
+    results, readme = found["compare-proxy"], (ROOT / "README.md").read_text("utf-8")
     table, sentence = re.search(r"(?s)```text\n(.*?)```", readme)[1].split("\n\n")
     assert table in str(results.report)
     assert " ".join(sentence.split()) == results.sentence()

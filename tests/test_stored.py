@@ -125,7 +125,8 @@ def figures(path):
     found = {}
     for number, line in enumerate(table(path)):
         # A seed that has collapsed is now left out of its row's figures.
-        judged = (*JUDGED, *("seeds", "difference", "loss") * (line.get("verdict") == "unstable"))
+        is_unstable = "unstable" in line.get("verdict", "") + line.get("caveat", "")
+        judged = (*JUDGED, *("seeds", "difference", "loss") * is_unstable)
         kept = (x for x in line if "." not in x and x not in judged)
         found |= {(number, name): value(line[name]) for name in kept}
     return found

@@ -4,11 +4,16 @@ import dataclasses
 import json
 import re
 
+import jax
+import numpy as np
 import pytest
+from flax import traverse_util
 
 from attn_research import SCALES, UserError, load_sweep, override, parts
 from attn_research.cli.main import main
 from attn_research.layers import ALiBi, NoPositions, RelativeBuckets, Rotary, Window
+from attn_research.layers.params import init_params
+from attn_research.layers.transformer import Transformer
 from attn_research.parts import PositionWise
 from attn_research.parts.catalogue import CATALOGUE
 from attn_research.sweeps.comparison import selection_of
@@ -113,7 +118,7 @@ def changed(base, fields):
 
 
 def compared(change, base="paper", settings=None):
-    return selection_of([change], SCALE[base], settings or {}, Trial(), "").runs[change][0]
+    return selection_of([change], SCALE[base], settings or {}, Trial(), "").config(change)
 
 
 @pytest.mark.parametrize("base", BASES)
@@ -128,8 +133,19 @@ def test_each_change_does_what_its_name_says_or_is_named_as_had(base, caplog):
         assert compared(name, base) == config
         check_config(config)  # which refuses a setting that its parts do not read
     for name in HAD[base]:
-        with pytest.raises(UserError, match=f"^the base already has {name}$"):
-            compared(name, base)
+        assert compared(name, base) == BASES[base]
+
+
+def test_small_first_weights_are_multiples_of_the_usual_ones():
+    def drawn(part):
+        config = dataclasses.replace(SCALES["proxy"].model, layers=1, initialisation=part)
+        params = init_params(Transformer(config=config, vocab_size=8), jax.random.key(0))
+        return traverse_util.flatten_dict(params, sep="/")
+
+    small = drawn(parts.SmallInit(matrices=0.5, embeddings=0.25))
+    for path, usual in drawn(None).items():
+        factor = {"embedding": 0.25, "output": 0.25, "kernel": 0.5}.get(path.split("/")[-1], 1)
+        np.testing.assert_allclose(small[path], factor * usual, rtol=1e-6)
 
 
 def test_differential_attention_changes_both_stacks():

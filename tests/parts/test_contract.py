@@ -37,7 +37,7 @@ def test_the_three_models_hold_every_part_of_a_model():
     held = repr((TRANSLATOR, LANGUAGE_MODEL, LOOP))
     kinds = (x for x in map(vars(parts).get, parts.__all__) if dataclasses.is_dataclass(x))
     left = {x.__name__ for x in kinds if not re.search(rf"\b{x.__name__}\(", held)}
-    defaults = {"Activated", "PostNorm", "PreNorm", "NoNorm", "Xavier"}
+    defaults = {"Activated", "PostNorm", "PreNorm", "NoNorm", "Xavier", "SmallInit"}
     others = {"Adam", "Muon", "CrossEntropy", "ZLoss", "Cache", "KeyValues", "Layer", "Sublayer"}
     assert left == defaults | others | {"Lion", "SOAP", "ScheduleFree", "Targets"}
 

@@ -115,7 +115,9 @@ def test_a_users_metric_is_judged_from_the_records_alone(swept, tmp_path):
     windows = squares.shape[-1]
     paired = np.diff(np.sqrt(squares.mean(-1)), axis=0)[0]
     without = np.sqrt((squares.sum(-1, keepdims=True) - squares) / (windows - 1))
-    sampling = math.sqrt((windows - 1) * np.diff(without, axis=0)[0].mean(0).var())
+    # For two seeds, the covariance of their moves is what the seeds' variance does not hold.
+    shared = np.cov(np.diff(without, axis=0)[0], ddof=0)[0, 1]
+    sampling = math.sqrt((windows - 1) * max(0, shared))
     seeds = paired.std(ddof=1) / math.sqrt(2)
     margin = math.hypot(t.ppf(0.975, 1) * seeds, t.ppf(0.975, windows - 1) * sampling)
     lines = {line["metric"]: line for line in table(tmp_path / "differences.csv")}
@@ -159,7 +161,7 @@ def test_a_run_that_diverged_is_plotted_to_its_last_step_beside_the_base(sweep, 
 
 def test_tuning_runs_leave_out_the_extra_metrics():
     config = override(SCALES["mini"], {"metrics": (LongContext(),)})
-    assert tuning.tuning_run(config, 0.01) == tuning.tuning_run(SCALES["mini"], 0.01)
+    assert tuning.tuning_run(config, ()) == tuning.tuning_run(SCALES["mini"], ())
 
 
 def test_an_accelerator_scores_in_a_few_batches_of_one_size():

@@ -107,7 +107,7 @@ def test_a_shipped_rate_and_noise_serve_no_other_base(tmp_path, other):
     report = compared(tmp_path, "sinks", executor=with_effects({"sinks": -0.1}), **other)
     assert (len(report.tuning["base"]), report.outline.noise) == (3, {})
     assert findings.sentences(report)[0].startswith(
-        "sinks is better than base, untuned, so at least"
+        "sinks is better than base, by at least this much"
     )
 
 

@@ -188,9 +188,9 @@ def test_spare_runs_save_waits_and_change_no_result(trial, tmp_path, monkeypatch
             while jobs := queue.new_jobs():
                 self.waves.append(len(jobs))
                 once = iter([list(jobs)])
+                same = {"ended": queue.ended, "at_a_time": queue.at_a_time}
                 super().run(
-                    SimpleNamespace(new_jobs=functools.partial(next, once, []), ended=queue.ended),
-                    out,
+                    SimpleNamespace(new_jobs=functools.partial(next, once, []), **same), out
                 )
 
     changes, budget = ("pre-norm", "swiglu", "rms-norm"), dataclasses.replace(FAIR, max_seeds=12)
