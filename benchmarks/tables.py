@@ -1,4 +1,4 @@
-"""Rewrites the figures of docs/results.md and README.md from the records in experiments/results.
+"""Rewrites the figures of docs/results.md from the records in experiments/results.
 
 python -m benchmarks.tables
 
@@ -25,7 +25,7 @@ from benchmarks import ingredients
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "experiments/results"
-PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
+PAGES = (ROOT / "docs/results.md",)
 STEP_TIMES = Path(__file__).with_name("step_times.csv")  # measured, so not in the records
 SHAZEER = {"gelu": "+0.2%", "geglu": "−4.3%", "swiglu": "−4.0%"}
 SYMBOLS = {
