@@ -43,6 +43,8 @@ commands=(
     "attn report sweep"
     "attn prepare --sweep published"
     "attn compare muon --data synthetic --max-seeds 2 --workers 0 $trial"
+    "attn screen muon --data synthetic --max-seeds 2 --workers 0 $trial"
+    "attn trial --base 'echo 3.{seed}' --change less='echo 2.{seed}' --max-seeds 2 --out echoes"
     "attn train --out $run $tiny"
     "attn evaluate $run"
     "attn translate $run text.en"
