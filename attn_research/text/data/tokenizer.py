@@ -4,7 +4,7 @@ import functools
 import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import sentencepiece
@@ -78,6 +78,8 @@ class Tokenizer:
         starts: bool = False,
     ) -> Self:
         """At most `vocab_size` pieces. Each of `whole_words` is one piece after a space."""
+        # Naming the usual piece would change the model's bytes, and so its hash.
+        marker: dict[str, Any] = {"bos_piece": _START} if starts else {}
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -98,7 +100,7 @@ class Tokenizer:
                 bos_id=BOS,
                 eos_id=EOS,
                 minloglevel=2,
-                **({"bos_piece": _START} if starts else {}),
+                **marker,
             )
         except RuntimeError as error:
             reason = str(error).rpartition("] ")[2].split(" Increase")[0] or "no usable line"
