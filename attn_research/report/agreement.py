@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from attn_research.core.errors import counted
 from attn_research.report import wording
+from attn_research.report.claims import FEWEST_RANKED
 from attn_research.report.published import PUBLISHED, Published
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.text.metrics.measures import PPL
 from attn_research.trial.intervals import Difference
 
-_FEWEST_RANKED = 5  # four fall in the same order by chance once in 24
 _CLEAR = 1.0  # percent: a median past this has a direction
 
 
@@ -75,7 +75,7 @@ def sentences(report: Summary) -> list[str]:
     }
     groups = {f" {which}": some for which, some in groups.items() if some}
     for which, some in (groups | {"": rows} if len(groups) > 1 else groups).items():
-        if len(some) >= _FEWEST_RANKED and len({x.forecast for x in some}) > 1:
+        if len(some) >= FEWEST_RANKED and len({x.forecast for x in some}) > 1:
             found, guess = agreement(some), statistics.fmean(abs(x.published.median) for x in some)
             texts.append(
                 f"Beside large studies of the {counted(len(some), 'change')}{which}, the order "

@@ -8,7 +8,7 @@ from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
 
 AGREES, DISAGREES, UNCLEAR = "agrees", "disagrees", "unclear"
-_FEWEST_RANKED = 5  # rows; four fall in the same order by chance once in 24
+FEWEST_RANKED = 5  # rows; four fall in the same order by chance once in 24
 
 
 def withheld(report: Summary) -> str:
@@ -43,7 +43,7 @@ def rank_correlation(report: Summary, measure: Measure) -> tuple[float, int] | N
         and (values := row.values(f"{report.split}_{measure.key}"))
     ]
     sides = list(zip(*pairs, strict=True))
-    if len(pairs) < _FEWEST_RANKED or any(len(set(side)) == 1 for side in sides):
+    if len(pairs) < FEWEST_RANKED or any(len(set(side)) == 1 for side in sides):
         return None
     from scipy import stats  # slow to import
 
