@@ -7,6 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 # This is the one list of the public names. `as` tells a type checker that a name is exported.
 if TYPE_CHECKING:
+    from attn_research.arrays.forecasting import Forecasting as Forecasting
+    from attn_research.arrays.labels import Choice as Choice
+    from attn_research.arrays.labels import Classification as Classification
+    from attn_research.arrays.labels import Regression as Regression
+    from attn_research.arrays.model import ArrayModel as ArrayModel
+    from attn_research.arrays.sources import fetched as fetched
+    from attn_research.arrays.sources import members as members
+    from attn_research.arrays.sources import pinned as pinned
     from attn_research.core.errors import UserError as UserError
     from attn_research.core.specs import override as override
     from attn_research.core.specs import times as times
@@ -14,12 +22,13 @@ if TYPE_CHECKING:
     from attn_research.programs.launch import run_trial as run_trial
     from attn_research.report.result import Report as Report
     from attn_research.report.write import write_report as write_report
-    from attn_research.runs.config import SCALES as SCALES
+    from attn_research.runs.array_base import array_base as array_base
     from attn_research.runs.config import RunConfig as RunConfig
     from attn_research.runs.load import evaluate_run as evaluate_run
     from attn_research.runs.load import load_run as load_run
     from attn_research.runs.own_loop import TokenBatches as TokenBatches
     from attn_research.runs.own_loop import TrainingStep as TrainingStep
+    from attn_research.runs.scales import SCALES as SCALES
     from attn_research.runs.source import start_from as start_from
     from attn_research.runs.trackers import RunUpdate as RunUpdate
     from attn_research.runs.train import train as train

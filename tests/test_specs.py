@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attn_research import SCALES, RunConfig, UserError, override, times
+from attn_research.core.scripts import load_file
 from attn_research.core.specs import differences, fingerprint, from_json, parse_settings, to_json
 from attn_research.core.specs.fields import own_classes
 from attn_research.core.specs.serialise import display
 from attn_research.layers import Causal, Learned, Mask, NoPositions, Rotary, Window
-from attn_research.sweeps.lookup import load_file
 
 BASE = SCALES["demo"]
 CHANGES = st.fixed_dictionaries(

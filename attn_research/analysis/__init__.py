@@ -1,5 +1,6 @@
 """Looking at attention, and measuring it."""
 
+from attn_research.analysis.examples import inspect_example
 from attn_research.analysis.inspection import Inspection, capture_attention, inspect
 from attn_research.analysis.interventions import (
     gradient_saliency,
@@ -21,6 +22,7 @@ __all__ = [
     "head_importance",
     "input_scorer",
     "inspect",
+    "inspect_example",
     "mean_distance",
     "occlusion",
 ]

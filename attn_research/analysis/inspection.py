@@ -114,7 +114,7 @@ def inspect(
     for kind, (stack, module, keys) in _KINDS.items():
         if keys in lengths:
             paths = [f"{stack}/blocks_{n}/{module}/" for n in range(config.depths[stack])]
-            weights[kind] = _by_layer(found, paths, (lengths[stack], lengths[keys]))
+            weights[kind] = by_layer(found, paths, (lengths[stack], lengths[keys]))
             if without := np.flatnonzero(np.isnan(weights[kind]).all((1, 2, 3))).tolist():
                 who = name or "the model"
                 log.warning("%s has no %s attention weights in layers %s", who, kind, without)
@@ -128,7 +128,7 @@ def inspect(
     )
 
 
-def _by_layer(
+def by_layer(
     found: dict[str, np.ndarray], paths: list[str], shape: tuple[int, int]
 ) -> Float[np.ndarray, "layers heads queries keys"]:
     """A mixer may hold no attention over the text's tokens, or several, whose heads are joined."""

@@ -72,9 +72,9 @@ class View:
         heads = max(x.shape[1] for x in stacks)
         having = [n for n in range(layers) if not all(np.isnan(x[n]).all() for x in stacks)]
         require(bool(having), f"no layer has {self._kind} attention weights to show")
-        self._layer = having[-1] if layer is None else layer
-        require(0 <= self._layer < layers, f"layer must be from 0 to {layers - 1}, not {layer}")
-        require(self._layer in having, f"layer {layer} has no attention weights; {having} have")
+        self.layer = having[-1] if layer is None else layer
+        require(0 <= self.layer < layers, f"layer must be from 0 to {layers - 1}, not {layer}")
+        require(self.layer in having, f"layer {layer} has no attention weights; {having} have")
         require(0 <= (head or 0) < heads, f"head must be from 0 to {heads - 1}, not {head}")
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -88,8 +88,8 @@ class View:
 
     def figure(self) -> Figure:
         """The chosen kind, layer and head as a Matplotlib figure."""
-        kind, layer, head = self._kind, self._layer, self._head
-        maps = [_chosen(x.weights[kind][layer], head) for x in self._inspections]
+        kind, layer, head = self._kind, self.layer, self._head
+        maps = [chosen_heads(x.weights[kind][layer], head) for x in self._inspections]
         widths = [1.3 + 0.2 * each.shape[1] for each in maps]
         # A kernel of your own may give weights below 0 or above 1.
         low = min(np.nanmin(x, initial=0) for x in maps)
@@ -129,7 +129,7 @@ class View:
             }
             for x in self._inspections
         ]
-        start = {"kind": self._kind, "layer": self._layer, "head": self._head}
+        start = {"kind": self._kind, "layer": self.layer, "head": self._head}
         return _TEMPLATES.get_template("view.html").render(models=models, start=start)
 
     def _repr_html_(self) -> str:
@@ -143,7 +143,7 @@ def _real(layer: Heads) -> Heads:
     return layer[~np.isnan(layer).all((1, 2))]
 
 
-def _chosen(layer: Heads, head: int | None) -> Float[np.ndarray, "queries keys"]:
+def chosen_heads(layer: Heads, head: int | None) -> Float[np.ndarray, "queries keys"]:
     heads = _real(layer) if head is None else _real(layer)[head : head + 1]
     return heads.mean(0) if len(heads) else np.full(layer.shape[1:], np.nan)
 

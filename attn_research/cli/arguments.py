@@ -19,7 +19,8 @@ def _settings(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--scale",
-        help="proxy, mini, demo, small or paper; by default proxy for changes, else the "
+        help="on text: proxy, mini, demo, small or paper. On arrays: images, series, audio, "
+        "proteins, sensors, beams, policy or probes. By default proxy for changes, else the "
         "sweep's first. compare also takes a RunConfig of your own, as FILE.py:NAME",
     )
     add(
@@ -272,9 +273,10 @@ def parser() -> argparse.ArgumentParser:
     add("--beam", type=int, help="beam search in place of sampling")
     add("--n-best", type=int, help="show this many of the beam's results, with their scores")
 
-    add = command("inspect", "show a model's attention on a text", _code, _mesh)
+    add = command("inspect", "show a model's attention on a text or an example", _code, _mesh)
     add("runs", nargs="+", metavar="RUN|HUB_ID", help="several are shown side by side")
-    add("--text", required=True)
+    add("--text")
+    add("--example", type=int, default=0, metavar="N", help="without a text: which of the dev set")
     add("--output", metavar="TEXT", help="the translation to read; by default the model's own")
     add("--kind", choices=["cross", "encoder", "decoder"])
     add("--layer", type=int, help="from 0; by default the last")

@@ -4,14 +4,16 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from attn_research.arrays.task import ArrayTask
 from attn_research.cli.options import join_hosts, settings, start_settings
 from attn_research.cli.variants import classes_in
 from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.core.files import opened
 from attn_research.core.specs import differences, override, to_json
 from attn_research.core.specs.serialise import display
-from attn_research.runs.config import SCALES, RunConfig
+from attn_research.runs.config import RunConfig
 from attn_research.runs.load import stored_config
+from attn_research.runs.scales import SCALES
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.lookup import load_sweep, load_value
 from attn_research.training import hosts
@@ -87,6 +89,9 @@ def check(arguments: Namespace) -> None:
         variant = {**variant.changes, **variant.at_scale.get(scale or "", {})}
     base = SCALES[scale or "demo"] if scale or arguments.set else RunConfig(model=TINY)
     shape = check_in(override(base, changes), variant)
+    if isinstance(base.task, ArrayTask):
+        print(f"{name} keeps the contract: gradients are finite, and nothing leaks from {shape}")
+        return
     print(
         f"{name} keeps the contract: no leak from the future, padding or neighbours; "
         "cached decoding equals the full pass; gradients are finite. The future was checked with "

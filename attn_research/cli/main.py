@@ -21,7 +21,8 @@ _HOMES = {
     "results": ("report",),
     "doctor": ("doctor",),
     "scoring": ("score",),
-    "models": ("translate", "evaluate", "generate", "inspect", "export"),
+    "models": ("translate", "evaluate", "generate", "export"),
+    "inspection": ("inspect",),
 }
 _MISTAKES = (
     UserError,

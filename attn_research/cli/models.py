@@ -1,4 +1,4 @@
-"""translate, evaluate, generate, inspect and export."""
+"""translate, evaluate, generate and export."""
 
 import dataclasses
 import json
@@ -31,7 +31,9 @@ def open_model(name: str, arguments: Namespace) -> TextModel:
 
         return load_pretrained(name, pair=pair or "en-de", mesh=arguments.mesh)
     require(pair is None, "--pair is for T5; a run translates in the direction that it learnt")
-    return load_run(name, variants=classes_in(arguments.code), mesh=arguments.mesh)
+    model = load_run(name, variants=classes_in(arguments.code), mesh=arguments.mesh)
+    require(isinstance(model, TextModel), f"{name} was trained on arrays, and reads no text")
+    return model
 
 
 def _arriving(lines: Iterator[str]) -> Iterator[list[str]]:
@@ -119,21 +121,6 @@ def generate(arguments: Namespace) -> None:
     for output in outputs:
         score = f"{output['score']:.4f}\t" if arguments.n_best else ""
         print(f"{score}{'' if model.translates else output['prompt']}{output['text']}")
-
-
-def inspect(arguments: Namespace) -> None:
-    from attn_research import analysis
-    from attn_research.analysis.view import check_format
-
-    check_format(Path(arguments.out))
-    inspections = [
-        analysis.inspect(
-            open_model(name, arguments), arguments.text, output=arguments.output, name=name
-        )
-        for name in arguments.runs
-    ]
-    shown = {name: getattr(arguments, name) for name in ("kind", "layer", "head")}
-    analysis.View(*inspections, **shown).save(arguments.out)
 
 
 def export(arguments: Namespace) -> None:

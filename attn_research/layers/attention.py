@@ -36,6 +36,7 @@ class Context(struct.PyTreeNode):
         adjust: What the layer's attention changes do to the logits.
         sinks: Gives the logit that they add to each head's softmax.
         layer: Its index in the stack.
+        pair_bias: From the queries' and keys' places to what the layer's changes add to the logits.
 
     Examples:
         >>> places = Places.of(jnp.ones((1, 2, 4)))
@@ -56,11 +57,19 @@ class Context(struct.PyTreeNode):
     adjust: Callable[[Array], Array] | None = None
     sinks: Callable[[], Array] | None = None
     layer: int = struct.field(pytree_node=False, default=0)
+    pair_bias: Callable[[Places, Places], Array] | None = None
+
+    @property
+    def has_own_mask(self) -> bool:
+        """Whether the data brings one."""
+        return "mask" in (self.queries.pairs or ())
 
     def visible(self) -> Bool[Array, "batch 1 queries keys"]:
         """Where the mask allows it, within one segment, and never padding."""
         query, key = self.queries.segments[:, :, None], self.keys.segments[:, None, :]
         allowed = self.mask.allows(self.queries.positions[..., None], self.keys.positions[:, None])
+        if self.has_own_mask:
+            allowed &= self.queries.between(self.keys, "mask")
         return (allowed & (query == key) & (key != 0))[:, None]
 
     def logits(self, q: Queries, k: Keys) -> Weights:
@@ -72,6 +81,8 @@ class Context(struct.PyTreeNode):
         """Scaled logits after the layer's changes to them and its position bias."""
         if self.adjust is not None:
             logits = self.adjust(logits)
+        if self.pair_bias is not None:
+            logits += self.pair_bias(self.queries, self.keys)
         if self.bias is None:
             return logits
         query, key = self.queries.positions, self.keys.positions

@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from attn_research.layers.learnable import Learnable, Params
 from attn_research.layers.past import offer
+from attn_research.layers.places import Places
 
 Heads = Float[Array, "batch heads length width"]
 Logits = Float[Array, "batch heads queries keys"]
@@ -48,6 +49,10 @@ class AttentionChange(Learnable):
         """On any tile of the scaled logits, before the position bias and the mask."""
         return logits
 
+    def pair_logits(self, params: Params, queries: Places, keys: Places) -> Logits | float:
+        """Added to any tile of the logits. `queries.between(keys, name)` reads the data's own."""
+        return 0.0
+
     def sink(self, params: Params) -> Float[Array, " heads"] | None:
         """A logit that joins each head's softmax and has no value."""
         return None
@@ -74,6 +79,14 @@ class Hooks:
 
         return Partial(adjust, self._params) if self._having("logits") else None
 
+    def pair_bias(self) -> Callable[[Places, Places], Array] | None:
+        def bias(params: list[Params], queries: Places, keys: Places) -> Any:
+            self._heard.add("pair_logits")
+            both = zip(self._changes, params, strict=True)
+            return sum(change.pair_logits(own, queries, keys) for change, own in both)
+
+        return Partial(bias, self._params) if self._having("pair_logits") else None
+
     def sinks(self) -> Callable[[], Array] | None:
         def sinks(logits: Array) -> Array:
             self._heard.add("sink")
@@ -88,9 +101,12 @@ class Hooks:
         """A kernel with its own logits or softmax would otherwise drop a change without a word."""
         self._heard.clear()
         yield
-        for hook, way in (("logits", "context.logits"), ("sink", "context.softmax")):
+        ways = {"logits": "logits", "pair_logits": "logits", "sink": "softmax"}
+        for hook, way in ways.items():
             if (changes := self._having(hook)) and hook not in self._heard:
-                raise ValueError(f"{kernel} ignores {changes[0]}, as it does not call {way}")
+                raise ValueError(
+                    f"{kernel} ignores {changes[0]}, as it does not call context.{way}"
+                )
 
     def _having(self, hook: str) -> list[AttentionChange]:
         default = getattr(AttentionChange, hook)

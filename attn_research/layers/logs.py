@@ -1,10 +1,12 @@
 """What a module hands to training besides its output. Elsewhere these do nothing."""
 
+import collections
 import contextlib
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Shaped
@@ -15,6 +17,7 @@ from attn_research.layers.places import Places
 LOGS, LOSSES = "logs", "losses"  # Flax collections
 FLOP_SHARE = "flop_share_"
 _SAMPLED = 8
+Scalars = dict[str, Float[Array, ""]]
 
 
 def _is_logging(module: nn.Module) -> bool:
@@ -81,6 +84,36 @@ def add_loss(module: nn.Module, name: str, value: Float[Array, " batch"]) -> Non
     """
     if module.is_mutable_collection(LOSSES) and not module.is_initializing():
         module.sow(LOSSES, name, value.astype(jnp.float32))
+
+
+def _sown(model: nn.Module, collection: str) -> dict[str, list[Array]]:
+    """Gathers by name what all of a bound model's modules have sown."""
+    found: dict[str, list[Array]] = collections.defaultdict(list)
+    for path, values in traverse_util.flatten_dict(model.variables.get(collection, {})).items():
+        found[path[-1]] += values
+    return found
+
+
+def added_losses(model: nn.Module, weights: Float[Array, "batch length"]) -> Scalars:
+    """What `add_loss` was given, summed over the labels."""
+    sown = _sown(model, LOSSES)
+    return {name: (jnp.stack(rows) * weights.sum(-1)).sum() for name, rows in sown.items()}
+
+
+def diagnostics(
+    model: nn.Module, weights: Float[Array, "batch length"], terms: Scalars
+) -> tuple[Scalars, Scalars]:
+    """What was logged, and the parts' terms of the loss: the means, and then the peaks."""
+    labels = jnp.maximum(weights.sum(), 1)
+    shares = weights.sum(-1) / labels  # of the rows
+    means, peaks = {f"part/{name}": x / labels for name, x in terms.items()}, {}
+    for name, values in _sown(model, LOGS).items():
+        each = jnp.stack([(x * shares).sum() if x.ndim else x for x in values])
+        if name == LARGEST_LOGIT:
+            peaks[name] = each.max()
+        else:
+            means[name] = each.mean()
+    return means, peaks
 
 
 def flop_share(share: float) -> contextlib.AbstractContextManager[None]:

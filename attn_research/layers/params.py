@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jaxtyping import PRNGKeyArray
 
-from attn_research.layers.model_config import Xavier
+from attn_research.layers.model_config import ModelConfig, Xavier
 from attn_research.layers.tokens import Tokens
 from attn_research.layers.transformer import Transformer
 
@@ -18,6 +18,11 @@ def init_params(model: Transformer, key: PRNGKeyArray) -> Params:
     tokens = Tokens(*[jax.ShapeDtypeStruct((1, 1), "int32")] * 3)
     config = model.config
     params = model.lazy_init(key, tokens, None if config.decoder_only else tokens)["params"]
+    return initialised(params, config, key)
+
+
+def initialised(params: Params, config: ModelConfig, key: PRNGKeyArray) -> Params:
+    """What the config's `initialisation` makes of the weights that the modules drew."""
     if (part := config.initialisation) == Xavier():  # which needs no key for each parameter
         return params
 

@@ -1,5 +1,6 @@
 """Where each element of a sequence sits. Padding, packing and caching all read this."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import jax.numpy as jnp
@@ -15,6 +16,9 @@ class Places(struct.PyTreeNode):
         positions: Each element's, within its example.
         segments: Which of the row's examples it belongs to, from 1.
         contiguous: A promise that each segment is one unbroken run whose positions rise by one.
+        pairs: By name, an example's own number for each pair of its elements, such as a distance.
+            Where the one named "mask" is false, the query does not see the key.
+        columns: Each element's index along the last axis of those.
 
     Examples:
         >>> print(Places.of(jnp.ones((1, 4, 8)), lengths=jnp.array([3])).segments)
@@ -24,6 +28,14 @@ class Places(struct.PyTreeNode):
     positions: Int[Array, "batch length"]
     segments: Int[Array, "batch length"]
     contiguous: bool = struct.field(pytree_node=False, default=False)
+    pairs: Mapping[str, Shaped[Array, "batch length all"]] | None = None
+    columns: Int[Array, "batch length"] | None = None
+
+    def between(self, keys: "Places", name: str) -> Shaped[Array, "batch queries keys"]:
+        """One of `pairs`, for these queries and those keys. Either may be any tile."""
+        if name not in (pairs := self.pairs or {}) or keys.columns is None:
+            raise ValueError(f"the data has no array named {name}, with a number for each pair")
+        return jnp.take_along_axis(pairs[name], keys.columns[:, None], axis=2)
 
     @classmethod
     def of(

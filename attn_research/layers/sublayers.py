@@ -258,6 +258,7 @@ class MultiHeadAttention(nn.Module, kw_only=True):
             adjust=self._hooks.adjust(),
             sinks=self._hooks.sinks(),
             layer=self.index,
+            pair_bias=self._hooks.pair_bias(),
         )
 
 

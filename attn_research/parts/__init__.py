@@ -30,6 +30,7 @@ from attn_research.layers.slots import (
 from attn_research.layers.sublayers import Attention, LayerNorm, PositionWise, PostNorm
 from attn_research.parts.attention import (
     Differential,
+    DistanceBias,
     OutputGate,
     QKNorm,
     Sinks,
@@ -72,6 +73,7 @@ __all__ = [
     "DeepNormInit",
     "DepthScaled",
     "Differential",
+    "DistanceBias",
     "DynamicTanh",
     "EmbeddingShortcut",
     "Experts",

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
-from attn_research.layers import Context, Kernel, Sizes
+from attn_research.layers import Context, Kernel, Places, Sizes
 from attn_research.layers.attention import Attended, Keys, Queries, Values, Weights
 from attn_research.layers.changes import AttentionChange, Heads, Logits, Shared
 from attn_research.layers.kernels.accelerated import Automatic
@@ -88,6 +88,39 @@ class Sinks(AttentionChange):
 
     def sink(self, params: Params) -> Float[Array, " heads"]:
         return params["sinks"]
+
+
+@dataclass(frozen=True)
+class DistanceBias(AttentionChange):
+    """Each head learns a bias as a function of the data's own distances, as in Graphormer.
+
+    The function is linear between evenly spaced knots, and level beyond the last.
+
+    Args:
+        array: The name of the data's array of `[examples, length, length]`.
+        farthest: The distance at the last knot.
+        knots: How many there are, from a distance of 0.
+
+    Examples:
+        >>> config = ModelConfig(attention=(DistanceBias(farthest=12.0),))
+    """
+
+    array: str = "distances"
+    farthest: float = 16.0
+    knots: int = 17
+
+    def __post_init__(self) -> None:
+        if self.farthest <= 0 or self.knots < 2:
+            raise ValueError(f"farthest must be above 0 and knots at least 2, not as in {self}")
+
+    def init(self, key: PRNGKeyArray, sizes: Sizes) -> Params:
+        # They are stored flat, so that weight decay passes them by.
+        return {"heights": jax.random.normal(key, (self.knots * sizes.heads,))}
+
+    def pair_logits(self, params: Params, queries: Places, keys: Places) -> Logits:
+        place = queries.between(keys, self.array) * (self.knots - 1) / self.farthest
+        shares = nn.relu(1 - abs(place.clip(0, self.knots - 1)[..., None] - jnp.arange(self.knots)))
+        return jnp.moveaxis(shares @ params["heights"].reshape(self.knots, -1), -1, 1)
 
 
 @dataclass(frozen=True)

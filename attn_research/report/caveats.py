@@ -93,7 +93,7 @@ def qualifiers(report: Summary, row: RowSummary) -> list[str]:
         f"with {larger}": bool(larger),
         "by at least this much": row.is_untuned and _is_better(report, row),
         f"though {base.name} is unstable ({unsound(base)})": bool(base.unsound) and not row.flaws,
-        f"after {wording.passes(most)} over the text": most > MORE,
+        f"after {wording.passes(most)} over the text": most > MORE and not ours.is_on_arrays,
         "from other first weights": len(starts) > 1,
         "in another precision": len(precisions) > 1,
         "its code not checked for edits": row.name in outline.unchecked,

@@ -1,10 +1,11 @@
 """Holding a sweep's declared claims and published figures against its results."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from attn_research.report.summary import Summary
 from attn_research.text.data.sources import label
-from attn_research.trial.intervals import Difference
+from attn_research.trial.intervals import ALPHA, Difference
 from attn_research.trial.measures import Measure
 
 AGREES, DISAGREES, UNCLEAR = "agrees", "disagrees", "unclear"
@@ -20,17 +21,17 @@ def withheld(report: Summary) -> str:
 
 
 def judge(report: Summary) -> list[tuple[str, str]]:
-    """Each claim with its outcome. It agrees only if every row that it names does."""
-    differences = {row.name: row.differences for row in report.rows}
-    measures = {measure.key: measure for measure in report.measures}
-    outcomes = []
-    for claim in [] if withheld(report) else report.outline.claims:
-        parts = [
-            _of_row(expected, differences.get(row, {}), report.main, measures)
-            for row, expected in claim["expects"].items()
+    """Each claim with its outcome. The claims share the error rate, by Holm's method."""
+    claims = [] if withheld(report) else report.outline.claims
+    outcomes = [UNCLEAR] * len(claims)
+    while remaining := outcomes.count(UNCLEAR):
+        outcomes = [
+            _outcome(report, claim["expects"], ALPHA / remaining) if old == UNCLEAR else old
+            for claim, old in zip(claims, outcomes, strict=True)
         ]
-        outcomes.append((claim["text"], _all_of(parts)))
-    return outcomes
+        if outcomes.count(UNCLEAR) == remaining:
+            break
+    return [(claim["text"], x) for claim, x in zip(claims, outcomes, strict=True)]
 
 
 def rank_correlation(report: Summary, measure: Measure) -> tuple[float, int] | None:
@@ -50,30 +51,26 @@ def rank_correlation(report: Summary, measure: Measure) -> tuple[float, int] | N
     return float(stats.spearmanr(*sides).statistic), len(pairs)
 
 
-def _all_of(parts: list[str]) -> str:
-    return DISAGREES if DISAGREES in parts else UNCLEAR if UNCLEAR in parts else AGREES
+def _outcome(report: Summary, expects: Mapping[str, Any], alpha: float) -> str:
+    """Every part must agree, so each may have all of alpha. Any may disagree, so they share it."""
+    measures, parts = {measure.key: measure for measure in report.measures}, []
+    for name, expected in expects.items():
+        found = row.differences if (row := report.row(name)) else {}
+        # A claim that names no metric is about the main one, so that it has only one chance.
+        named = {report.main.key: expected} if isinstance(expected, str) else expected
+        parts += [(word, found.get(key), measures.get(key)) for key, word in named.items()]
+    if any(_of_part(*part, alpha / len(parts)) == DISAGREES for part in parts):
+        return DISAGREES
+    return AGREES if {_of_part(*part, alpha) for part in parts} == {AGREES} else UNCLEAR
 
 
-def _of_row(
-    expected: str | Mapping[str, str],
-    found: dict[str, Difference],
-    main: Measure,
-    measures: dict[str, Measure],
-) -> str:
-    """A claim that names no metric is about the main one, so that it has only one chance."""
-    named = {main.key: expected} if isinstance(expected, str) else expected
-    parts = (
-        _of_metric(x, found[k], measures[k]) if k in found else UNCLEAR for k, x in named.items()
-    )
-    return _all_of(list(parts) or [UNCLEAR])
-
-
-def _of_metric(expected: str, difference: Difference, measure: Measure) -> str:
-    if difference.margin is None or difference.verdict == "unstable":
+def _of_part(expected: str, found: Difference | None, measure: Measure | None, alpha: float) -> str:
+    if found is None or found.margin_at is None or measure is None:
         return UNCLEAR
+    size, margin = abs(found.estimate), found.margin_at(alpha)
     if expected == "same":
-        is_apart = abs(difference.estimate) - difference.margin > measure.tie
-        return AGREES if difference.within_margin else DISAGREES if is_apart else UNCLEAR
-    if difference.verdict in ("equal", "no clear difference"):
+        is_apart = size - margin > measure.tie
+        return AGREES if found.within_margin else DISAGREES if is_apart else UNCLEAR
+    if size <= margin:
         return UNCLEAR
-    return AGREES if difference.verdict == expected else DISAGREES
+    return AGREES if (measure.sign * found.estimate < 0) == (expected == "better") else DISAGREES

@@ -125,7 +125,8 @@ def _setting(report: Summary, row: RowSummary) -> str:
         return f"That is at {rates}." * bool(record.peak_rate)
     start = record.config["start"]
     origin = f", starting from {wording.without_folders(start['source'])}" if start else ""
-    tokens = f"and {millions(record.tokens)}M tokens of " if record.tokens else "on "
+    unit = "examples from" if record.is_on_arrays else "tokens of"
+    tokens = f"and {millions(record.tokens)}M {unit} " if record.tokens else "on "
     return (
         f"That is at {millions(record.params)}M parameters "
         f"({wording.signed(100 * (record.params / base.record.params - 1))}%) {tokens}"

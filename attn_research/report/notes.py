@@ -52,13 +52,26 @@ def subtitle(report: Summary) -> str:
 
 
 def notes(report: Summary) -> list[str]:
-    return [*_unsettled(report), *for_caption(report), *ladder.notes(report)]
+    return [*_unsettled(report), *_baselines(report), *for_caption(report), *ladder.notes(report)]
 
 
 def for_caption(report: Summary) -> list[str]:
     """Without the advice on what to run next."""
     found = (*_flaws(report), *_problems(report), *_method(report), *_conditions(report))
     return list(map(wording.without_folders, found))
+
+
+def _baselines(report: Summary) -> list[str]:
+    """What simple methods score on the same held-out set."""
+    found = []
+    for name, scores in report.rows[0].record.data.get("baselines", {}).items():
+        figures = (
+            f"{measure.name} {figure:.4g}"
+            for measure in report.measures
+            if (figure := scores.get(f"{report.split}_{measure.key}")) is not None
+        )
+        found.append(f"{name} ({', '.join(figures)})")
+    return [f"For comparison, on the same examples: {listed(found)}."] if found else []
 
 
 def _method(report: Summary) -> list[str]:
@@ -123,6 +136,11 @@ def _method(report: Summary) -> list[str]:
         found.append(f"Rank correlation with the paper's figures (Spearman): {listed(ranks)}.")
     if report.outline.claims and (reason := withheld(report)):
         found.append(f"The sweep's claims are not judged, as {reason}.")
+    elif report.outline.claims and judged:
+        found.append(
+            "The claims share a 5% error rate among themselves, and not with the other rows, so a "
+            "claim may be settled where its row is not."
+        )
     return found
 
 
@@ -196,11 +214,12 @@ def _flaws(report: Summary) -> list[str]:
         if kind == "learnt nothing" and (base := report.row(name)):
             record, level = base.record, main.level(base.values(f"dev_{main.key}"))
             counted_model = record.trivial is not None
+            trivial = "a counted unigram model" if counted_model else "a guess"
             score = (record.trivial if counted_model else record.chance) or 0
             why = (
                 f"its dev {main.name} of {level:.4g} does not beat the "
                 f"{math.exp(score) if main.is_log else score:.4g} of "
-                f"{'a counted unigram model' if counted_model else 'a guess'}. Train it for longer"
+                f"{next(iter(record.data.get('baselines', [trivial])))}. Train it for longer"
             )
         elif kind == "no best rate":
             why = (
@@ -214,7 +233,7 @@ def _flaws(report: Summary) -> list[str]:
                 "another folder"
             )
         elif kind == "leak":
-            why = "its trained weights could see the tokens that they predict"
+            why = "its trained weights could see what must be hidden from them"
         elif kind == "one loss":
             why = (
                 "its seeds all gave the same loss, so its noise is unknown. Have it use the seed, "

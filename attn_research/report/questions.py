@@ -33,7 +33,20 @@ def answers(report: Summary) -> list[tuple[str, str]]:
     if "tokenizer_hash" in base.record.data:
         found.append((_SEEN, _causality(report)))
         found.append(("Was the text fresh?", f"{_overlap(report)} {_passes(report)}".strip()))
+    elif base.record.is_on_arrays:
+        found.append((_SEEN, _causality(report)))
+        found.append(("Were the examples fresh?", _fresh_examples(report, base)))
     return found
+
+
+def _fresh_examples(report: Summary, base: RowSummary) -> str:
+    left_out = base.record.data["left_out"].get(report.split)
+    text = f"Yes. No {report.split} example that is scored has an exact copy in the training set."
+    if left_out is None:
+        text = "Yes. The series is split by time, and scaled on its training part alone."
+    return (
+        f"{text} The baseline made {wording.passes(caveats.passes(base.record) or 0)} in training."
+    )
 
 
 def _tuning(report: Summary, base: RowSummary) -> str:
@@ -163,18 +176,22 @@ def _leaky(report: Summary) -> list[str]:
 
 
 def _causality(report: Summary) -> str:
-    checks = {row.name: {x.checks.get("causality", "") for x in row.done} for row in report.rows}
+    checks = {row.name: {"".join(x.checks.values()) for x in row.done} for row in report.rows}
     leaky = _leaky(report)
     unchecked = [name for name, found in checks.items() if "" in found]
-    texts = [f"Yes for {listed(leaky)}: a leak from the future was found."] if leaky else []
+    texts = [f"Yes for {listed(leaky)}: a leak was found."] if leaky else []
     if unchecked:
         texts.append(f"Not known for {listed(unchecked)}: runs were not checked after training.")
     if passed := [x for x, found in checks.items() if found and x not in leaky + unchecked]:
         what = "; ".join(sorted({text for name in passed for text in checks[name]}))
-        texts.append(
-            f"{f'Not for {listed(passed)}' if texts else 'No'}. With each run's trained weights, "
-            f"changing later held-out tokens left the earlier predictions as they were ({what})."
-        )
+        tried = f"changing later held-out tokens left the earlier predictions as they were ({what})"
+        if report.rows[0].record.is_on_arrays:
+            tried = (
+                f"no output moved when these were changed: {what}. Whether the inputs themselves "
+                "give it away is not checked"
+            )
+        answer = f"Not for {listed(passed)}" if texts else "No"
+        texts.append(f"{answer}. With each run's trained weights, {tried}.")
     return " ".join(texts)
 
 

@@ -155,7 +155,9 @@ def _mean_column(report: Summary, heading: str, metric: str) -> Column:
 def _facts(rows: list[RowSummary], *names: str) -> list[Column]:
     """A workload with no tokens has 0 of them, and so no such column."""
     found = {name: [getattr(row.record, name) or None for row in rows] for name in names}
-    return [column(_FACTS[name][0], x, _FACTS[name][1].format) for name, x in found.items()]
+    on_arrays = any(row.record.is_on_arrays for row in rows)
+    facts = _FACTS | ({"tokens": ("examples", "{:,}")} if on_arrays else {})
+    return [column(facts[name][0], x, facts[name][1].format) for name, x in found.items()]
 
 
 def _costs(report: Summary) -> list[Column]:

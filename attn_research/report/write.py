@@ -136,7 +136,8 @@ def _score_test_set(folders: list[Path], variants: list[type]) -> int:
         if run.record.status == "done"
         and run.record.counts("test", run.record.main_metric) is None
         and f"test_{run.record.main_metric}" not in run.record.measured
-        and all((run.folder / name).exists() for name in ("weights", "test.json"))
+        and (run.folder / "weights").exists()
+        and any((run.folder / name).exists() for name in ("test.json", "test.npz"))
     ]
     for number, (row, run) in enumerate(waiting, 1):
         log.info("[%d/%d] scoring %s seed %d on the test set", number, len(waiting), row, run.seed)

@@ -56,7 +56,7 @@ def row_fingerprint(config: RunConfig) -> str:
 def new_record(config: RunConfig, dataset: Dataset) -> Record:
     task, facts, code = config.task, dataset.facts, edits.code_of(config)
     cost = task.cost(config, dataset)
-    kept = (*DATA_HASHES, "vocab_size", "examples", "also_in_train", "left_out")
+    kept = (*DATA_HASHES, "vocab_size", "examples", "also_in_train", "left_out", "baselines")
     data = {name: facts[name] for name in kept if name in facts}
     data["train_tokens"] = task.training_units(dataset)
     return Record(
@@ -102,6 +102,7 @@ def existing_record(folder: Path, config: RunConfig, dataset: Dataset | None) ->
         found = [edit]
     if not found and dataset is not None:
         found = [f"the {DATA_HASHES[key]} differs" for key in differing_data(record, dataset)]
+        found = [x.replace("text", "set") if record.is_on_arrays else x for x in found]
         if found and (reasons := dataset.facts.get("read_otherwise")):
             found += [f"unlike in earlier releases, {', and '.join(reasons)}"]
     if found:

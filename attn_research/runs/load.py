@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from attn_research.arrays.model import ArrayModel
 from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.core.files import digest, opened
 from attn_research.core.specs import from_json, to_json
@@ -16,14 +17,13 @@ from attn_research.core.specs.fields import own_classes
 from attn_research.core.specs.source import one_version, remembered
 from attn_research.layers.model_config import for_any_device
 from attn_research.layers.params import Params, abstract_params
-from attn_research.runs import edits
+from attn_research.runs import array_run, edits
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import Record
 from attn_research.runs.settings import row_fingerprint
 from attn_research.text.data.hub_tokenizer import read_tokenizer
 from attn_research.text.data.store import read_examples
 from attn_research.text.data.tokenizer import Tokenizer
-from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.tasks.evaluate import Evaluator
 from attn_research.text.tasks.task import TextTask
 from attn_research.training import checkpoint
@@ -32,10 +32,8 @@ from attn_research.training.mesh import Layout
 Folder = str | os.PathLike[str]
 
 
-def load_run(
-    folder: Folder, *, variants: Iterable[type] = (), mesh: str | None = None
-) -> TextModel:
-    """A run's model, ready to translate or generate. An unfinished run gives its last checkpoint.
+def load_run(folder: Folder, *, variants: Iterable[type] = (), mesh: str | None = None) -> Any:
+    """A run's `TextModel`, or its `ArrayModel`. An unfinished run gives its last checkpoint.
 
     Args:
         folder: The run's folder, or a `gs://` address.
@@ -48,6 +46,8 @@ def load_run(
         2
     """
     with opened(folder) as path:
+        if Record.read(path).is_on_arrays:
+            return open_array_run(path, variants, mesh)
         evaluator, params = open_run(path, variants, mesh)
     return evaluator.text_model(params)
 
@@ -55,7 +55,7 @@ def load_run(
 def evaluate_run(
     folder: Folder, *, split: str = "dev", variants: Iterable[type] = (), mesh: str | None = None
 ) -> dict[str, Any]:
-    """Scores a run on the held-out text that its folder holds.
+    """Scores a run on the held-out data that its folder holds.
 
     Args:
         folder: The run's folder, or a `gs://` address.
@@ -72,10 +72,14 @@ def evaluate_run(
     if split not in ("dev", "test"):
         raise unknown("split", split, ("dev", "test"))
     with opened(folder) as path:
+        if (record := Record.read(path)).is_on_arrays:
+            model = open_array_run(path, variants, mesh)
+            metrics = model.scores(array_run.held_out(path, model.task, split), split).metrics
+            return {**metrics, "signatures": {}, "data": record.data["name"]}
         evaluator, params = open_run(path, variants, mesh)
         require((path / f"{split}.json").is_file(), f"the data of {path} had no {split} set")
         examples = read_examples(path / f"{split}.json")
-        data = Record.read(path).data
+        data = record.data
     result = evaluator.evaluate(params, examples, split)
     text = {"text": data["dev_hash"] if split == "dev" else digest(examples)}
     return {**result.metrics, "signatures": result.signatures | text, "data": data["name"]}
@@ -95,6 +99,12 @@ def stored_config(folder: Path, variants: Iterable[type]) -> RunConfig:
 def open_run(folder: Path, variants: Iterable[type], mesh: str | None) -> tuple[Evaluator, Params]:
     record = Record.read(folder)
     return _opened(folder, record, stored_config(folder, variants), mesh)
+
+
+@one_version()
+def open_array_run(folder: Path, variants: Iterable[type], mesh: str | None) -> ArrayModel:
+    saved = _saved_weights(folder, Record.read(folder))
+    return array_run.open_model(folder, saved, stored_config(folder, variants), Layout.of(mesh))
 
 
 def _opened(
@@ -133,6 +143,9 @@ def gives_its_score(folder: Path, record: Record, config: RunConfig) -> bool:
 
 
 def tokenizer_of(folder: Path, record: Record) -> Tokenizer:
+    require(
+        not record.is_on_arrays, f"this needs a model of text, and {folder} was trained on arrays"
+    )
     tokenizer = read_tokenizer((folder / "tokenizer.model").read_bytes())
     require(
         tokenizer.fingerprint == record.data.get("tokenizer_hash"),

@@ -1,11 +1,12 @@
 """What was read, for `attn prepare`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from attn_research.arrays.store import ArrayStore
 from attn_research.core.files import local_path
 from attn_research.runs import datasets
 from attn_research.runs.config import RunConfig
@@ -17,6 +18,9 @@ _SAMPLES, _SAMPLE_TOKENS, _SHOWN = 3, 10_000, 300
 
 def overview(config: RunConfig) -> dict[str, Any]:
     store = datasets.prepared(config)
+    if isinstance(store, ArrayStore):
+        name, described = config.task.data_name(config.data), vars(store.description)
+        return {"data": name, "folder": str(store.folder), **store.facts, **described}
     feed = config.text_task.feed(store, config.model, config.data, config.seed)
     sides = {name: store.side(name) for name in (SIDES if config.task.has_source else SIDES[1:])}
     count, tokenizer = store.facts["examples"]["train"], store.tokenizer
@@ -67,8 +71,20 @@ def _shortened(text: str) -> str:
     return text[:_SHOWN] + "…" * (len(text) > _SHOWN)
 
 
+def _of_arrays(facts: dict[str, Any]) -> Iterator[str]:
+    yield from (f"{split:<7}{count:,} examples" for split, count in facts["examples"].items())
+    others = "".join(f", with {name}" for name in facts["has"])
+    yield f"\nThe inputs are {facts['shape']}{others}, read as {facts['length']} positions."
+    for name, scores in facts["baselines"].items():
+        figures = (f"{key} {x:.6g}" for key, x in scores.items() if key.startswith("dev_"))
+        yield f"With {name}: {', '.join(figures)}"
+    yield from (f"notice: {notice}" for notice in facts["notices"])
+
+
 def as_text(facts: dict[str, Any]) -> str:
     lines = [f"Read {facts['data']} into {facts['folder']}", ""]
+    if "baselines" in facts:
+        return "\n".join([*lines, *_of_arrays(facts)])
     for split, count in facts["examples"].items():
         long = facts["dropped_long"] if split == "train" else 0
         parts = {

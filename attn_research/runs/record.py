@@ -54,8 +54,13 @@ class Record:
 
     @property
     def is_probe(self) -> bool:
-        """Whether its task makes its own examples, as a `GeneratedTask` does."""
-        return "held_out_examples" in (self.config.get("task") or ())
+        """Whether its seeds either solve its task or do not, as in a `GeneratedTask`."""
+        task = self.config.get("task") or {}
+        return "held_out_examples" in task or task.get("probe") is True
+
+    @property
+    def is_on_arrays(self) -> bool:
+        return "baselines" in self.data
 
     @property
     def finished(self) -> bool:

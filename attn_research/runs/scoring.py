@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from attn_research.arrays.examples import hash_of, read_npz
 from attn_research.core.errors import log, require
 from attn_research.core.files import digest
+from attn_research.runs import array_run
 from attn_research.runs.config import RunConfig
-from attn_research.runs.load import open_run
+from attn_research.runs.load import open_array_run, open_run
 from attn_research.runs.record import FILE, Record
 from attn_research.text.data.store import Store, read_examples, write_examples
 from attn_research.training.workload import Dataset
@@ -16,10 +18,17 @@ from attn_research.training.workload import Dataset
 
 def score_test_set(folder: Path, variants: Iterable[type]) -> None:
     """Adds test scores to a finished run's record, from its weights."""
-    evaluator, params = open_run(folder, variants, None)
-    examples = read_examples(folder / "test.json")
-    scores = evaluator.evaluate(params, examples, "test")
-    Record.read(folder).with_test_scores(scores, digest(examples), len(examples)).write(folder)
+    if (record := Record.read(folder)).is_on_arrays:
+        model = open_array_run(folder, variants, None)
+        arrays = array_run.held_out(folder, model.task, "test")
+        scores, count = model.scores(arrays, "test"), len(arrays["inputs"])
+        content = hash_of(read_npz(folder / "test.npz"))
+    else:
+        evaluator, params = open_run(folder, variants, None)
+        examples = read_examples(folder / "test.json")
+        scores = evaluator.evaluate(params, examples, "test")
+        content, count = digest(examples), len(examples)
+    record.with_test_scores(scores, content, count).write(folder)
 
 
 def renew_test_set(folder: Path, config: RunConfig, store: Dataset) -> None:

@@ -14,7 +14,8 @@ from attn_research.core.specs import override, parse_settings
 from attn_research.parts.catalogue import CATALOGUE
 from attn_research.parts.slots import changes_for
 from attn_research.report.result import Report
-from attn_research.runs.config import SCALES, RunConfig
+from attn_research.runs.config import RunConfig
+from attn_research.runs.scales import SCALES
 from attn_research.runs.tracking import Track
 from attn_research.sweeps import opposed
 from attn_research.sweeps.declaration import Row, Sweep
@@ -103,7 +104,8 @@ def _pieces(change: str) -> list[str]:
 def _bases(scale: str, change: str | None) -> dict[str, RunConfig]:
     """FILE.py:NAME is a base of the user's own."""
     if ".py" in scale:
-        require(isinstance(base := load_value(scale), RunConfig), f"{scale} is not a RunConfig")
+        reference = f"{scale}:base" if scale.endswith(".py") else scale
+        require(isinstance(base := load_value(reference), RunConfig), f"{scale} is not a RunConfig")
     elif (base := SCALES.get(scale)) is None:
         raise unknown("scale", scale, SCALES)
     for piece in [] if change is None else _pieces(change):

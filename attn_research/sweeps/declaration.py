@@ -13,7 +13,8 @@ from difflib import SequenceMatcher
 from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.core.specs import fingerprint, override
 from attn_research.parts.catalogue import CATALOGUE
-from attn_research.runs.config import SCALES, RunConfig
+from attn_research.runs.config import RunConfig
+from attn_research.runs.scales import SCALES
 from attn_research.sweeps.grids import CellName, Changes
 from attn_research.text.decoding.config import DecodeConfig
 from attn_research.text.metrics.measures import MEASURES
@@ -134,7 +135,7 @@ class Sweep:
 
     rows: Mapping[str, Changes | Row]
     title: str = "Ablations"
-    base: RunConfig | Mapping[str, RunConfig] = field(default_factory=SCALES.copy)
+    base: RunConfig | Mapping[str, RunConfig] = field(default_factory=lambda: SCALES)
     baseline: str = "base"
     seeds: int = 1
     claims: Sequence[Claim] = ()

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from attn_research.arrays.task import ArrayTask
 from attn_research.core.errors import UserError, log, require
 from attn_research.core.locks import locked
 from attn_research.core.specs import to_json
@@ -29,7 +30,6 @@ from attn_research.sweeps.opposed import is_published_change
 from attn_research.sweeps.selection import Selection
 from attn_research.sweeps.shipped import shipped_for
 from attn_research.testing.check import CannotRun, check_config
-from attn_research.text.data import sources
 from attn_research.text.data.config import DataConfig
 from attn_research.training import hosts
 from attn_research.training.workload import Dataset, Task
@@ -71,7 +71,7 @@ class SweepFolder:
         }
         self.configs, self._step_times = dict(self.declared), dict[str, float]()
         for row in selection.runs:
-            sources.check_name(self.configs[row].data.source)
+            self.configs[row].task.check_source(self.configs[row].data)
         if self.trial.tune:
             self._check_tuning()
         if self.trial.match is None:
@@ -245,7 +245,7 @@ class SweepFolder:
         measured = shipped_for(base := self.declared[self.baseline], self.dataset(base))
         dials, known = self._dials(measured.is_tuned)
         both = [(row, self.declared[row], config) for row, config in self.configs.items()]
-        others = self._other_rows()
+        others, is_on_text = self._other_rows(), not isinstance(base.task, ArrayTask)
         outline = Outline(
             title=sweep.title,
             scale=sweep.scale_name(selection.scale),
@@ -266,7 +266,7 @@ class SweepFolder:
             batches=[list(pairs)] * trial.screen,
             broken=dict(selection.broken),
             split=self.split,
-            built_in=[name for name in pairs if is_published_change(name, named[name])],
+            built_in=[x for x in pairs if is_on_text and is_published_change(x, named[x])],
             match=trial.usual_match,
             matched_on={x: y for x in self.configs if (y := self.match_of(x)) != trial.usual_match},
             matched_from={row: x.model.d_ff for row, x, y in both if x.model.d_ff != y.model.d_ff},

@@ -6,7 +6,8 @@ from typing import Any
 
 from attn_research.core.errors import UserError
 from attn_research.core.specs import override
-from attn_research.runs.config import SCALES, RunConfig
+from attn_research.runs.config import RunConfig
+from attn_research.runs.scales import SCALES
 from attn_research.sweeps.sizing import SCALED
 from attn_research.sweeps.tuning import at_rate
 

@@ -22,7 +22,11 @@ def check_passes(folder: SweepFolder) -> None:
     if (limit := folder.trial.max_passes) is None:
         return
     configs = {row: folder.configs[row] for row in folder.selection.runs}
-    found = {row: x.task.passes(x, folder.dataset(x)) for row, x in configs.items()}
+    found = {
+        row: x.task.passes(x, folder.dataset(x))
+        for row, x in configs.items()
+        if x.task.limits_passes
+    }
     begun = [count for row, count in found.items() if folder.runs_of(row)]
     for row, count in found.items():
         require(

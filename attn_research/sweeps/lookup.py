@@ -1,49 +1,14 @@
-"""Loading the Python files that the user names, and the built-in sweeps."""
+"""What FILE.py:NAME names, and the sweep in a file."""
 
 import ast
-import importlib.util
 import os
 import re
-import sys
-import traceback
-import types
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from attn_research.core.errors import UserError, describe, require, unknown
-from attn_research.core.files import digest
+from attn_research.core.scripts import built_in_files, load_file
 from attn_research.sweeps.declaration import Sweep
-
-
-def _built_in() -> dict[str, Path]:
-    """A wheel carries experiments/ inside the package; a checkout has it alongside."""
-    package = Path(__file__).parent.parent
-    folder = package / "experiments"
-    folder = folder if folder.is_dir() else package.parent / "experiments"
-    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
-
-
-def load_file(path: Path) -> types.ModuleType:
-    """Runs the file as `python FILE` would, with its neighbours importable."""
-    path = path.expanduser().resolve()
-    require(path.is_file(), f"{path} does not exist")
-    spec = importlib.util.spec_from_file_location(f"attn_file_{digest(str(path))}", path)
-    if spec is None or spec.loader is None:
-        raise UserError(f"{path} is not a Python file")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if path not in _built_in().values() and str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    try:
-        # Not through the loader, whose bytecode cache can miss an edit made within a second.
-        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        where = f"{path}, line {frames[-1].lineno}" if frames else path
-        raise UserError(f"{where}: {describe(error)}") from error
-    cloudpickle.register_pickle_by_value(module)  # workers get the code as it was loaded
-    return module
 
 
 def load_value(reference: str) -> Any:
@@ -88,7 +53,7 @@ def load_sweep(name: str | os.PathLike[str]) -> Sweep:
         >>> load_sweep("table3").config("A-h1", scale="paper").model.heads
         1
     """
-    built_in, name = _built_in(), str(name)
+    built_in, name = built_in_files(), str(name)
     if name not in built_in and not name.endswith(".py"):
         raise unknown("sweep", name, [*built_in, "FILE.py"])
     names = vars(load_file(built_in.get(name, Path(name))))

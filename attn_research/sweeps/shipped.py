@@ -3,8 +3,9 @@
 import dataclasses
 from typing import NamedTuple
 
-from attn_research.runs.config import SCALES, RunConfig
+from attn_research.runs.config import RunConfig
 from attn_research.runs.identity import row_fingerprint
+from attn_research.runs.scales import SCALES
 from attn_research.text.metrics.measures import PPL
 from attn_research.training.workload import Dataset
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from attn_research.arrays.task import ArrayTask
 from attn_research.core.errors import UserError, describe, log, require
 from attn_research.core.files import cache_folder, digest, write_atomically
 from attn_research.core.specs import fingerprint, override, to_json
@@ -21,6 +22,7 @@ from attn_research.layers.model_config import ModelConfig, for_any_device
 from attn_research.parts.slots import changes_for
 from attn_research.testing.contract import Probe
 from attn_research.testing.ignored import doubts, ignored_settings
+from attn_research.testing.on_arrays import check_on_arrays
 from attn_research.testing.probe import Slots, digests
 from attn_research.text.causality import Leak
 from attn_research.text.objective import TrainConfig
@@ -76,7 +78,7 @@ def check_variant(variant: Any, *, model: ModelConfig = TINY) -> None:
 
 
 def check_in(base: Any, variant: Any) -> str:
-    """Returns the shape at which the model was found to be causal."""
+    """Returns what the model was tried on."""
     is_row = isinstance(variant, Mapping)
     config = override(base, variant if is_row else changes_for(variant, base.model))
     return check_config(config, name="the row" if is_row else type(variant).__name__)
@@ -103,7 +105,17 @@ def check_config(config: Any, device: Any = None, *, name: str | None = None) ->
         return checked
     dtypes = list(dict.fromkeys([jnp.float32, compute_type(config.train.precision, device)]))
     where = device.device_kind, len(dtypes)
-    if name or any(own_classes(config.model)):
+    if isinstance(getattr(config, "task", None), ArrayTask):
+        # It decodes nothing, and its parts may need the data's own arrays.
+        if name or any(own_classes(config.model)):
+            what = repr(config.task), config.task.prepare(config).folder.name, *where
+            with _once(what, Slots(model=config.model)) as is_needed:
+                if is_needed or name:
+                    checked = _on_device(
+                        subject, device, dtypes, lambda x: check_on_arrays(config, x)
+                    )
+        slots = dataclasses.replace(slots, model=TINY)
+    elif name or any(own_classes(config.model)):
         whole, shape = Slots(model=for_any_device(config.model)), _training_shape(config)
         with _once(("causality", shape, *where), whole) as is_needed:
             if is_needed or name:

@@ -55,13 +55,7 @@ class Probe:
 
     @functools.cached_property
     def params(self) -> Any:
-        """Moved off their initial values, where a gate that starts at 0 would hide a leak."""
-
-        def moved(x: np.ndarray) -> np.ndarray:
-            size = 0.3 * x.std() + (0.05 if x.ndim < 2 else 0.2 / np.sqrt(x.shape[-2]))
-            return (x + size * self.random.standard_normal(x.shape, np.float32)).astype(x.dtype)
-
-        return jax.tree.map(moved, self.initial)
+        return moved(self.initial, self.random)
 
     def _logits(self, params: Any, batch: Batch) -> Any:
         return self.model.apply({"params": params}, batch.target, batch.source)
@@ -275,6 +269,16 @@ class Probe:
                 "a schedule-free optimiser would be scored on the wrong weights; give it "
                 "`evaluated`, which returns optax.contrib.schedule_free_eval_params(state, params)"
             )
+
+
+def moved(params: Any, random: np.random.Generator) -> Any:
+    """Off their initial values, where a gate that starts at 0 would hide a leak."""
+
+    def move(x: np.ndarray) -> np.ndarray:
+        size = 0.3 * x.std() + (0.05 if x.ndim < 2 else 0.2 / np.sqrt(x.shape[-2]))
+        return (x + size * random.standard_normal(x.shape, np.float32)).astype(x.dtype)
+
+    return jax.tree.map(move, params)
 
 
 def _shapes(tree: Any) -> Any:

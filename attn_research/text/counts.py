@@ -88,15 +88,20 @@ def papers_flops(config: ModelConfig, vocab_size: int, context: float) -> float:
 @functools.lru_cache(4096)
 def traced_flops(config: ModelConfig, vocab_size: int, context: int) -> float:
     """Three times the products and convolutions of a forward pass, as the formula has it."""
-    config = for_any_device(config)
-    tiled = (x for x in config.kernel_slots() if type(getattr(config, x)) in (Automatic, Blockwise))
-    changes: dict[str, Any] = dict.fromkeys(tiled, Plain()) if config.whole is None else {}
-    model = Transformer(config=dataclasses.replace(config, **changes), vocab_size=vocab_size)
+    model = Transformer(config=with_plain_kernels(config), vocab_size=vocab_size)
     tokens: Any = Tokens(*[jax.ShapeDtypeStruct((1, context), jnp.int32)] * 3)
     forward = jax.make_jaxpr(lambda *inputs: model.init_with_output(jax.random.key(0), *inputs)[0])
     return (
-        3 * _flops(forward(tokens, None if config.decoder_only else tokens).jaxpr, False) / context
+        3 * product_flops(forward(tokens, None if config.decoder_only else tokens).jaxpr) / context
     )
+
+
+def with_plain_kernels(config: ModelConfig) -> ModelConfig:
+    """The same function, without the loops over tiles whose products could not be counted."""
+    config = for_any_device(config)
+    tiled = (x for x in config.kernel_slots() if type(getattr(config, x)) in (Automatic, Blockwise))
+    changes: dict[str, Any] = dict.fromkeys(tiled, Plain()) if config.whole is None else {}
+    return dataclasses.replace(config, **changes)
 
 
 def _jaxprs_in(params: dict[str, Any]) -> list[Jaxpr]:
@@ -106,7 +111,7 @@ def _jaxprs_in(params: dict[str, Any]) -> list[Jaxpr]:
     return [x for x in opened if isinstance(x, Jaxpr)]
 
 
-def _flops(jaxpr: Any, in_open_loop: bool) -> float:
+def product_flops(jaxpr: Any, in_open_loop: bool = False) -> float:
     total = 0.0
     for step in jaxpr.eqns:
         name, size = step.primitive.name, 0
@@ -120,7 +125,7 @@ def _flops(jaxpr: Any, in_open_loop: bool) -> float:
         shares = re.findall(rf"{FLOP_SHARE}([0-9.]+)", str(step.source_info.name_stack))
         is_open = in_open_loop or (name == "while" and not shares)
         inner = _jaxprs_in(step.params)
-        inside = [_flops(each, is_open) for each in inner]
+        inside = [product_flops(each, is_open) for each in inner]
         count = 2 * size + (max(inside) if name == "cond" else sum(inside))
         repeats = step.params["length"] if name == "scan" else 1
         total += count * repeats * math.prod(map(float, shares))

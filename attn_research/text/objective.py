@@ -1,20 +1,17 @@
 """Training a Transformer to predict the next token."""
 
-import collections
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from flax import traverse_util
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Int, PRNGKeyArray
 
 from attn_research.core.specs import operational
-from attn_research.layers.attention import LARGEST_LOGIT
 from attn_research.layers.dropout import DropRate, residual_dropout_at
-from attn_research.layers.logs import LOGS, LOSSES
+from attn_research.layers.logs import LOGS, LOSSES, added_losses, diagnostics
 from attn_research.layers.loss import CrossEntropy, Loss, cross_entropy
 from attn_research.layers.model_config import ModelConfig
 from attn_research.layers.params import init_params
@@ -119,35 +116,15 @@ class NextToken:
         logits = None if part == TrainConfig.loss else model.logits(features)
         if logits is None:
             smoothed, nll = model.cross_entropy(features, labels, smoothing)
-        terms = {
-            name: (jnp.stack(rows) * weights.sum(-1)).sum()
-            for name, rows in _sown(model, LOSSES).items()
-        }
+        terms = added_losses(model, weights)
         terms |= {f"extra_head_{n}": (x * weights).sum() for n, x in enumerate(extra)}
         if logits is None:
             loss = (smoothed * weights).sum() + sum(terms.values())
         else:
             loss = part.total(logits, labels, weights, terms, smoothing=smoothing)
             nll = cross_entropy(logits, labels)[1]
-        tokens = weights.sum()
-        shares = weights.sum(-1) / jnp.maximum(tokens, 1)  # of the rows
-        means = {f"part/{name}": x / jnp.maximum(tokens, 1) for name, x in terms.items()}
-        peaks = {}
-        for name, values in _sown(model, LOGS).items():
-            each = jnp.stack([(x * shares).sum() if x.ndim else x for x in values])
-            if name == LARGEST_LOGIT:
-                peaks[name] = each.max()
-            else:
-                means[name] = each.mean()
-        return Sums(loss, tokens, {"nll": (nll * weights).sum()}, means, peaks)
-
-
-def _sown(model: Transformer, collection: str) -> dict[str, list[Array]]:
-    """Gathers by name what all the model's modules have sown."""
-    found: dict[str, list[Array]] = collections.defaultdict(list)
-    for path, values in traverse_util.flatten_dict(model.variables.get(collection, {})).items():
-        found[path[-1]] += values
-    return found
+        others = {"nll": (nll * weights).sum()}
+        return Sums(loss, weights.sum(), others, *diagnostics(model, weights, terms))
 
 
 def mix_in_samples(

@@ -120,6 +120,7 @@ class Task(abc.ABC):
 
     main_metric: str  # the key of the metric that tuning and the ladder go by
     has_source: ClassVar[bool] = False  # whether it decodes outputs from a source
+    limits_passes: ClassVar[bool] = True  # whether reading the data many times spoils a verdict
 
     @property
     def metrics(self) -> tuple[Any, ...]:
@@ -128,6 +129,13 @@ class Task(abc.ABC):
 
     def check(self, model: Any, data: Any) -> None:  # noqa: B027
         """Raises ValueError for settings that cannot go together."""
+
+    def check_run(self, config: Any) -> None:
+        """The same, given all of the config."""
+        self.check(config.model, config.data)
+
+    def check_source(self, data: Any) -> None:  # noqa: B027
+        """Refuses data that is not there, and reads none."""
 
     def data_name(self, data: Any) -> str:
         """What records and reports call its data."""

@@ -5,9 +5,10 @@ by seed. The sampling error comes from leaving out one block of the held-out set
 margins add in quadrature.
 """
 
+import functools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -100,8 +101,9 @@ class PairedMean:
             of_rate = math.hypot(math.sqrt(_RATE_SHARE * variance), missed)
         return cls(float(np.mean(paired)), seeds, of_seeds, freedom, blocks, sampling, of_rate)
 
-    def margin(self, alpha: float) -> float:
-        """Half of the interval whose confidence is 1 − alpha."""
+    def margin(self, alpha: float, share: float = 1) -> float:
+        """Half of the interval whose confidence is 1 − alpha · share."""
+        alpha *= share
         t_seeds, t_blocks = scipy.special.stdtrit([self.freedom, self.blocks - 1], alpha / 2)
         of_rate = scipy.special.ndtri(alpha / 2) * self.rate_error
         margin = math.hypot(t_seeds * self.seed_error, t_blocks * self.sampling_error, of_rate)
@@ -137,6 +139,8 @@ class Difference:
     level: float | None = None  # the interval's confidence, after all corrections
     within_margin: bool | None = None  # the 95% interval is within the metric's `tie` of zero
     detectable: float | None = None
+    # For a verdict in another family: the margin at an error rate, allowing for rounds of seeds.
+    margin_at: Callable[[float], float] | None = field(default=None, compare=False, repr=False)
 
     @property
     def ends(self) -> tuple[float, float] | None:
@@ -157,7 +161,7 @@ def decide(
     if len(order) > 1:
         order.sort(key=lambda name: means[name].p_value() / shares[name])
     for name in order:
-        found[name] = _difference(means[name], measure, ALPHA * shares[name] / remaining)
+        found[name] = _difference(means[name], measure, ALPHA / remaining, shares[name])
         remaining -= found[name].verdict in ("better", "worse")
     return found
 
@@ -180,12 +184,14 @@ def discover(
         ranked = enumerate(sorted(x.p_value() / share_at(x.seeds) for x in gains))
         last = max((rank for rank, p in ranked if p < limits[rank]), default=0)
         for name, mean in means.items():
-            found[name] = _difference(mean, measure, limits[last] * share_at(mean.seeds))
+            found[name] = _difference(mean, measure, limits[last], share_at(mean.seeds))
         earlier = sum(x.verdict == "better" for x in found.values())
     return found
 
 
-def _difference(mean: PairedMean, measure: Measure, alpha: float) -> Difference:
+def _difference(mean: PairedMean, measure: Measure, alpha: float, share: float) -> Difference:
+    """`share` is the part of the error rate that this round of seeds has."""
+    alpha *= share
     tied = abs(mean.estimate) + mean.margin(ALPHA) <= measure.tie
     verdict: Verdict = "no clear difference"
     if abs(mean.estimate) > mean.margin(alpha):
@@ -193,7 +199,8 @@ def _difference(mean: PairedMean, measure: Measure, alpha: float) -> Difference:
     elif tied:
         verdict, alpha = "equal", ALPHA
     margin, detectable = mean.margin(alpha), mean.detectable(alpha)
-    return Difference(mean.estimate, mean.seeds, margin, verdict, 1 - alpha, tied, detectable)
+    found = mean.estimate, mean.seeds, margin, verdict, 1 - alpha, tied, detectable
+    return Difference(*found, functools.partial(mean.margin, share=share))
 
 
 def without_interval(row: Scores, against: Scores) -> Difference:

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
-from attn_research.layers import Bidirectional, Causal, Mask
+from attn_research import Classification
 
-from .common import Findings, Network, command, cross_entropy, fit, held_out, panels
+from .common import Findings, attention_of, command, fit, held_out, panels
 
 SYMBOLS, LENGTH, HALF = 8, 12, 6
 Task = Callable[[Array, int], tuple[Array, Array]]  # inputs, and a label for every position
@@ -37,35 +37,31 @@ def copy_then_reverse(key: Array, count: int) -> tuple[Array, Array]:
 TASKS = (reversal, palindrome)
 
 
-def learn(task: Task, mask: Mask, steps: int, layers: int = 2) -> tuple[np.ndarray, np.ndarray]:
+def learn(task: Task, causal: bool, steps: int, layers: int = 2) -> tuple[np.ndarray, np.ndarray]:
     """For each seed, the accuracy at each position and the mean attention weights."""
-    network, (x, labels) = (
-        Network(outputs=SYMBOLS, mask=mask, layers=layers),
-        task(held_out(), 2000),
+    training, dev = (
+        dict(zip(("inputs", "labels"), map(np.asarray, task(key, count)), strict=True))
+        for key, count in ((jax.random.key(0), 32 * steps), (held_out(), 2000))
     )
-
-    def loss(variables: dict, key: Array) -> Array:
-        x, labels = task(key, 32)
-        return cross_entropy(network.run(variables, jax.nn.one_hot(x, SYMBOLS))[0], labels)
-
-    x, apply = jax.nn.one_hot(x, SYMBOLS), jax.jit(network.run)
-    results = [apply(variables, x) for variables in fit(network, x, loss, steps)[0]]
-    accuracy = [(logits.argmax(-1) == labels).mean(0) for logits, _ in results]
-    return np.array(accuracy), np.array([weights.mean(1) for _, weights in results])
+    changes: Findings = {"task": Classification(readout="each"), "model.decoder_only": causal}
+    changes |= {"model.layers": layers, "train.batch_tokens": dev["inputs"][:32].size}
+    models = fit(training, dev, steps, changes)[0]
+    accuracy = [(x.predict(dev["inputs"]).argmax(-1) == dev["labels"]).mean(0) for x in models]
+    return np.array(accuracy), np.array([attention_of(x, dev["inputs"]).mean(1) for x in models])
 
 
 def study(steps: int = 800) -> tuple[Findings, Figure]:
     findings, (figure, axes) = {}, panels(3)
     for plot, task in zip(axes, TASKS, strict=False):
-        for mask in (Bidirectional(), Causal()):
-            accuracy, name = learn(task, mask, steps)[0], type(mask).__name__.lower()
+        for name in ("bidirectional", "causal"):
+            accuracy = learn(task, name == "causal", steps)[0]
             plot.plot(accuracy.mean(0), marker="o", label=name)
             for where, at in (("first half", slice(HALF)), ("last position", slice(-1, None))):
                 findings[f"{task.__name__}, {name}, {where}"] = accuracy[:, at].mean(1)
         plot.set(title=task.__name__, xlabel="position read", ylabel="accuracy", ylim=(0, 1.05))
         plot.legend()
 
-    accuracy, weights = learn(copy_then_reverse, Causal(), steps, layers=1)
+    accuracy, weights = learn(copy_then_reverse, True, steps, layers=1)
     symbol = np.r_[:HALF, :HALF, HALF - 1 : -1 : -1]  # which of the six each place holds
     holds_answer = symbol[1:, None] == symbol[None, :-1]
     findings["copy then reverse, accuracy"] = accuracy[:, HALF - 1 :].mean(1)

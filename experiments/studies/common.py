@@ -1,93 +1,67 @@
-"""What the studies share: a small network of the public layers, its training, and the command."""
+"""What the studies share: a small model on arrays, its training, and the command."""
 
 import argparse
 import json
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, PRNGKeyArray
 from matplotlib.figure import Figure
 
-from attn_research.layers import (
-    Bidirectional,
-    Block,
-    BlockConfig,
-    Mask,
-    NoPositions,
-    Places,
-    Positions,
-)
+from attn_research import SCALES, ArrayModel, load_run, override, train
+from attn_research.analysis import capture_attention
+from attn_research.layers import Learned
+from attn_research.parts import PostNorm
 
-SEEDS = 3
-CONFIG = BlockConfig(d_model=32, d_ff=64, heads=4, d_k=8, d_v=8, dropout=0.0)
+SEEDS, LOG_EVERY = 3, 5
+SMALL = {
+    **{"model.d_model": 32, "model.d_ff": 64, "model.d_k": 8, "model.d_v": 8},
+    **{"model.wiring": PostNorm(), "model.positions": Learned(24), "model.scale_embeddings": False},
+    **{"optimizer.peak_rate": 5e-3, "optimizer.weight_decay": 0.0, "train.log_every": LOG_EVERY},
+}
 Findings = dict[str, Any]
-Inputs = Float[Array, "batch length features"]
-
-
-class Network(nn.Module, kw_only=True):
-    """Features in, `outputs` numbers out at each position, and every layer's attention weights."""
-
-    outputs: int
-    layers: int = 2
-    mask: Mask = Bidirectional()
-    bias: Positions = NoPositions()
-    placed: bool = True  # whether each position has a learned vector
-    class_token: bool = False  # put before the input
-
-    @nn.compact
-    def __call__(
-        self, x: Inputs, places: Places | None = None
-    ) -> tuple[Float[Array, "batch length outputs"], Float[Array, "layers batch heads q k"]]:
-        x, normal = nn.Dense(CONFIG.d_model)(x), nn.initializers.normal(0.5)
-        if self.class_token:
-            token = self.param("class_token", normal, (1, 1, CONFIG.d_model))
-            x = jnp.concatenate([jnp.tile(token, (len(x), 1, 1)), x], axis=1)
-        if self.placed:
-            x += self.param("positions", normal, x.shape[1:])
-        weights = []
-        for _ in range(self.layers):
-            block = Block(config=CONFIG, mask=self.mask, positions=self.bias)
-            weights.append(block.self_attention.weights(x, places))
-            x = block(x, places)
-        return nn.Dense(self.outputs)(x), jnp.stack(weights)
-
-    @nn.nowrap
-    def run(self, variables: Any, x: Inputs, places: Places | None = None) -> tuple[Array, Array]:
-        return self.bind(variables)(x, places)
+Examples = dict[str, Any]
 
 
 def fit(
-    network: Network, like: Inputs, loss: Callable[[Any, PRNGKeyArray], Array], steps: int
-) -> tuple[list[Any], Float[np.ndarray, "seeds steps"]]:
-    """Each seed's variables and losses. `loss` draws its own batch from the key."""
-    adam = optax.adam(optax.warmup_cosine_decay_schedule(0, 5e-3, steps // 10, steps))
+    training: Examples, dev: Examples, steps: int, changes: dict[str, Any]
+) -> tuple[list[ArrayModel], Float[np.ndarray, "seeds logged"]]:
+    """Each seed's model and training losses, from the scale `images` with these changes."""
+    models, losses = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, examples in {"train": training, "dev": dev}.items():
+            np.savez(Path(folder, f"{name}.npz"), **examples)
+        own = {"data.source": folder, "train.steps": steps, "optimizer.warmup_steps": steps // 10}
+        for seed in range(SEEDS):
+            out = Path(folder, str(seed))
+            train(override(SCALES["images"], SMALL | own | changes | {"seed": seed}), out=out)
+            models.append(load_run(out))
+            lines = (out / "metrics.jsonl").read_text().splitlines()
+            losses.append([x["loss"] for x in map(json.loads, lines) if "loss" in x])
+    return models, np.array(losses)
 
-    def update(state: Any, key: PRNGKeyArray) -> tuple[Any, Array]:
-        value, gradient = jax.value_and_grad(loss)(state[0], key)
-        changes, moments = adam.update(gradient, state[1])
-        return (optax.apply_updates(state[0], changes), moments), value
 
+def outputs_of(model: ArrayModel, inputs: Array, places: Any) -> Array:
+    """From inputs as `model.batch` scales them, so that they can be differentiated."""
+    return model.network.apply({"params": model.params}, inputs, places)[0]
+
+
+def attention_of(
+    model: ArrayModel, inputs: Any, **others: Any
+) -> Float[Array, "layers batch heads q k"]:
     @jax.jit
-    def train(first: PRNGKeyArray, key: PRNGKeyArray) -> tuple[Any, Array]:
-        variables = network.init(first, like[:1])
-        start = variables, adam.init(variables)
-        (variables, _), losses = jax.lax.scan(update, start, jax.random.split(key, steps))
-        return variables, losses
+    def weights(batch: Any) -> Array:
+        with capture_attention() as found:
+            outputs_of(model, batch.inputs, batch.places)
+        return jnp.stack(list(found.values()))
 
-    keys = (jax.random.split(jax.random.key(seed)) for seed in range(SEEDS))
-    trained, losses = zip(*(train(a, b) for a, b in keys), strict=True)
-    return list(trained), np.array(losses)
-
-
-def cross_entropy(logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]) -> Array:
-    return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    return weights(model.batch(inputs, **others))
 
 
 def held_out() -> PRNGKeyArray:

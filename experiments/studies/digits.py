@@ -1,7 +1,5 @@
 """A vision Transformer with a class token, on scikit-learn's 8 × 8 digits (Alpaydin and Kaynak)."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
@@ -10,7 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
 
-from .common import Findings, Network, command, cross_entropy, fit
+from attn_research.layers import NoPositions
+
+from .common import Findings, attention_of, command, fit
 
 SHOWN = 10
 
@@ -21,26 +21,21 @@ def split_digits() -> list[np.ndarray]:
     return train_test_split(images / 16, labels, test_size=0.25, stratify=labels, random_state=0)
 
 
-def patches(images: np.ndarray) -> Array:
-    return jnp.asarray(images.reshape(-1, 4, 2, 4, 2).swapaxes(2, 3).reshape(-1, 16, 4))
-
-
 def learn(placed: bool, steps: int) -> tuple[np.ndarray, Array]:
     """Each seed's test accuracy, and where the first seed's class token looks in the last layer."""
     images, test, labels, answers = split_digits()
-    network, x = Network(outputs=10, class_token=True, placed=placed), patches(images)
+    training = {"inputs": images.reshape(-1, 8, 8), "labels": labels}
+    changes = {"train.batch_tokens": 32 * 16} | (
+        {} if placed else {"model.positions": NoPositions()}
+    )
+    models = fit(
+        training, {"inputs": (test := test.reshape(-1, 8, 8)), "labels": answers}, steps, changes
+    )[0]
+    accuracy = [(model.predict(test).argmax(-1) == answers).mean() for model in models]
+    return np.array(accuracy), attention_of(models[0], test)[-1, :, :, 0, 1:].mean(1)
 
-    def loss(variables: dict, key: Array) -> Array:
-        rows = jax.random.randint(key, (32,), 0, len(x))
-        return cross_entropy(network.run(variables, x[rows])[0][:, 0], jnp.asarray(labels)[rows])
 
-    apply = jax.jit(network.run)
-    results = [apply(each, patches(test)) for each in fit(network, x, loss, steps)[0]]
-    accuracy = [(logits[:, 0].argmax(-1) == answers).mean() for logits, _ in results]
-    return np.array(accuracy), results[0][1][-1, :, :, 0, 1:].mean(1)
-
-
-def study(steps: int = 3000) -> tuple[Findings, Figure]:
+def study(steps: int = 2000) -> tuple[Findings, Figure]:
     images, test, labels, answers = split_digits()
     accuracy, looks = learn(True, steps)
     findings = {"Transformer": accuracy, "without positions": learn(False, steps)[0]}

@@ -6,13 +6,13 @@ import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
+from attn_research import ArrayModel, Classification
 from attn_research.analysis import gradient_saliency, occlusion
 
-from .common import Findings, Network, command, cross_entropy, fit, held_out, panels
+from .common import Findings, attention_of, command, fit, held_out, outputs_of, panels
 
 SYMBOLS, LENGTH = 6, 10
 METHODS = ("first layer's attention", "last layer's attention", "saliency", "occlusion")
-NETWORK = Network(outputs=SYMBOLS, class_token=True)
 
 
 def draw(key: Array, count: int) -> tuple[Array, Array, Array]:
@@ -23,30 +23,32 @@ def draw(key: Array, count: int) -> tuple[Array, Array, Array]:
     return jax.nn.one_hot(x.at[rows, answer - 1].set(SYMBOLS), SYMBOLS + 1), x[rows, answer], answer
 
 
-@jax.jit
-def explain(variables: dict, x: Array) -> tuple[Array, Array]:
+def explain(model: ArrayModel, x: Array) -> tuple[np.ndarray, Array]:
     """The predictions, and each method's score for each input position."""
-    logits, weights = NETWORK.run(variables, x)
-    chosen = logits[:, 0].argmax(-1)
+    chosen, batch = model.predict(x).argmax(-1), model.batch(x)
+    places = jax.tree.map(lambda each: each[:1], batch.places)
 
     def attribute(example: Array, label: Array) -> tuple[Array, Array]:
         def evidence(example: Array) -> Array:
-            logits = NETWORK.run(variables, example[None])[0][0, 0]
+            logits = outputs_of(model, example[None], places)[0, 0]
             return logits[label] - logits.mean()
 
         return gradient_saliency(evidence, example), occlusion(evidence, example)
 
-    first, last = weights[:, :, :, 0, 1:].mean(2)
-    return chosen, jnp.stack([first, last, *jax.vmap(attribute)(x, chosen)])
+    first, last = attention_of(model, x)[:, :, :, 0, 1:].mean(2)
+    return chosen, jnp.stack([first, last, *jax.jit(jax.vmap(attribute))(batch.inputs, chosen)])
 
 
-def study(steps: int = 3000) -> tuple[Findings, Figure]:
-    def loss(variables: dict, key: Array) -> Array:
-        x, labels, _ = draw(key, 64)
-        return cross_entropy(NETWORK.run(variables, x)[0][:, 0], labels)
-
-    x, labels, answer = draw(held_out(), 1000)
-    explained = (explain(variables, x) for variables in fit(NETWORK, x, loss, steps)[0])
+def study(steps: int = 1000) -> tuple[Findings, Figure]:
+    (inputs, given, _), (x, labels, answer) = (
+        draw(jax.random.key(0), 64 * steps),
+        draw(held_out(), 1000),
+    )
+    changes = {"task": Classification(readout="class_token"), "train.batch_tokens": 64 * LENGTH}
+    models = fit(
+        {"inputs": inputs, "labels": given}, {"inputs": x, "labels": labels}, steps, changes
+    )[0]
+    explained = (explain(model, x) for model in models)
     predictions, scores = map(np.array, zip(*explained, strict=True))
     offsets = scores.argmax(-1) - np.asarray(answer)
     on_answer, on_marker = (offsets == 0).mean(-1), (offsets == -1).mean(-1)

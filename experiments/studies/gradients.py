@@ -7,9 +7,11 @@ from jax import Array
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
+from attn_research import Classification
 from attn_research.layers import Causal, Context, Discount, Places, Plain
+from attn_research.parts import LayerOverride
 
-from .common import SEEDS, Findings, Network, command, cross_entropy, fit, held_out, panels
+from .common import LOG_EVERY, Findings, command, fit, held_out, panels
 
 SYMBOLS, LENGTH, LAG = 8, 24, 16
 GAMMAS = (1.0, 0.9, 0.7, 0.5)
@@ -29,20 +31,33 @@ def one_head() -> tuple[Array, Array, Array]:
 
 def recall(gamma: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """The untrained gradient by distance, and the losses in learning to recall LAG back."""
-    network = Network(outputs=SYMBOLS, layers=1, mask=Causal(), bias=Discount(gamma))
 
-    def draw(key: Array) -> Array:
-        return jax.nn.one_hot(jax.random.randint(key, (32, LENGTH), 0, SYMBOLS), SYMBOLS)
+    def draw(key: Array, count: int) -> dict[str, Array]:
+        x = jax.random.randint(key, (count, LENGTH), 0, SYMBOLS)
+        labels = jnp.roll(x, LAG, axis=1).at[:, :LAG].set(-1)
+        return {"inputs": jax.nn.one_hot(x, SYMBOLS), "labels": labels}
 
-    def loss(variables: dict, key: Array) -> Array:
-        x = draw(key)
-        return cross_entropy(network.run(variables, x)[0][:, LAG:], x[:, :-LAG].argmax(-1))
+    changes = {
+        "task": Classification(readout="each"),
+        "model.decoder_only": True,
+        "model.layers": 1,
+        "model.pattern": (LayerOverride(positions=Discount(gamma)),),
+        "train.batch_tokens": 32 * LENGTH,
+    }
+    models, losses = fit(
+        draw(jax.random.key(0), 32 * steps), dev := draw(held_out(), 32), steps, changes
+    )
+    network, batch = models[0].network, models[0].batch(dev["inputs"])
 
-    x = draw(held_out())
-    slope = jax.jit(jax.grad(lambda x, variables: network.run(variables, x)[0][:, -1, 0].sum()))
-    init = jax.jit(network.init)
-    slopes = jnp.stack([slope(x, init(jax.random.key(n), x)) for n in range(SEEDS)])
-    return np.linalg.norm(slopes, axis=-1).mean((0, 1))[::-1], fit(network, x, loss, steps)[1]
+    @jax.jit
+    def untrained_slope(key: Array) -> Array:
+        variables = network.init(key, batch.inputs, batch.places)
+        return jax.grad(lambda x: network.apply(variables, x, batch.places)[0][:, -1, 0].sum())(
+            batch.inputs
+        )
+
+    slopes = jnp.stack([untrained_slope(jax.random.key(n)) for n in range(len(models))])
+    return np.linalg.norm(slopes, axis=-1).mean((0, 1))[::-1], losses
 
 
 def study(steps: int = 1000) -> tuple[Findings, Figure]:
@@ -60,9 +75,9 @@ def study(steps: int = 1000) -> tuple[Findings, Figure]:
         sizes, losses = recall(gamma, steps)
         rate = np.exp(np.polyfit(distances, np.log(sizes[1:]), 1)[0])
         findings[f"gamma {gamma}: the gradient's factor for each step back"] = rate
-        findings[f"gamma {gamma}: steps with a loss above 0.1"] = (losses > 0.1).sum(1)
+        findings[f"gamma {gamma}: steps with a loss above 0.1"] = LOG_EVERY * (losses > 0.1).sum(1)
         decay.semilogy(distances, sizes[1:], label=f"γ = {gamma}")
-        learning.plot(losses.mean(0), label=f"γ = {gamma}")
+        learning.plot(range(LOG_EVERY, steps + 1, LOG_EVERY), losses.mean(0), label=f"γ = {gamma}")
     decay.set(title="before training", xlabel="steps back", ylabel="gradient by the input")
     learning.set(title=f"recalling {LAG} steps back", xlabel="training step", ylabel="loss")
     for plot in figure.axes:

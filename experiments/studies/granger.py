@@ -1,66 +1,55 @@
 """Finding each series' parent in a chain, by attention and by Granger's test."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from matplotlib.figure import Figure
 
-from attn_research.layers import Places
+from attn_research import ArrayModel, Regression
 
-from .common import Findings, Network, command, fit, held_out, panels
+from .common import Examples, Findings, attention_of, command, fit, panels
 
 SERIES, PAST = 5, 4
-NETWORK = Network(outputs=1)
 
 
-def chain(seed: int, length: int) -> tuple[Array, Array]:
-    """x_i(t) = 0.4 x_i(t-1) + 0.6 x_{i-1}(t-1) + unit noise. A token is one series' past."""
-    x = np.random.default_rng(seed).standard_normal((length, SERIES))
+def chain(seed: int, length: int) -> Examples:
+    """x_i(t) = 0.4 x_i(t-1) + 0.6 x_{i-1}(t-1) + unit noise. A position is one series' past."""
+    random = np.random.default_rng(seed)
+    x = random.standard_normal((length, SERIES))
     for t in range(1, length):
         x[t] += 0.4 * x[t - 1] + 0.6 * np.r_[0, x[t - 1, :-1]]
-    windows = jnp.asarray(np.lib.stride_tricks.sliding_window_view(x[50:], PAST + 1, axis=0))
-    return windows[..., :-1], windows[..., -1]
+    windows = np.lib.stride_tricks.sliding_window_view(x[50:], PAST + 1, axis=0)
+    # Series are cut off at random, so that one model can forecast from any subset.
+    alone = random.random(windows.shape[:2]) < random.random((len(windows), 1)) ** 2
+    mask = within(np.where(alone, np.arange(SERIES) + 2, 1))
+    return {"inputs": windows[..., :-1], "labels": windows[..., -1], "mask": mask}
 
 
-@jax.jit
-def squared_errors(variables: dict, past: Array, future: Array, groups: Array) -> Array:
-    """For each series, when it sees only the series of its own group."""
-    groups = jnp.broadcast_to(groups, future.shape)
-    predicted = NETWORK.run(variables, past, Places(groups * 0, groups))[0][..., 0]
-    return ((predicted - future) ** 2).mean(0)
+def within(groups: np.ndarray) -> np.ndarray:
+    """The mask under which a series sees only those of its own group."""
+    return groups[..., :, None] == groups[..., None, :]
 
 
-def measure(variables: dict, past: Array, future: Array) -> np.ndarray:
+def measure(model: ArrayModel, test: Examples) -> np.ndarray:
     """Three [series, candidate] tables, then the errors with its own past and with every past."""
     apart, each = np.arange(SERIES) + 2, np.eye(SERIES, dtype=int)
 
     def errors(groups: np.ndarray) -> np.ndarray:
-        return np.asarray(squared_errors(variables, past, future, groups))
+        mask = np.broadcast_to(within(groups), test["mask"].shape)
+        return np.square(model.predict(test["inputs"], mask=mask)[..., 0] - test["labels"]).mean(0)
 
     own, full = errors(apart), errors(apart * 0 + 1)
     without = np.stack([errors(1 + hidden) for hidden in each], axis=1)
     paired = np.array([[errors(np.where(a | b, 1, apart)) @ a for b in each] for a in each])
-    attention = jax.jit(NETWORK.run)(variables, past)[1].mean((0, 1, 2))
+    attention = attention_of(model, test["inputs"], mask=test["mask"] | True).mean((0, 1, 2))
     tables = np.stack([attention, np.log(own[:, None] / paired), np.log(without / full[:, None])])
     return np.concatenate(
         [np.where(each, np.nan, tables), np.broadcast_to([[own], [full]], (2, 5, 5))]
     )
 
 
-def study(steps: int = 3000) -> tuple[Findings, Figure]:
-    past, future = chain(0, 50_000)
-
-    def loss(variables: dict, key: Array) -> Array:
-        """Series are cut off at random, so that one network can forecast from any subset."""
-        rows, rate, cut = jax.random.split(key, 3)
-        rows = jax.random.randint(rows, (128,), 0, len(past))
-        alone = jax.random.bernoulli(cut, jax.random.uniform(rate, (128, 1)) ** 2, (128, SERIES))
-        groups = jnp.where(alone, jnp.arange(SERIES) + 2, 1)
-        return squared_errors(variables, past[rows], future[rows], groups).mean()
-
-    test = chain(int(jax.random.randint(held_out(), (), 1, 2**30)), 10_000)
-    results = np.array([measure(each, *test) for each in fit(NETWORK, past, loss, steps)[0]])
+def study(steps: int = 1500) -> tuple[Findings, Figure]:
+    changes = {"task": Regression(readout="each"), "train.batch_tokens": 128 * SERIES}
+    models = fit(chain(0, 50_000), test := chain(1, 5000), steps, changes)[0]
+    results = np.array([measure(model, test) for model in models])
     findings = {
         "error from its own past": results[:, 3, 0, 1:].mean(-1),
         "error from every past": results[:, 4, 0, 1:].mean(-1),

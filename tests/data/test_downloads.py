@@ -24,8 +24,9 @@ from attn_research import (
     override,
     train,
 )
+from attn_research.core import download
 from attn_research.runs import datasets
-from attn_research.text.data import download, kyoto, multi30k, sources
+from attn_research.text.data import kyoto, multi30k, sources
 from tests.support import PAIRS, real_data
 
 

@@ -12,11 +12,11 @@ import jax
 import pytest
 
 from attn_research import SCALES, UserError, load_run, override, train
+from attn_research.core.scripts import load_file
 from attn_research.core.specs import to_json
 from attn_research.core.specs.reach import reach_of
 from attn_research.core.specs.source import current_reach, one_version
 from attn_research.runs import edits, identity
-from attn_research.sweeps.lookup import load_file
 from attn_research.sweeps.portability import pickled
 from attn_research.testing import probe
 from attn_research.training import program

@@ -13,6 +13,7 @@ import pytest
 from attn_research import Sweep, UserError, compare, override, write_report
 from attn_research.cli import sweeps as commands
 from attn_research.cli.main import main
+from attn_research.core.scripts import load_file
 from attn_research.report import findings, formats, page, plots, questions, spreadsheets
 from attn_research.report.summary import read_report
 from attn_research.runs import datasets
@@ -22,7 +23,6 @@ from attn_research.sweeps import comparison, sizing, timing
 from attn_research.sweeps import folder as folders
 from attn_research.sweeps import launch as launching
 from attn_research.sweeps.launch import launch, report_on
-from attn_research.sweeps.lookup import load_file
 from attn_research.sweeps.selection import Selection, Trial
 from tests.support import SMALL_LANGUAGE_MODEL, flags, table
 from tests.sweeps.test_trial import FAIR, Pretend, formula, trial  # noqa: F401

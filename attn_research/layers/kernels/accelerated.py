@@ -67,6 +67,7 @@ class Splash(ExactKernel):
                 f"it needs a TPU, not a {_platform()}": _platform() != "tpu" and not self.interpret,
                 "it has no position bias": context.bias is not None,
                 "it has no hook on the logits": bool(context.adjust or context.sinks),
+                "it takes no mask or bias from the data": context.queries.pairs is not None,
                 "it has no attention dropout": context.dropout_key is not None,
                 "it takes only causal and window masks": not context.mask.is_band(),
                 "its masks need unbroken segments": not (unmasked or in_order or context.cached),
@@ -126,6 +127,7 @@ class CuDNN(ExactKernel):
                 f"it needs a d_k of 8, 16, … 128, not {d_k}": d_k % 8 != 0 or d_k > 128,
                 "it has no position bias here": context.bias is not None,
                 "it has no hook on the logits": bool(context.adjust or context.sinks),
+                "it takes no mask or bias from the data": context.queries.pairs is not None,
                 "it has no attention dropout here": context.dropout_key is not None,
             }
         )

@@ -125,7 +125,7 @@ def _forward(
 def _backward(saved: Any, d_out: OutBlocks) -> tuple[QueryBlocks, KeyBlocks, ValueBlocks, Context]:
     q, k, v, context, out, log_totals = saved
     expected = (d_out * out).sum(-1, keepdims=True)
-    hooks = {"bias": context.bias, "adjust": context.adjust}
+    hooks = {"bias": context.bias, "adjust": context.adjust, "pair_bias": context.pair_bias}
 
     def share(i: Index, tile: Context, q: Queries, k: Keys, v: Values, hooks: Any) -> Array:
         """A scalar whose gradient is this tile's share; `expected` is the softmax's own term."""

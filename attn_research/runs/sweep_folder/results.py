@@ -69,7 +69,7 @@ def result_of(record: Record, measures: Iterable[Measure], split: str = "dev") -
 
 
 def has_leaked(record: Record) -> bool:
-    return (record.error or "").startswith("leak from the future")
+    return (record.error or "").startswith("leak from ")
 
 
 def _trivial(record: Record) -> float | None:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from attn_research.core.download import fetch
 from attn_research.core.errors import UserError, log
 from attn_research.core.files import file_digest
-from attn_research.text.data.download import fetch
 
 ARCHIVE = (
     "https://github.com/venali/BilingualCorpus/archive/e5fcb65f2101efa7ab05ade551d97f6c5af6db7b.zip"

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from attn_research.core.download import fetch
 from attn_research.core.errors import UserError, log
-from attn_research.text.data.download import fetch
 
 HOME = (
     "https://raw.githubusercontent.com/multi30k/dataset/"

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from attn_research.core.cache import cached, known_digest
 from attn_research.core.errors import log
 from attn_research.core.files import cache_folder, digest, local_path, write_json
 from attn_research.text.data import folders, fresh, names, sources, store
-from attn_research.text.data.cache import cached, known_digest
 from attn_research.text.data.config import DataConfig
 from attn_research.text.data.folders import Split
 from attn_research.text.data.running_text import RunningText

@@ -3,10 +3,10 @@
 import functools
 from pathlib import Path
 
+from attn_research.core.cache import MANIFEST, cached, known_digest
 from attn_research.core.errors import require, unknown
 from attn_research.core.files import cache_folder, digest, local_path, missing
 from attn_research.text.data import synthetic
-from attn_research.text.data.cache import MANIFEST, cached, known_digest
 from attn_research.text.data.config import DataConfig
 from attn_research.text.data.languages import closest
 

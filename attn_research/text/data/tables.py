@@ -25,7 +25,7 @@ _say_once = functools.lru_cache(16)(log.info)  # a file is read in several passe
 
 def read_table(path: Path, kind: str, reading: Reading) -> Iterator[tuple[str, ...]]:
     """A text for each language. `kind` is "tsv" or "csv"."""
-    rows = _csv_rows(path) if kind == "csv" else _tsv_rows(path, reading)
+    rows = csv_rows(path) if kind == "csv" else _tsv_rows(path, reading)
     rows = (row for row in rows if any(cell.strip() for cell in row[1]))
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
     if not sample:
@@ -150,7 +150,7 @@ def _tsv_rows(path: Path, reading: Reading) -> Iterator[Line]:
     if sample and all(len(cells) == 1 for _, cells in sample):
         names = tuple(re.split("[,;|]", sample[0][1][0]))
         if len(names) > 1 and find_columns(names, reading.languages, reading.chosen):
-            return _csv_rows(path)  # its header shows that it is CSV under another name
+            return csv_rows(path)  # its header shows that it is CSV under another name
     rows = itertools.chain(sample, rows)
     filled = [cell for _, cells in sample for cell in cells if cell]
     if len(filled) < 6 or not all(map(_QUOTED.fullmatch, filled)):
@@ -182,7 +182,7 @@ def _noting_quotes(path: Path, rows: Iterable[Line], reading: Reading) -> Iterat
         )
 
 
-def _csv_rows(path: Path) -> Iterator[Line]:
+def csv_rows(path: Path) -> Iterator[Line]:
     # The csv module takes a lone CR for a line end; NUL, which no line holds, stands in for it.
     lines = (line.replace("\r", "\0") + "\n" for line in read_lines(path))
     sample = list(itertools.islice(lines, _SAMPLE_ROWS))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from attn_research.core.cache import cached
 from attn_research.core.errors import UserError
 from attn_research.core.files import cache_folder, digest
 from attn_research.layers.model_config import ModelConfig
-from attn_research.text.data.cache import cached
 from attn_research.text.data.config import DataConfig
 from attn_research.text.data.folders import Split
 from attn_research.text.data.prepare import Corpus

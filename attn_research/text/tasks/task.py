@@ -66,6 +66,9 @@ def _rows(batch_tokens: int, tokens_per_row: float) -> int:
 class TextTask(Task):
     main_metric = "ppl"
 
+    def check_source(self, data: DataConfig) -> None:
+        sources.check_name(data.source)
+
     def data_name(self, data: DataConfig) -> str:
         return sources.label(data.source)
 

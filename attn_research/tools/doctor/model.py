@@ -19,8 +19,8 @@ from attn_research.layers.params import Params, abstract_params
 from attn_research.layers.tokens import Batch, Tokens
 from attn_research.layers.transformer import Transformer
 from attn_research.runs import datasets
-from attn_research.runs.config import SCALES
 from attn_research.runs.load import load_run
+from attn_research.runs.scales import SCALES
 from attn_research.runs.train import train
 from attn_research.text.decoding.text_model import TextModel
 from attn_research.text.objective import NextToken

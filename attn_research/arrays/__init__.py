@@ -1,0 +1,1 @@
+"""Transformers on arrays: images, series, sets and signals."""
