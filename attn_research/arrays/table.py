@@ -3,6 +3,7 @@
 import array
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,7 +17,7 @@ from attn_research.text.data.tables import Line, csv_rows
 
 _SAMPLE_ROWS = 200
 _NUMBER = r"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+|\d+)(?:{1}\d*)?|{1}\d+)(?:[eE][-+]?\d+)?"
-_GROUPS = " '\u00a0\u202f"
+_GROUPS = " '"
 # By the decimal mark: what a number looks like, and what turns it into Python's spelling.
 _MARKS = {
     mark: (
@@ -68,18 +69,18 @@ def _start(path: Path, header: bool | None) -> tuple[list[str], list[Line], Iter
     """The columns' names, the first lines of numbers, and the others. Titles are passed over."""
     rows = _filled_rows(path)
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-    counts = [sum(map(_is_number, cells)) for _, cells in sample]
-    require(any(counts), f"{path} has no numbers in its first {_SAMPLE_ROWS} lines")
-    widths = [len(cells) for (_, cells), count in zip(sample, counts, strict=True) if count]
-    width, usual = max(widths, key=widths.count), max(filter(None, counts), key=counts.count)
-    is_data = [
-        2 * n > usual and 2 * len(x) > width for (_, x), n in zip(sample, counts, strict=True)
-    ]
-    first = is_data.index(True)
-    numbered = [cell for cell in sample[first][1] if _is_number(cell)]
+    numbers = [list(filter(_is_number, cells)) for _, cells in sample]
+    require(any(numbers), f"{path} has no numbers in its first {_SAMPLE_ROWS} lines")
+    widths = [len(cells) for (_, cells), found in zip(sample, numbers, strict=True) if found]
+    width = max(widths, key=widths.count)
+    first = next(n for n, (_, x) in enumerate(sample) if numbers[n] and len(x) == width)
     # Pandas numbers the columns that have no names.
-    looks_named = len(numbered) > 1 and numbered == list(map(str, range(len(numbered))))
-    first += (header and not first) or (header is None and looks_named)
+    is_numbered = len(own := numbers[first]) > 1 and own == list(map(str, range(len(own))))
+    if (header and not first) or (header is None and is_numbered):
+        first += 1
+    else:  # a first line of data may be damaged, and must not pass for the header
+        while first and _is_damaged(sample[first - 1][1], sample[first][1], sample[: first - 1]):
+            first -= 1
     names = sample[first - 1][1] if first and header is not False else []
     names = names if 2 * len(names) > width else []
     require(first < len(sample), f"{path} has a header, and nothing below it")
@@ -100,9 +101,21 @@ def _start(path: Path, header: bool | None) -> tuple[list[str], list[Line], Iter
     return titles, list(itertools.islice(rows, _SAMPLE_ROWS)), rows
 
 
+def _is_damaged(cells: list[str], below: list[str], above: list[Line]) -> bool:
+    """Whether a line above the data is more like it than like a header or a title."""
+    is_dated = any(_is_date(a) and _is_date(b) for a, b in zip(cells, below, strict=False))
+    has_header = bool(above) and len(above[-1][1]) >= len(below) > 1 and any(map(_is_number, cells))
+    return is_dated or has_header or {*map(str.lower, cells)} <= {"nan", "n/a", "na", "inf"}
+
+
+def _is_date(cell: str) -> bool:
+    has_digits = any(map(str.isdigit, cell)) and not _is_number(cell)
+    return has_digits and _moment(cell, False) is not None
+
+
 def _filled_rows(path: Path) -> Iterator[Line]:
     for line, cells in csv_rows(path):
-        cells = [cell.strip().replace("−", "-") for cell in cells]
+        cells = [unicodedata.normalize("NFKC", cell).strip().replace("−", "-") for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -110,11 +123,9 @@ def _filled_rows(path: Path) -> Iterator[Line]:
 
 
 def _is_time(name: str, cells: list[str]) -> bool:
-    if not any(cells):
-        return False
     if _mostly_numbers(cells):
         return name.lower() in _TIME_NAMES
-    return any(map(str.isdigit, cells[0])) and _moment(cells[0], False) is not None
+    return any(map(_is_date, cells[:3]))
 
 
 def _column(word: str, names: list[str]) -> int:

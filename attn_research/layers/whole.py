@@ -1,5 +1,6 @@
 """A user's own language model, made to look like the Transformer's decoder."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -22,7 +23,10 @@ class WholeDecoder(nn.Module):
     @nn.compact
     def __call__(self, x: Features, places: Places, *, train: bool = False, **_: Any) -> Logits:
         assert self.config.whole is not None
-        model, roll = self.config.whole.build(self.config, self.vocab_size), jax.vmap(_rolled)
+        model, roll = (
+            self.config.whole.build(self.config, self.vocab_size),
+            jax.vmap(functools.partial(jnp.roll, axis=0)),
+        )
         # The model knows no padding, so a prompt's moves from its left to its right.
         first = (places.segments != 0).argmax(1)
         ids = roll(x[..., 0].astype(jnp.int32), -first)
@@ -40,7 +44,3 @@ class WholeDecoder(nn.Module):
     def extend(self, x: Features, places: Places, cache: Any, memory: None) -> tuple[Logits, Any]:
         logits, past = cache[0].rerun(self, x, places)
         return logits, (past,)
-
-
-def _rolled(row: jax.Array, steps: jax.Array) -> jax.Array:
-    return jnp.roll(row, steps, axis=0)

@@ -22,11 +22,21 @@ def array_base(task: ArrayTask, *, source: str, steps: int, batch_tokens: int) -
         >>> array_base(Regression(), source="my-arrays", steps=500, batch_tokens=512).model.layers
         2
     """
-    sizes = {"layers": 2, "d_model": 64, "d_ff": 128, "heads": 4, "d_k": 16, "d_v": 16}
     return RunConfig(
         task=task,
         data=DataConfig(source=source),
-        model=ModelConfig(**sizes, dropout=0.0, wiring=parts.PreNorm(), tie_output=False),  # type: ignore[arg-type]
+        model=ModelConfig(
+            layers=2,
+            d_model=64,
+            d_ff=128,
+            heads=4,
+            d_k=16,
+            d_v=16,
+            dropout=0.0,
+            wiring=parts.PreNorm(),
+            tie_output=False,
+            scale_embeddings=False,  # which suits features; symbols do better with it
+        ),
         optimizer=OptimizerConfig(
             warmup_steps=max(1, steps // 20),
             peak_rate=3e-3,

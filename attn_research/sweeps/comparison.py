@@ -4,7 +4,7 @@ import itertools
 import operator
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,19 +76,29 @@ def compare(
         >>> local = {"local": {"model.decoder_mask": Window(8)}}
         >>> print(compare("swiglu", local, out="runs/two"))  # doctest: +SKIP
     """
-    settings = {**({} if data is None else {"data.source": str(data)}), **(settings or {})}
-    trial = Trial(
-        tune=True,
-        also_tune=(tune,) if isinstance(tune, str) else tuple(tune),
-        match=match,
-        max_seeds=max_seeds,
-        sizes=tuple(sizes),
-        max_passes=max_passes,
-    )
-    selection = selection_of(changes, scale, settings, trial, "compare()", base)
+    trial = tuned_trial(tune, sizes, match=match, max_seeds=max_seeds, max_passes=max_passes)
+    selection = selection_of(changes, scale, on_data(data, settings), trial, "compare()", base)
     with hosts.output_folder(default_folder(scale, base) if out is None else out) as folder:
         launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh, track=track)
         return report_on(folder)
+
+
+def tuned_trial(tune: Sequence[str], sizes: Sequence[float], **others: Any) -> Trial:
+    also_tune = (tune,) if isinstance(tune, str) else tuple(tune)
+    return Trial(tune=True, also_tune=also_tune, sizes=tuple(sizes), **others)
+
+
+def on_data(data: str | os.PathLike[str] | None, settings: Changes | None) -> Changes:
+    return {**({} if data is None else {"data.source": str(data)}), **(settings or {})}
+
+
+def by_name(changes: Sequence[str | Mapping[str, Any]]) -> Iterator[tuple[str, Any]]:
+    for change in changes:
+        require(
+            isinstance(change, str | Mapping),
+            f'a change is text, or a dict that names it, as in {{"mine": {change!r}}}',
+        )
+        yield from ({change: change} if isinstance(change, str) else change).items()
 
 
 def default_folder(scale: str, base: str | None = None, command: str = "compare") -> Path:
@@ -126,17 +136,12 @@ def selection_of(
     bases = _bases(scale, base_change)
     base = override(bases[scale], settings)
     groups: dict[str, dict[str, Row]] = {}
-    for change in changes:
-        require(
-            isinstance(change, str | Mapping),
-            f'a change is text, or a dict that names it, as in {{"mine": {change!r}}}',
-        )
-        for name, value in ({change: change} if isinstance(change, str) else change).items():
-            require(name != "base", "the base is always run; name the changes to compare with it")
-            require(name not in groups, f"{name} is given twice")
-            pieces = _pieces(value) if isinstance(value, str) else []
-            own = _changes_of(value, name, base, scale)
-            groups[name] = opposed.with_opposites(name, own, pieces, base)
+    for name, value in by_name(changes):
+        require(name != "base", "the base is always run; name the changes to compare with it")
+        require(name not in groups, f"{name} is given twice")
+        pieces = _pieces(value) if isinstance(value, str) else []
+        own = _changes_of(value, name, base, scale)
+        groups[name] = opposed.with_opposites(name, own, pieces, base)
     require(bool(groups) or trial.screen, "name at least one change to compare")
     title = "Which of these ideas matter?" if trial.screen else TITLE
     sweep = Sweep(title=title, rows=opposed.joined_rows(groups.values()), base=bases)

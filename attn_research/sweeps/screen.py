@@ -11,12 +11,19 @@ from typing import Any
 from attn_research.core.errors import UserError, describe, log, require
 from attn_research.report.result import Report
 from attn_research.runs.tracking import Track
-from attn_research.sweeps.comparison import DEFAULT_SCALE, default_folder, selection_of
+from attn_research.sweeps.comparison import (
+    DEFAULT_SCALE,
+    by_name,
+    default_folder,
+    on_data,
+    selection_of,
+    tuned_trial,
+)
 from attn_research.sweeps.executors import Executor, Local
 from attn_research.sweeps.folder import Datasets
 from attn_research.sweeps.grids import Changes
 from attn_research.sweeps.launch import launch, prepared, report_on
-from attn_research.sweeps.selection import MAX_PASSES, SCREEN_SEEDS, Selection, Trial
+from attn_research.sweeps.selection import MAX_PASSES, SCREEN_SEEDS, Selection
 from attn_research.training import hosts
 
 Ideas = Sequence[str | Mapping[str, Any]]
@@ -62,20 +69,12 @@ def screen(
         >>> deep = {f"{n} layers": {"model.layers": n} for n in (5, 6)}
         >>> print(screen("qk-norm", "gqa", deep, out="runs/ideas"))  # doctest: +SKIP
     """
-    settings = {**({} if data is None else {"data.source": str(data)}), **(settings or {})}
-    trial = Trial(
-        tune=True,
-        also_tune=(tune,) if isinstance(tune, str) else tuple(tune),
-        match=match,
-        max_seeds=max_seeds,
-        sizes=tuple(sizes),
-        max_passes=max_passes,
-        screen=True,
-    )
+    limits = {"max_seeds": max_seeds, "max_passes": max_passes}
+    trial = tuned_trial(tune, sizes, match=match, screen=True, **limits)
     select = functools.partial(
         selection_of,
         scale=scale,
-        settings=settings,
+        settings=on_data(data, settings),
         trial=trial,
         command="screen()",
         base_change=base,
@@ -98,12 +97,8 @@ def without_broken(
 ) -> Selection:
     """Of the ideas that pass every check. A fault of the base or of the folder is raised."""
     named: dict[str, Any] = {}
-    for idea in ideas:
-        require(
-            isinstance(idea, str | Mapping), f"an idea is text, or a dict that names it: {idea!r}"
-        )
-        for name, value in ({idea: idea} if isinstance(idea, str) else idea).items():
-            require(named.setdefault(name, value) == value, f"{name} is given twice")
+    for name, value in by_name(ideas):
+        require(named.setdefault(name, value) == value, f"{name} is given twice")
     require(bool(named), "name at least one idea to screen")
     errors: dict[str, str] = {}
     datasets: Datasets = {}

@@ -25,9 +25,5 @@ def splits() -> dict[str, dict[str, np.ndarray]]:
     }
 
 
-base = array_base(
-    Classification(readout="class_token", patches=4),
-    source=__file__,
-    steps=5000,
-    batch_tokens=64 * 16,
-)
+task = Classification(readout="class_token", patches=4)
+base = array_base(task, source=__file__, steps=3000, batch_tokens=64 * 16)

@@ -64,5 +64,5 @@ def tracking() -> Splits:
 task = Classification(readout="each", probe=True)
 base = override(
     array_base(task, source=__file__, steps=3000, batch_tokens=32 * LENGTH),
-    {"model.decoder_only": True, "model.positions": Rotary()},
+    {"model.decoder_only": True, "model.positions": Rotary(), "model.scale_embeddings": True},
 )

@@ -61,6 +61,7 @@ base = override(
         "model.d_ff": 64,
         "model.d_k": 8,
         "model.d_v": 8,
+        "model.scale_embeddings": True,
         "model.positions": RelativeBuckets(),
         "model.encoder_mask": MinDistance(2),  # bonded neighbours are always 3.8 Å apart
         "model.attention": (DistanceBias(), Sinks()),

@@ -22,7 +22,7 @@ from attn_research.parts import PostNorm
 SEEDS, LOG_EVERY = 3, 5
 SMALL = {
     **{"model.d_model": 32, "model.d_ff": 64, "model.d_k": 8, "model.d_v": 8},
-    **{"model.wiring": PostNorm(), "model.positions": Learned(24), "model.scale_embeddings": False},
+    **{"model.wiring": PostNorm(), "model.positions": Learned(24)},
     **{"optimizer.peak_rate": 5e-3, "optimizer.weight_decay": 0.0, "train.log_every": LOG_EVERY},
 }
 Findings = dict[str, Any]
