@@ -25,6 +25,7 @@ nav:
       - Sweeps: sweeps.md
       - The report: report.md
       - Data: data.md
+      - Images, series and other arrays: arrays.md
       - In Python: python.md
       - Fine-tuning and tracking: training.md
       - Using a model: models.md

@@ -87,7 +87,7 @@ def table(found: dict[str, Effects]) -> str:
     return "\n".join(lines)
 
 
-def picture(found: dict[str, Effects], measured_on: str) -> Figure:
+def picture(found: dict[str, Effects], report: Summary) -> Figure:
     parts = [name for name in found[FIRST] if name not in (SUM, WHOLE, EXCESS)]
     names = [*sorted(parts, key=lambda name: found[FIRST][name].estimate), SUM]
     with styled():
@@ -112,7 +112,7 @@ def picture(found: dict[str, Effects], measured_on: str) -> Figure:
         axes.set_xticks(np.log1p(np.array(percents) / 100), labels)
         axes.set_xlabel("change in perplexity (lower is better)")
         figure.legend(loc="outside lower center", ncols=2)
-        caption(figure, f"{measured_on} Bars are intervals.")
+        caption(figure, report, f"{notes.measured_on(report)} Bars are intervals.")
     return figure
 
 
@@ -120,7 +120,7 @@ def main(modern_folder: Path, today_folder: Path, target: Path) -> None:
     modern, today = read_report([modern_folder]), read_report([today_folder])
     found = effects(modern, today)
     print(table(found))
-    target.write_bytes(encode(picture(found, notes.measured_on(today)), target.suffix[1:]))
+    target.write_bytes(encode(picture(found, today), target.suffix[1:]))
 
 
 if __name__ == "__main__":

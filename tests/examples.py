@@ -21,6 +21,7 @@ import tomllib
 from pathlib import Path
 
 import attn_research
+from attn_research.arrays.task import ArrayTask
 from attn_research.cli.arguments import parser
 from attn_research.cli.main import main
 from attn_research.testing.check import check_config
@@ -74,6 +75,8 @@ def furnish(folder, pages):
         files |= {name: code for _, kind, code in blocks if (name := file_name(kind, code))}
     for name, text in files.items():
         (folder / name).write_text(text, "utf-8")
+    (folder / "my-images").mkdir()
+    (folder / "readings.csv").touch()
     (folder / "bin").mkdir()
     (folder / "bin/sbatch").touch(0o755)  # it is looked for, but no job is reached
 
@@ -91,6 +94,7 @@ def stop(*_, **__):
 def stop_before_data(patch):
     for task in ("GeneratedTask", "LanguageModelling", "Parsing", "Translation"):
         patch.setattr(getattr(attn_research, task), "corpus", stop)
+    patch.setattr(ArrayTask, "prepare", stop)
 
 
 def replace(function, stand_in, patch):

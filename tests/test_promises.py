@@ -13,7 +13,7 @@ from attn_research.runs.settings import HOW_IT_RAN
 from attn_research.text.data.store import Store
 from tests.support import PAIRS, ROOT
 
-ORDER = """core trial layers training parts text testing analysis runs tools report sweeps
+ORDER = """core trial layers training parts text arrays testing analysis runs tools report sweeps
 programs cli""".split()  # noqa: SIM905
 
 

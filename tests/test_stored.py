@@ -3,6 +3,7 @@
 | In `tests/stored/` | Stored by |
 |---|---|
 | `format-1`, `own-part`, `flags/first-sweep` | the first release |
+| `arrays` | the third |
 | `format-2`, the rest of `flags` | the second, which also wrote the tables of `first-sweep` |
 
 In `flags`, the fields `pre_norm`, `norm`, `activation` and `gated` chose among the paper's parts.
@@ -287,3 +288,14 @@ def test_the_trial_of_an_edited_part_is_refused(name, stored, load):
 def test_a_run_is_not_taken_for_one_with_another_flag(run, change, named, stored, load):
     with pytest.raises(UserError, match=f"holds another run: .*({named})"):
         train(override(declared(run, load)[0], change), out=RUNS[run][1], mesh="data=1")
+
+
+def test_a_run_on_arrays_opens_and_is_the_run_that_its_config_and_data_still_give(stored):
+    metrics = record_of(stored / "arrays/run")["metrics"]
+    assert evaluate_run("arrays/run", mesh="data=1")["dev_mse"] == pytest.approx(metrics["dev_mse"])
+    assert main(["train", "--repeat", "arrays/run", "--out", "again", "--mesh", "data=1"]) == 0
+    assert (
+        record_of(stored / "again")["data"]["train_hash"]
+        == record_of(stored / "arrays/run")["data"]["train_hash"]
+    )
+    assert record_of(stored / "again")["metrics"] == pytest.approx(metrics, rel=1e-4)

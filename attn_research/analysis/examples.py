@@ -30,7 +30,8 @@ def inspect_example(
         **others: Its `lengths`, `positions`, `mask` and the like, if the data had them.
 
     Examples:
-        >>> seen = inspect_example(load_run("runs/images"), image)  # doctest: +SKIP
+        >>> def show(image):
+        ...     View(inspect_example(load_run("runs/images"), image)).save("image.html")
     """
     batch = model.batch(
         np.asarray(inputs)[None], **{x: np.asarray(y)[None] for x, y in others.items()}

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
@@ -36,7 +37,7 @@ def read_npz(path: Path) -> Examples:
         raise UserError(f"{path} is not an .npz file that can be read: {error}") from None
 
 
-def named(arrays: Mapping[str, object], where: str) -> Examples:
+def named(arrays: Mapping[str, Any], where: str) -> Examples:
     """With names in lower case. Every value must be a finite number."""
     found = {}
     for name, array in arrays.items():

@@ -17,7 +17,7 @@ from attn_research.arrays.linear import MOST_COLUMNS, Rows, least_squares
 from attn_research.arrays.network import Outputs
 from attn_research.arrays.scoring import ACCURACY, MSE, REWARD
 from attn_research.arrays.store import ArrayStore, Description
-from attn_research.arrays.task import MOST_SYMBOLS, ArrayTask, Counts, Predictions
+from attn_research.arrays.task import MOST_SYMBOLS, ArrayTask, Counts, Predictions, count_of
 from attn_research.core.errors import require
 from attn_research.text.metrics.measures import PPL
 from attn_research.text.objective import TrainConfig
@@ -110,7 +110,7 @@ class Classification(ArrayTask):
     def describe_labels(self, splits: dict[str, Examples]) -> dict[str, Any]:
         labels, counted = self._classes(splits["train"])
         require(np.ptp(labels[counted]) > 0, "every training example has the same class")
-        return {"outputs": 1 + max(int(x["labels"].max()) for x in splits.values())}
+        return {"outputs": count_of(splits, "labels", "class")}
 
     def labelled(self, batch: ArrayBatch, examples: Examples, data: Description) -> ArrayBatch:
         labels, counted = self._classes(examples)

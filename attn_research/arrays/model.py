@@ -34,7 +34,8 @@ class ArrayModel:
         layout: The mesh that it runs on.
 
     Examples:
-        >>> classes = load_run("runs/images").predict(images).argmax(-1)  # doctest: +SKIP
+        >>> def classes_of(images):
+        ...     return load_run("runs/images").predict(images).argmax(-1)
     """
 
     network: ArrayNetwork

@@ -15,6 +15,7 @@ from attn_research.core.errors import UserError, describe, log, require, unknown
 from attn_research.core.files import cache_folder, digest, local_path, missing
 from attn_research.core.scripts import built_in_files, load_file
 
+BUILT_IN = "scale:"  # so that a folder named images is never taken for the scale's data
 _LABELS = {
     "images": "Fashion-MNIST",
     "series": "ETTh1",
@@ -24,28 +25,31 @@ _LABELS = {
 _SPELLINGS = {"train": ("train",), "dev": ("dev", "val", "valid", "validation"), "test": ("test",)}
 
 
-def _script(source: str) -> tuple[Path, str, bool] | None:
-    """The file that makes the arrays, its function, and whether it is a built-in scale's."""
-    found = re.fullmatch(r"(.+?)(?::(\w+))?", source)
-    name, function = (found[1], found[2] or "splits") if found else (source, "")
-    if name in (files := built_in_files("scales")):
-        return files[name], function, True
-    return (local_path(name), function, False) if name.endswith(".py") else None
+def _script(source: str) -> tuple[Path, str] | None:
+    """The file that makes the arrays, and its function."""
+    if found := re.fullmatch(rf"{BUILT_IN}(\w+)(?::(\w+))?", source):
+        if found[1] not in (files := built_in_files("scales")):
+            raise unknown("scale on arrays", found[1], files)
+        return files[found[1]], found[2] or "splits"
+    found = re.fullmatch(r"(.+\.py)(?::(\w+))?", source)
+    return (local_path(found[1]), found[2] or "splits") if found else None
+
+
+def is_users_code(source: str) -> bool:
+    return not source.startswith(BUILT_IN) and _script(source) is not None
 
 
 def label(source: str) -> str:
     """What a record calls the data. It holds no more of a path than the last two names."""
-    if (script := _script(source)) and script[2]:
-        return _LABELS.get(source, f"generated {source}")
+    if (name := source.removeprefix(BUILT_IN)) != source:
+        return _LABELS.get(name, f"generated {name}")
     return "/".join(local_path(source).parts[1:][-2:])
 
 
 def check_name(source: str) -> None:
     script = _script(source)
     if not (path := script[0] if script else local_path(source)).exists():
-        if "/" in source or "." in source:
-            raise missing(path, "the data ")
-        raise unknown("set of arrays or folder", source, built_in_files("scales"))
+        raise missing(path, "the data ")
 
 
 def locate(source: str) -> Path:
@@ -53,8 +57,8 @@ def locate(source: str) -> Path:
     check_name(source)
     if (script := _script(source)) is None:
         return local_path(source)
-    (file, function, is_built_in), made = script, cache_folder() / "made"
-    if is_built_in:
+    (file, function), made = script, cache_folder() / "made"
+    if source.startswith(BUILT_IN):
         folder = made / f"{file.stem}-{digest([known_digest(file), function])}"
         return cached(folder, lambda scratch: _write(scratch, _made_by(file, function)))
     # A user's function may read other files, so only its result can say whether it has changed.
@@ -89,12 +93,12 @@ def _write(folder: Path, splits: dict[str, Examples]) -> None:
 def npz_files(folder: Path) -> dict[str, Path]:
     """By split."""
     require(folder.is_dir(), f"{folder} must be a folder with train.npz and dev.npz")
-    present, found = sorted(folder.iterdir()), {}
+    present, found = sorted(folder.iterdir()), dict[str, Path]()
     for split, stems in _SPELLINGS.items():
         own = [x for x in present if x.suffix.lower() == ".npz" and x.stem.lower() in stems]
         require(len(own) < 2, f"{' and '.join(map(str, own))} could each be the {split} set")
         require(bool(own) or split == "test", f"{folder} has no {split}.npz")
-        found |= dict.fromkeys([split], own[0]) if own else {}
+        found |= {split: own[0]} if own else {}
     return found
 
 
@@ -106,7 +110,9 @@ def fetched(url: str, name: str) -> Path:
         name: Of the file in the cache's `downloads`, where a copy can also be put by hand.
 
     Examples:
-        >>> path = fetched("http://localhost:8000/readings.csv", "readings.csv")  # doctest: +SKIP
+        >>> def splits():
+        ...     table = np.load(fetched("http://localhost:8000/table.npz", "table.npz"))
+        ...     return {x: {"series": table[x]} for x in ("train", "dev")}
     """
     if not (path := cache_folder() / "downloads" / name).exists():
         log.info("downloading %s", url)
@@ -146,7 +152,8 @@ def members(archive: Path, pattern: str) -> dict[str, bytes]:
         pattern: A regular expression.
 
     Examples:
-        >>> clips = members(Path("clips.tar.gz"), r"\\.wav")  # doctest: +SKIP
+        >>> def clips(archive):
+        ...     return list(members(archive, r"[.]wav").values())
     """
     found = {}
     with tarfile.open(archive, "r|*") as files:

@@ -1,6 +1,7 @@
 """Prepared arrays on disk, which every worker maps and none copies."""
 
 import functools
+import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from attn_research.arrays.examples import Examples
-from attn_research.core.files import read_json, write_json
+from attn_research.core.files import read_json, write_atomically, write_json
 
 FORMAT = 1
 FILE = "arrays.json"
@@ -52,6 +53,10 @@ class ArrayStore:
     def split(self, name: str) -> Examples:
         paths = sorted(self.folder.glob(f"{name}.*.npy"))
         return {x.name.split(".")[1]: np.asarray(np.load(x, mmap_mode="r")) for x in paths}
+
+    def copy_split(self, name: str, folder: Path) -> None:
+        np.savez(content := io.BytesIO(), allow_pickle=False, **self.split(name))
+        write_atomically(folder / f"{name}.npz", content.getvalue())
 
 
 def write_split(folder: Path, name: str, examples: Examples) -> None:

@@ -208,8 +208,7 @@ class ArrayTask(Task):
         train, fields = splits["train"], self.describe_labels(splits)
         fields |= {"shape": train["inputs"].shape[1:], "has": self.shown(train)}
         if self.has_symbols(train["inputs"]):
-            symbols = 1 + max(int(x["inputs"].max()) for x in splits.values())
-            return Description(symbols=symbols, **fields)
+            return Description(symbols=count_of(splits, "inputs", "symbol"), **fields)
         inputs = with_channels(train["inputs"], bool(self.patches))
         pieces = (inputs[x][real_positions(train, x)] for x in chunks(inputs))
         mean, deviation = moments(x.reshape(-1, inputs.shape[-1]) for x in pieces)
@@ -240,7 +239,7 @@ class ArrayTask(Task):
     # The model.
 
     def network(self, model: ModelConfig, data: Description, **options: Any) -> ArrayNetwork:
-        sizes = {"symbols": data.symbols, "outputs": data.outputs}
+        sizes: Any = {"symbols": data.symbols, "outputs": data.outputs}
         return ArrayNetwork(config=model, readout=self.readout, **sizes, **options)
 
     def check_data(self, config: Any, dataset: ArrayStore) -> None:
@@ -266,6 +265,18 @@ class ArrayTask(Task):
 
     def workload(self, config: Any, dataset: ArrayStore, layout: Layout) -> ArrayWorkload:
         return ArrayWorkload(config, dataset, layout)
+
+
+def count_of(splits: dict[str, Examples], name: str, what: str) -> int:
+    """Of symbols or classes. The training set alone decides it, as it does the model's size."""
+    largest = {split: int(examples[name].max()) for split, examples in splits.items()}
+    for split, found in largest.items():
+        require(
+            found <= largest["train"],
+            f"the {split} set has the {what} {found}, and the training set none above "
+            f"{largest['train']}",
+        )
+    return 1 + largest["train"]
 
 
 @functools.lru_cache(4096)

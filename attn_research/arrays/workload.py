@@ -2,14 +2,12 @@
 
 import dataclasses
 import functools
-import io
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Int, PRNGKeyArray
@@ -18,7 +16,6 @@ from attn_research.arrays.encoding import ArrayBatch
 from attn_research.arrays.model import ArrayModel
 from attn_research.arrays.network import ArrayNetwork
 from attn_research.arrays.store import ArrayStore, Description
-from attn_research.core.files import write_atomically
 from attn_research.layers.logs import LOGS, LOSSES, added_losses, diagnostics
 from attn_research.layers.params import initialised
 from attn_research.layers.products import cpu_rules
@@ -108,5 +105,4 @@ class ArrayWorkload(Workload):
     def keep(self, folder: Path) -> None:
         self._store.description.write(folder)
         for split in self._store.facts["examples"].keys() - {"train"}:
-            np.savez(content := io.BytesIO(), allow_pickle=False, **self._store.split(split))
-            write_atomically(folder / f"{split}.npz", content.getvalue())
+            self._store.copy_split(split, folder)

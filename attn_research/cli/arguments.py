@@ -245,6 +245,14 @@ def parser() -> argparse.ArgumentParser:
     add("folders", nargs="+", metavar="DIR", help="several, to merge the shards of one sweep")
     add("--out", metavar="DIR", help="by default the first folder")
     add("--records", action="store_true", help="also copy the records to --out, in one small file")
+    add(
+        "--name",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("ROW", "TEXT"),
+        help="what the figures and table.tex call a row, or the data; may be repeated",
+    )
 
     add = command("translate", "translate lines; stdout carries translations only", _model)
     add("file", nargs="?", default="-", metavar="FILE", help="by default stdin")

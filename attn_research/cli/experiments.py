@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from attn_research.arrays.sources import is_users_code
 from attn_research.arrays.task import ArrayTask
 from attn_research.cli.options import join_hosts, settings, start_settings
 from attn_research.cli.variants import classes_in
@@ -32,6 +33,10 @@ def _one_config(arguments: Namespace) -> RunConfig:
     if whole:
         with opened(arguments.repeat) as folder:
             config = stored_config(folder, classes_in(arguments.code))
+        require(
+            not is_users_code(source := config.data.source) or "data.source" in settings(arguments),
+            f"the data of {arguments.repeat} is made by {source}; to run it, name it with --data",
+        )
         return override(config, start_settings(arguments) | settings(arguments))
     declared = load_sweep(arguments.sweep)
     row = arguments.row or declared.baseline

@@ -18,6 +18,7 @@ def report(arguments: Namespace) -> None:
         baseline=arguments.baseline,
         split=arguments.split,
         records=arguments.records,
+        names=dict(arguments.name),
         variants=classes_in(arguments.code),
     )
     folder = resolved(arguments.out or arguments.folders[0])

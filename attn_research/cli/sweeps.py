@@ -100,7 +100,8 @@ def _run(
     select: Callable[[Path], Selection],
     out: str,
 ) -> int:
-    from attn_research.sweeps.launch import launch, report_on
+    from attn_research.report.write import report_on
+    from attn_research.sweeps.launch import launch
 
     with hosts.output_folder(out) as folder:
         jobs = launch(

@@ -23,10 +23,8 @@ class WholeDecoder(nn.Module):
     @nn.compact
     def __call__(self, x: Features, places: Places, *, train: bool = False, **_: Any) -> Logits:
         assert self.config.whole is not None
-        model, roll = (
-            self.config.whole.build(self.config, self.vocab_size),
-            jax.vmap(functools.partial(jnp.roll, axis=0)),
-        )
+        model = self.config.whole.build(self.config, self.vocab_size)
+        roll = jax.vmap(functools.partial(jnp.roll, axis=0))
         # The model knows no padding, so a prompt's moves from its left to its right.
         first = (places.segments != 0).argmax(1)
         ids = roll(x[..., 0].astype(jnp.int32), -first)

@@ -10,7 +10,7 @@ from attn_research.core.locks import locked
 from attn_research.programs.program import Program
 from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder import archive, layout
-from attn_research.runs.sweep_folder.outline import FILE, Outline
+from attn_research.runs.sweep_folder.outline import FILE, TITLE, Outline
 from attn_research.trial.dials import Dial
 
 BASE = "base"
@@ -22,7 +22,7 @@ def declare(
     """Writes `sweep.json`. A row may change only for as long as none of its runs has a loss."""
     require(not folder.is_file(), f"{folder} is a file, not a folder")
     outline = Outline(
-        title="Does this change matter?",
+        title=TITLE,
         scale="",
         baseline=BASE,
         rows={row: {} for row in programs},

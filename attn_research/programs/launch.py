@@ -12,7 +12,6 @@ import cloudpickle
 
 from attn_research.core.errors import UserError, describe, log, require
 from attn_research.core.files import local_path
-from attn_research.core.locks import locked
 from attn_research.programs.folder import BASE, declare
 from attn_research.programs.program import Program, dials_of, programs_of
 from attn_research.programs.run import ProgramRun
@@ -23,7 +22,7 @@ from attn_research.runs.sweep_folder.results import result_of
 from attn_research.text.metrics.measures import PPL
 from attn_research.training.stopping import Interrupted, stop_requests
 from attn_research.trial import Plan, RunKey, next_runs
-from attn_research.trial.plan import PENDING
+from attn_research.trial.plan import MAX_SEEDS, PENDING
 
 if TYPE_CHECKING:
     from attn_research.report.result import Report
@@ -35,7 +34,7 @@ def run_trial(
     *,
     out: str | os.PathLike[str],
     tune: Mapping[str, float] | None = None,
-    max_seeds: int = 12,
+    max_seeds: int = MAX_SEEDS,
     workers: int | None = None,
     timeout: float | None = None,
     slurm: Mapping[str, str | bool] | None = None,
@@ -95,10 +94,9 @@ def run_trial(
     else:
         _in_threads(queue, workers or 1)
     queue.check_base()
-    from attn_research.report.write import write_report  # which is slow to import
+    from attn_research.report.write import report_on  # which is slow to import
 
-    with locked(folder / ".report.lock", wait=True):
-        return write_report(folder)
+    return report_on(folder)
 
 
 def _check_portable(programs: Mapping[str, Program]) -> None:
@@ -143,14 +141,10 @@ class _RunQueue:
             yield from runs
 
     def _run(self, key: RunKey) -> ProgramRun:
-        if key.tuning:
-            folder = layout.tuning_folder(self._folder, key.row, key.settings)
-            which = "at " + ", ".join(f"{name} {value:g}" for name, value in key.settings)
-        else:
-            folder, which = layout.run_folder(self._folder, key.row, key.seed), f"seed {key.seed}"
+        folder = layout.folder_of(self._folder, key)
         self._keys[folder], values = key, {"seed": key.seed, **dict(key.settings)}
         program = self._programs[key.row]
-        name = f"{key.row} {which}"
+        name = f"{key.row} {key.which}"
         return ProgramRun(name, program, values, folder, self._timeout, self._in_process)
 
     def ended(self, run: ProgramRun) -> None:

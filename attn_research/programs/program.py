@@ -15,13 +15,12 @@ from typing import Any
 from attn_research.core.errors import UserError, log, require
 from attn_research.core.files import file_digest
 from attn_research.core.specs.reach import reach_of
-from attn_research.trial.dials import RATE, Dial
+from attn_research.trial.dials import MOST_DOUBLINGS, RATE, Dial
 
 FIRST_RATE = 1e-3
 _BLANK = re.compile(r"\{([A-Za-z_]\w*)\}")
 _TAKEN = ("seed", "command", "start")  # a record's config gives these names another meaning
 _SCRIPTS = (".py", ".sh", ".jl", ".r", ".yaml", ".yml", ".toml", ".gin")
-_FARTHEST = 8  # steps, each of which doubles
 
 
 @dataclass(frozen=True)
@@ -126,6 +125,6 @@ def dials_of(programs: Mapping[str, Program], tune: Mapping[str, float]) -> dict
 def _dial(name: str, first: float) -> Dial:
     whole = isinstance(first, numbers.Integral)
     dial = Dial(name, int(first) if whole else float(first), whole)
-    steps = range(0, -_FARTHEST, -1)
-    lowest = next((x for x in steps if not 0 < dial.at(x - 1) != dial.at(x)), -_FARTHEST)
-    return Dial(name, dial.first, whole, lowest, _FARTHEST)
+    steps = range(0, -MOST_DOUBLINGS, -1)
+    lowest = next((x for x in steps if not 0 < dial.at(x - 1) != dial.at(x)), -MOST_DOUBLINGS)
+    return Dial(name, dial.first, whole, lowest, MOST_DOUBLINGS)

@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from attn_research.core.figures import GREY, ORANGE, styled
+from attn_research.report import display
 from attn_research.report.plots import CURVE_COLOURS, caption, inches_high, inches_wide
 from attn_research.report.summary import Summary
 from attn_research.report.wording import wrapped
@@ -78,7 +79,8 @@ def diagnostics(report: Summary) -> Figure | None:
         return None
     with styled():
         titles = [
-            f"{wrapped(each.row)}, {each.run}: {_fate(each.record, report)}" for each in shown
+            f"{wrapped(display.name(report, each.row))}, {each.run}: {_fate(each.record, report)}"
+            for each in shown
         ]
         height = 1.6 + max(map(inches_high, titles))
         width = max(6.4, 1.9 * len(panels), 1.15 * inches_wide(titles))  # which are bold
@@ -96,7 +98,7 @@ def diagnostics(report: Summary) -> Figure | None:
             text += f" Grey is a sound run of {base}, at a rate of {rate:.3g}."
         if len(found) > len(shown):
             text += f" These are the first {len(shown)} of {len(found)}."
-        caption(figure, text)
+        caption(figure, report, text)
     return figure
 
 

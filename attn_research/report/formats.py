@@ -16,6 +16,7 @@ from rich.text import Text
 
 from attn_research.report import (
     claims,
+    display,
     findings,
     notes,
     questions,
@@ -187,13 +188,22 @@ def latex(report: Summary) -> str:
     settings = [
         c for c in table.settings(report) if c.group == "config" or c.heading == "peak rate"
     ]
-    columns = [names, *settings, *figures, *table.extras(report)[1:]]
+    # The first row has every setting, and the others only those in which they differ.
+    shared = [c for c in settings if not {*c.cells[1:]} - {"", c.cells[0]} and report.rows[1:]]
+    columns = [
+        names,
+        *(c for c in settings if c not in shared),
+        *figures,
+        *table.extras(report)[1:],
+    ]
+    same = [f"{c.heading} {c.cells[0]}" for c in shared if c.cells[0]]
     aligned = "".join({"text": "l", "verdict": r"@{\,}l"}.get(c.kind, "r") for c in columns)
     body, previous = [], None
     for cells in _lines(columns):
         if (group := wording.row_group(cells[0])) != previous:
             body.append(r"\midrule")
-        body.append(" & ".join(map(cell, columns, cells)) + r" \\")
+        shown = [display.name(report, cells[0]), *(display.within(report, x) for x in cells[1:])]
+        body.append(" & ".join(map(cell, columns, shown)) + r" \\")
         previous = group
     marks = ["▲ better, ▼ worse, ≈ equal; no mark: no clear difference or no verdict."] * any(
         c.kind == "verdict" for c in columns
@@ -201,6 +211,7 @@ def latex(report: Summary) -> str:
     caption = [
         report.outline.title + "." * (not report.outline.title.endswith(tuple(".?!"))),
         notes.subtitle(report),
+        *([f"Every row has {wording.listed(same)}."] if same else []),
         *marks,
         *notes.for_caption(report),
     ]
@@ -215,7 +226,7 @@ def latex(report: Summary) -> str:
         *body,
         r"\bottomrule",
         r"\end{tabular}}",
-        rf"\caption{{{tex.escape(' '.join(caption))}}}",
+        rf"\caption{{{tex.escape(display.within(report, ' '.join(caption)))}}}",
         r"\end{table*}",
     ]
     source = tex.with_definitions("\n".join(lines))

@@ -14,10 +14,9 @@ from attn_research.runs.sweep_folder.results import SOLVED
 from attn_research.text.data.sources import label
 from attn_research.text.metrics.measures import BITS
 from attn_research.trial.intervals import look_from
+from attn_research.trial.plan import MAX_SEEDS
 from attn_research.trial.screening import is_hopeful
 from attn_research.trial.verdicts import undecided
-
-SETTLING_SEEDS = 12
 
 
 def measured_on(report: Summary) -> str:
@@ -146,7 +145,7 @@ def _method(report: Summary) -> list[str]:
 
 def _settling_command(report: Summary, rows: list[RowSummary]) -> str:
     outline = report.outline
-    seeds = max(SETTLING_SEEDS, *(look_from(len(row.runs) + 1) for row in rows))
+    seeds = max(MAX_SEEDS, *(look_from(len(row.runs) + 1) for row in rows))
     names, option = [row.name for row in rows], "max_seeds"
     if outline.baseline != report.declared.baseline:  # rounds stop by the declared one
         names, option = [outline.baseline, *names], "seeds"

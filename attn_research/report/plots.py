@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from rich.cells import cell_len
 
 from attn_research.core.figures import BLUE, GREY, ORANGE, styled
-from attn_research.report import caveats, findings, ladder, notes, wording
+from attn_research.report import caveats, display, findings, ladder, notes, wording
 from attn_research.report.rates import RateSearch
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.report.wording import row_group, wrapped
@@ -37,6 +37,7 @@ _WIDEST = 14  # inches, of panels side by side
 _MOST_ROWS = 200  # that a figure can show legibly
 _SHOWN_ABOVE_BEST = 0.5  # see Measure.gap; a loss beyond it would flatten the part that matters
 _INCHES_A_COLUMN, _INCHES_A_LINE = 0.075, 0.15  # at 9 points
+_BETWEEN_TICKS = 0.12  # inches
 
 
 def inches_wide(labels: Iterable[str]) -> float:
@@ -48,9 +49,9 @@ def inches_high(*labels: str) -> float:
     return _INCHES_A_LINE * sum(label.count("\n") + 1 for label in labels)
 
 
-def caption(figure: Figure, text: str) -> None:
+def caption(figure: Figure, report: Summary, text: str) -> None:
     width = round(16 * figure.get_figwidth())
-    figure.suptitle(textwrap.fill(text, width), fontsize=8, color="#374151")
+    figure.suptitle(textwrap.fill(display.within(report, text), width), fontsize=8, color="#374151")
 
 
 def differences(report: Summary) -> Figure | None:
@@ -63,16 +64,16 @@ def differences(report: Summary) -> Figure | None:
         leads = any(measure.extra for measure in measures)
         widths = [2.4 if measure.extra else 4.6 if leads else 2.9 for measure in measures]
         names = [_label(report, row) for row in rows]
-        against = wrapped(
-            f"against {report.outline.baseline}{', or as named' * report.has_other_sides}"
-        )
+        baseline = display.name(report, report.outline.baseline)
+        against = wrapped(f"against {baseline}{', or as named' * report.has_other_sides}")
         widths = [max(width, 0.3 + inches_wide([against])) for width in widths]
         pitch = 0.06 + max(map(inches_high, names))
         height = 1.55 + inches_high(against) + pitch * len(rows)
         figure = Figure(figsize=(max(5.4, sum(widths)) + max(1, inches_wide(names)), height))
         [panels] = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)
-        for axes, measure in zip(panels, measures, strict=True):
+        for axes, measure, width in zip(panels, measures, widths, strict=True):
             _draw_differences(axes, rows, measure, against)
+            _thin_ticks(axes, width)
         panels[0].set_yticks(range(len(rows)), names)
         panels[0].set_ylim(len(rows) - 0.4, -0.6)
         verdicts = {found.verdict for row in rows for found in row.differences.values()}
@@ -82,15 +83,15 @@ def differences(report: Summary) -> Figure | None:
             if verdict in verdicts
         ]
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
-        caption(figure, f"{notes.measured_on(report)} {_BARS}")
+        caption(figure, report, f"{notes.measured_on(report)} {_BARS}")
     return figure
 
 
 def _label(report: Summary, row: RowSummary) -> str:
     said = [caveats.no_verdict(report, row)] if row.flaws else caveats.qualifiers(report, row)
     other = row.against if row.against is not report.baseline else None
-    name = f"{row.name} against {other.name}" if other else row.name
-    return "\n".join([wrapped(name), *(wrapped(f"({text})") for text in said)])
+    name = " against ".join(display.name(report, x.name) for x in (row, other) if x)
+    return "\n".join([wrapped(name), *(wrapped(f"({display.within(report, x)})") for x in said)])
 
 
 def _rank(row: RowSummary, measure: Measure) -> float:
@@ -137,6 +138,21 @@ def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, agai
     axes.tick_params(axis="y", length=0)
 
 
+def _thin_ticks(axes: Axes, inches: float) -> None:
+    """Going out from 0, it keeps each label that has room beside those before it."""
+    low, high = axes.get_xlim()
+    every = zip(axes.get_xticks(), (x.get_text() for x in axes.get_xticklabels()), strict=True)
+    kept: dict[float, str] = {}
+    for place, text in sorted((x for x in every if low <= x[0] <= high), key=lambda x: abs(x[0])):
+        gaps = (
+            abs(place - x) / (high - low) * inches - inches_wide([text + y]) / 2
+            for x, y in kept.items()
+        )
+        if min(gaps, default=math.inf) > _BETWEEN_TICKS:
+            kept[place] = text
+    axes.set_xticks(sorted(kept), [kept[x] for x in sorted(kept)])
+
+
 def _limit_to_estimates(axes: Axes, found: list[Difference | None], measure: Measure) -> None:
     """An interval from two seeds, or one row in ten, can be so far out as to hide all else.
 
@@ -167,7 +183,7 @@ def _legend_panels(
     report: Summary, groups: list[list[str]], *, width: float, across: int
 ) -> tuple[Figure, list[tuple[Axes, dict[str, str]]]]:
     """A panel for each group of rows, and their colours in it. Its legend covers none of it."""
-    keys = [{name: wrapped(name) for name in group} for group in groups]
+    keys = [{name: wrapped(display.name(report, name)) for name in group} for group in groups]
     beside = 0.5 + inches_wide(label for key in keys for label in key.values())
     across = max(1, min(across, len(groups), int(_WIDEST / (width + beside))))
     down = math.ceil(len(groups) / across)
@@ -210,7 +226,9 @@ def curves(report: Summary) -> Figure | None:
             axes.set(xlabel="update", ylabel="dev loss" + " (nats a token)" * (report.main is PPL))
         data = " and ".join(dict.fromkeys(row.record.data["name"] for row in report.rows))
         caption(
-            figure, f"On {data}. A line is the mean of a row's seeds, and its band their range."
+            figure,
+            report,
+            f"On {data}. A line is the mean of a row's seeds, and its band their range.",
         )
     return figure
 
@@ -263,7 +281,9 @@ def rates(report: Summary) -> Figure | None:
             if report.outline.programs:
                 axes.set(xlabel="rate", ylabel="loss (nats)")
         data = report.rows[0].record.data["name"]
-        caption(figure, f"Tuning on {data}. ○ is the chosen rate, ▲ off the scale, × diverged.")
+        caption(
+            figure, report, f"Tuning on {data}. ○ is the chosen rate, ▲ off the scale, × diverged."
+        )
     return figure
 
 
@@ -312,5 +332,9 @@ def sizes(report: Summary) -> Figure | None:
             )  # a wider interval runs off
             axes.set_ylim(min(losses) - room, max(losses) + room)
             axes.set(xlabel="training FLOPs", ylabel=_loss_label(main, report.split))
-        caption(figure, f"{notes.measured_on(report)} Bars are the intervals of the differences.")
+        caption(
+            figure,
+            report,
+            f"{notes.measured_on(report)} Bars are the intervals of the differences.",
+        )
     return figure

@@ -80,6 +80,7 @@ class Summary:
     ladder: dict[float, "Summary"] = field(default_factory=dict)  # the other sizes
     screened: dict[str, Screened] = field(default_factory=dict)  # by idea
     named: dict[str, RowSummary] = field(default_factory=dict)  # the rows
+    names: dict[str, str] = field(default_factory=dict)  # asked for in figures; see display.py
 
     @property
     def baseline(self) -> RowSummary | None:

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from attn_research.core import figures
 from attn_research.core.errors import log, require, unknown
 from attn_research.core.files import opened, resolved, write_atomically
-from attn_research.report import condense, formats, page, spreadsheets
+from attn_research.core.locks import locked
+from attn_research.report import condense, display, formats, page, spreadsheets
 from attn_research.report.result import Report
 from attn_research.report.summary import Summary, read_report
 from attn_research.runs.sweep_folder.layout import size_folder
@@ -40,6 +41,7 @@ def write_report(
     split: str | None = None,
     variants: Iterable[type] = (),
     records: bool = False,
+    names: Mapping[str, str] | None = None,
 ) -> Report:
     """Judges a sweep from its records, writes the report's files, and returns the report.
 
@@ -53,6 +55,7 @@ def write_report(
         variants: Your own classes that those runs use.
         records: Whether to copy the records into `out` too, condensed into one small file that
             gives the same report.
+        names: What the figures and `table.tex` call some rows, or the data, by their own names.
 
     Examples:
         >>> write_report("runs/sweep", out="paper").split
@@ -67,25 +70,35 @@ def write_report(
             for place in dict.fromkeys([*sources, target])
         }
         folders = [paths[place] for place in sources]
-        return _report_on(folders, paths[target], baseline, split, list(variants), records)
+        options = baseline, split, list(variants), records, dict(names or {})
+        return _judge_and_write(folders, paths[target], *options)
 
 
-def _report_on(
+def report_on(folder: Path) -> Report:
+    """One command at a time, so that the last report has all that the others trained."""
+    with locked(folder / ".report.lock", wait=True):
+        return write_report(folder)
+
+
+def _judge_and_write(
     folders: list[Path],
     target: Path,
     baseline: str | None,
     split: str | None,
     variants: list[type],
     records: bool,
+    names: dict[str, str],
 ) -> Report:
     def read(places: list[Path]) -> Report:
         report = read_report(places, baseline=baseline, split=split)
         if split == "test" and _score_test_set(places, variants):
             report = read_report(places, baseline=baseline, split=split)
+        report.names = names
         return Report(**vars(report))
 
     report = read(folders)
     require(bool(report.rows), f"{folders[0]} has no runs to judge by yet")
+    display.check_names(report)
     require(baseline is None or bool(report.baseline), f"the row {baseline} has no runs")
     require(
         split != "test" or bool(report.measures),

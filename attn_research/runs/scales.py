@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping
 
 from attn_research import parts
+from attn_research.arrays.sources import BUILT_IN
 from attn_research.core.scripts import built_in_files, load_file
 from attn_research.core.specs import override
 from attn_research.layers.model_config import ModelConfig
@@ -81,8 +82,10 @@ _ON_TEXT = {
 
 @functools.cache
 def _on_arrays(name: str) -> RunConfig:
-    """Its file names itself as the data, so that a copy reads its own. A record has no path."""
-    return override(load_file(built_in_files("scales")[name]).base, {"data.source": name})
+    """Its file names itself as the data, so that a copy reads its own."""
+    return override(
+        load_file(built_in_files("scales")[name]).base, {"data.source": BUILT_IN + name}
+    )
 
 
 class _Scales(Mapping[str, RunConfig]):
@@ -101,8 +104,8 @@ class _Scales(Mapping[str, RunConfig]):
 SCALES: Mapping[str, RunConfig] = _Scales()
 """The base config at each scale.
 
-On text they are `demo`, `small`, `paper`, `mini` and `proxy`. On arrays they are `audio`, `beams`,
-`images`, `policy`, `probes`, `proteins`, `sensors` and `series`.
+On text they are `demo`, `small`, `paper`, `mini` and `proxy`. On arrays they are `audio`,
+`beams`, `images`, `policy`, `probes`, `proteins`, `sensors` and `series`.
 
 Examples:
     >>> SCALES["paper"].model.d_model

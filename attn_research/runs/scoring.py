@@ -1,4 +1,4 @@
-"""A run's test scores, which are tied to the text that they were measured on."""
+"""A run's test scores, which are tied to the data that they were measured on."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from attn_research.arrays.examples import hash_of, read_npz
+from attn_research.arrays.store import ArrayStore
 from attn_research.core.errors import log, require
 from attn_research.core.files import digest
 from attn_research.runs import array_run
@@ -33,15 +34,10 @@ def score_test_set(folder: Path, variants: Iterable[type]) -> None:
 
 def renew_test_set(folder: Path, config: RunConfig, store: Dataset) -> None:
     """Gives a finished run the data's present test set, so that no score outlives its text."""
-    copy = folder / "test.json"
-    if (
-        not isinstance(store, Store)
-        or "test_hash" not in store.facts
-        or not (folder / FILE).exists()
-    ):
+    if "test_hash" not in store.facts or not (folder / FILE).exists():
         return
     record = Record.read(folder)
-    had = digest(read_examples(copy)) if copy.exists() else record.data.get("test_hash")
+    had = _hash_of_test_set(folder) or record.data.get("test_hash")
     unknown = had is None and "test" in record.data["examples"]  # only the record was kept
     if record.status != "done" or unknown or had == store.facts["test_hash"]:
         return
@@ -50,7 +46,7 @@ def renew_test_set(folder: Path, config: RunConfig, store: Dataset) -> None:
         f"{folder} was scored on another test set. Nothing was changed. Put that set back, or "
         "choose another --out",
     )
-    if "test_ppl" in record.metrics:
+    if f"test_{record.main_metric}" in record.metrics:
         log.warning("the test set has changed, so the test scores of %s are dropped", folder)
     dataclasses.replace(
         record,
@@ -59,7 +55,17 @@ def renew_test_set(folder: Path, config: RunConfig, store: Dataset) -> None:
         measured=_without_test(record.measured),
         data=_without_test(record.data) | {"examples": store.facts["examples"]},
     ).write(folder)
-    write_examples(copy, store.held_out("test"))
+    if isinstance(store, ArrayStore):
+        store.copy_split("test", folder)
+    elif isinstance(store, Store):
+        write_examples(folder / "test.json", store.held_out("test"))
+
+
+def _hash_of_test_set(folder: Path) -> str | None:
+    """Of the run's own copy."""
+    if (folder / "test.npz").exists():
+        return hash_of(read_npz(folder / "test.npz"))
+    return digest(read_examples(path)) if (path := folder / "test.json").exists() else None
 
 
 def _without_test(fields: dict[str, Any]) -> dict[str, Any]:

@@ -14,20 +14,22 @@ from attn_research.core.specs import override, parse_settings
 from attn_research.parts.catalogue import CATALOGUE
 from attn_research.parts.slots import changes_for
 from attn_research.report.result import Report
+from attn_research.report.write import report_on
 from attn_research.runs.config import RunConfig
 from attn_research.runs.scales import SCALES
+from attn_research.runs.sweep_folder.outline import TITLE
 from attn_research.runs.tracking import Track
 from attn_research.sweeps import opposed
 from attn_research.sweeps.declaration import Row, Sweep
 from attn_research.sweeps.executors import Local
 from attn_research.sweeps.grids import Changes
-from attn_research.sweeps.launch import launch, report_on
+from attn_research.sweeps.launch import launch
 from attn_research.sweeps.lookup import load_value
-from attn_research.sweeps.selection import MAX_PASSES, MAX_SEEDS, Selection, Trial
+from attn_research.sweeps.selection import MAX_PASSES, Selection, Trial
 from attn_research.training import hosts
+from attn_research.trial.plan import MAX_SEEDS
 
 DEFAULT_SCALE = "proxy"
-TITLE = "Does this change matter?"
 _JOIN = re.compile(r"(?<![0-9.][eE])\+|\+(?![0-9])")  # any plus but that of 1e+3
 _FROM_FILE = re.compile(r"(.+?\.py):\w+(\(.*\))?")
 

@@ -175,12 +175,10 @@ class SweepFolder:
         config = self.configs[run.row]
         if run.tuning:
             config = tuning.tuning_run(config, run.settings)
-            which = "at " + ", ".join(f"{name} {value:g}" for name, value in run.settings)
-            folder = layout.tuning_folder(self.path, run.row, run.settings)
         else:
-            config, which = self._judging(config, run.settings, run.seed), f"seed {run.seed}"
-            folder = layout.run_folder(self.path, run.row, run.seed)
-        name = f"{run.row}{self.at_size}{',' * (self.size != 1)} {which}"
+            config = self._judging(config, run.settings, run.seed)
+        name = f"{run.row}{self.at_size}{',' * (self.size != 1)} {run.which}"
+        folder = layout.folder_of(self.path, run)
         return Job(name, run.row, config, self.dataset(config), folder, mesh, self.flops[run.row])
 
     @functools.cached_property

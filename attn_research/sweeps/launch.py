@@ -9,10 +9,9 @@ from pathlib import Path
 import jax
 
 from attn_research.core.errors import UserError, log, require
-from attn_research.core.locks import locked
 from attn_research.core.specs.source import one_version
 from attn_research.report.result import Report
-from attn_research.report.write import write_report
+from attn_research.report.write import report_on
 from attn_research.runs.identity import adopt
 from attn_research.runs.scoring import renew_test_set
 from attn_research.runs.trackers import check_tracker
@@ -80,12 +79,6 @@ def run_sweep(
     with hosts.output_folder(out) as folder:
         launch(selection, folder, Local(workers, lanes=lanes), mesh=mesh, track=track)
         return report_on(folder)
-
-
-def report_on(folder: Path) -> Report:
-    """One command at a time, so that the last report has all that the others trained."""
-    with locked(folder / ".report.lock", wait=True):
-        return write_report(folder)
 
 
 @one_version()

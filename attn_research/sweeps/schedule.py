@@ -28,7 +28,7 @@ from attn_research.trial.plan import PENDING
 from attn_research.trial.schedule import likely_runs, outlook
 
 _PLENTY = 8
-CORE_FLOPS = 6e10  # a second: a guess, until a run has been timed
+CORE_FLOPS = 4e10  # a second, as whole runs of `proxy` and `mini` reach, until one is timed
 
 
 class Scheduler:

@@ -10,6 +10,7 @@ from typing import Any
 
 from attn_research.core.errors import UserError, describe, log, require
 from attn_research.report.result import Report
+from attn_research.report.write import report_on
 from attn_research.runs.tracking import Track
 from attn_research.sweeps.comparison import (
     DEFAULT_SCALE,
@@ -22,7 +23,7 @@ from attn_research.sweeps.comparison import (
 from attn_research.sweeps.executors import Executor, Local
 from attn_research.sweeps.folder import Datasets
 from attn_research.sweeps.grids import Changes
-from attn_research.sweeps.launch import launch, prepared, report_on
+from attn_research.sweeps.launch import launch, prepared
 from attn_research.sweeps.selection import MAX_PASSES, SCREEN_SEEDS, Selection
 from attn_research.training import hosts
 

@@ -11,10 +11,10 @@ from attn_research.core.errors import require, unknown
 from attn_research.runs.config import RunConfig
 from attn_research.sweeps.declaration import Sweep
 from attn_research.sweeps.grids import MAX_RUNS, Changes
-from attn_research.trial.plan import Pair
+from attn_research.trial.plan import MAX_SEEDS, Pair
 
 SIZES = (1 / 16, 1024)  # the least and the most
-MAX_SEEDS, SCREEN_SEEDS = 12, 6
+SCREEN_SEEDS = 6
 MAX_PASSES = 4  # up to which repeated text is about as good as new (Muennighoff et al. 2023)
 _LIKELY_RATES = 7
 _MATCHES = ("auto", "params", "flops", "time")

@@ -10,12 +10,11 @@ from attn_research.core.specs import override, to_json
 from attn_research.core.specs.fields import specs_in
 from attn_research.runs.config import RunConfig
 from attn_research.runs.settings import HOW_IT_RAN, RATE_PATHS, setting
-from attn_research.trial.dials import RATE, Dial, Settings
+from attn_research.trial.dials import MOST_DOUBLINGS, RATE, Dial, Settings
 from attn_research.trial.search import tuning_seed
 
 # A row that has fewer dials than another spends the same budget on these.
 _STAND_INS = ("beta2", "warmup_steps", "beta1", "weight_decay", "clip_norm", "epsilon")
-_FARTHEST = 8  # steps, each of which doubles
 
 
 def at_rate(config: RunConfig, rate: float) -> RunConfig:
@@ -122,7 +121,7 @@ def _dial(config: RunConfig, path: str) -> Dial:
     found = Dial(path, first, whole=isinstance(first, int))
 
     def valid(direction: int) -> Iterator[RunConfig]:
-        for step in range(direction, direction * (_FARTHEST + 1), direction):
+        for step in range(direction, direction * (MOST_DOUBLINGS + 1), direction):
             if (value := found.at(step)) * first <= 0 or value == found.at(step - direction):
                 return
             try:

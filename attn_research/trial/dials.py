@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 RATE = "rate"
 FARTHEST = 16  # steps from the first value: a factor of 256 in the rate
+MOST_DOUBLINGS = 8  # of a dial other than the rate, in each direction
 Settings = tuple[tuple[str, float], ...]  # by the dials' names, in their order
 _DECAY_FROM = 0.8
 

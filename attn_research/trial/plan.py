@@ -9,6 +9,8 @@ from attn_research.trial.dials import Dial, Settings
 from attn_research.trial.intervals import Score
 from attn_research.trial.measures import Measure
 
+MAX_SEEDS = 12  # unless another number is asked for
+
 
 class Pair(NamedTuple):
     """The two rows whose runs a verdict compares."""
@@ -58,6 +60,12 @@ class RunKey(NamedTuple):
     seed: int
     settings: Settings = ()  # those that are tuned
     tuning: bool = False  # such a run chooses the settings, and never judges
+
+    @property
+    def which(self) -> str:
+        """Of its row's runs, in words."""
+        values = ", ".join(f"{name} {value:g}" for name, value in self.settings)
+        return f"at {values}" if self.tuning else f"seed {self.seed}"
 
 
 @dataclass(frozen=True)

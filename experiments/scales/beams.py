@@ -28,8 +28,8 @@ def draw(count: int, seed: int) -> dict[str, np.ndarray]:
     inputs = np.stack([pilots.real, pilots.imag], axis=-1).reshape(count, -1, 2 * PANEL)
     return {
         "inputs": inputs.astype(np.float32),
-        "labels": np.float32(abs(channel @ codebook) ** 2),
-        "baseline_the_matched_filter": np.float32(abs(pilots @ codebook) ** 2),
+        "labels": (abs(channel @ codebook) ** 2).astype(np.float32),
+        "baseline_the_matched_filter": (abs(pilots @ codebook) ** 2).astype(np.float32),
     }
 
 

@@ -18,7 +18,10 @@ def draw(count: int, seed: int) -> dict[str, np.ndarray]:
     fit = np.tanh((context * actions).sum(-1))
     novelty = np.tanh(np.linalg.norm(actions - actions.mean(1, keepdims=True), axis=-1) / 2)
     inputs = np.concatenate([np.broadcast_to(context, actions.shape), actions], axis=-1)
-    return {"inputs": np.float32(inputs), "labels": np.float32((1 + fit) / 2 * novelty)}
+    return {
+        "inputs": inputs.astype(np.float32),
+        "labels": ((1 + fit) / 2 * novelty).astype(np.float32),
+    }
 
 
 def splits() -> dict[str, dict[str, np.ndarray]]:

@@ -1,4 +1,4 @@
-"""Three probes of a sequence model. The data is `probes`, `probes:copying` or `probes:tracking`."""
+"""Three probes of a sequence model. Choose one as in `--data scale:probes:copying`."""
 
 import itertools
 from collections.abc import Callable
@@ -16,7 +16,10 @@ LENGTH, SYMBOLS, PAIRS, NO_LABEL = 24, 16, 8, -1
 def drawn(draw: Callable[[Generator, int], tuple[np.ndarray, np.ndarray]]) -> Splits:
     sizes = {"train": 96_000, "dev": 1000, "test": 1000}
     found = {x: draw(np.random.default_rng(n), sizes[x]) for n, x in enumerate(sizes)}
-    return {name: {"inputs": np.int8(x), "labels": np.int8(y)} for name, (x, y) in found.items()}
+    return {
+        name: {"inputs": x.astype(np.int8), "labels": y.astype(np.int8)}
+        for name, (x, y) in found.items()
+    }
 
 
 def splits() -> Splits:

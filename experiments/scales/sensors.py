@@ -17,7 +17,9 @@ def draw(count: int, seed: int) -> dict[str, np.ndarray]:
         "inputs": np.stack([readings, np.log(noise)], axis=-1).astype(np.float32),
         "labels": truth[:, 0].astype(np.float32),
         # The posterior mean weighs each reading, and the prior, by its precision.
-        "baseline_the_optimum": np.float32((readings / noise**2).sum(1) / (1 + (noise**-2).sum(1))),
+        "baseline_the_optimum": ((readings / noise**2).sum(1) / (1 + (noise**-2).sum(1))).astype(
+            np.float32
+        ),
     }
 
 

@@ -45,6 +45,7 @@ def learn(task: Task, causal: bool, steps: int, layers: int = 2) -> tuple[np.nda
     )
     changes: Findings = {"task": Classification(readout="each"), "model.decoder_only": causal}
     changes |= {"model.layers": layers, "train.batch_tokens": dev["inputs"][:32].size}
+    changes |= {"model.scale_embeddings": True}
     models = fit(training, dev, steps, changes)[0]
     accuracy = [(x.predict(dev["inputs"]).argmax(-1) == dev["labels"]).mean(0) for x in models]
     return np.array(accuracy), np.array([attention_of(x, dev["inputs"]).mean(1) for x in models])

@@ -31,6 +31,10 @@ def with_value(array, index, value):
         ({"inputs": with_value(DEV["inputs"], (0, 0, 0), 1e300)}, "finite in float32"),
         ({"labels": DEV["labels"][:-1]}, "labels has 11 examples, and inputs has 12"),
         ({"labels": DEV["labels"] + 0.5}, "whole numbers.*task=Regression"),
+        (
+            {"labels": DEV["labels"] + 1},
+            "dev set has the class 2, and the training set none",
+        ),
         ({"labels": DEV["labels"] - 1}, "classes must be from 0"),
         ({"labels": np.zeros((12, 5), int)}, 'set task.readout="each"'),
         ({"labels": np.array(["a"] * 12)}, "labels must be an array of real numbers"),

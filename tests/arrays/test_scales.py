@@ -107,5 +107,5 @@ def test_a_download_is_read_by_name_and_refused_if_it_is_other_data(tmp_path):
     with pytest.raises(UserError, match="should have 00"):
         pinned(found["a.wav"], "00")
     with pytest.raises(UserError, match="defines no function named sorting"):
-        config = override(SCALES["probes"], {"data.source": "probes:sorting"})
+        config = override(SCALES["probes"], {"data.source": "scale:probes:sorting"})
         config.task.prepare(config)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import shutil
 from dataclasses import dataclass
 
 import filelock
@@ -30,6 +31,8 @@ from attn_research.cli.main import main
 from attn_research.layers import Blockwise, MultiHeadAttention, NoPositions, Places, Plain
 from attn_research.parts import FFN, DistanceBias
 from attn_research.parts.catalogue import CATALOGUE
+from attn_research.runs.record import Record
+from attn_research.runs.scoring import score_test_set
 from attn_research.runs.train import Assignment, train_together
 from attn_research.sweeps.opposed import with_opposites
 from attn_research.testing.check import check_config
@@ -112,6 +115,26 @@ def test_a_sweep_is_judged_beside_its_baselines_and_on_the_test_set(base, tmp_pa
     test = blobs(90, 2)
     right = model.predict(test["inputs"], lengths=test["lengths"]).argmax(1) == test["labels"]
     assert record["metrics"]["test_accuracy"] == pytest.approx(100 * right.mean())
+
+
+def test_a_test_score_does_not_outlive_its_test_set(alone, base, tmp_path):
+    data, run = (
+        shutil.copytree(base.data.source, tmp_path / "data"),
+        shutil.copytree(alone, tmp_path / "run"),
+    )
+    score_test_set(run, [])
+    before = record_of(run)["metrics"]["test_accuracy"]
+    saved(data, test=(test := blobs(90, 2)) | {"labels": 1 - test["labels"]})
+    assert "test_accuracy" not in train(override(base, {"data.source": str(data)}), out=run).metrics
+    assert evaluate_run(run, split="test")["test_accuracy"] == pytest.approx(100 - before)
+
+
+def test_repeating_a_run_runs_no_file_that_only_its_record_names(alone, tmp_path, capsys):
+    record = Record.read(alone)
+    record.config["data"]["source"] = str(tmp_path / "theirs.py")
+    record.write(tmp_path)
+    assert main(["train", "--repeat", str(tmp_path), "--out", str(tmp_path / "again")]) == 2
+    assert "name it with --data" in capsys.readouterr().err
 
 
 def test_inspection_shows_an_example_without_its_padding(alone, tmp_path, capsys):
@@ -274,7 +297,7 @@ def test_every_change_alters_what_is_computed_or_is_refused_by_name(base):
 
 
 def test_every_scale_on_arrays_is_named_and_holds_no_path():
-    tasks = {name: x.task for name, x in SCALES.items() if x.data.source == name}
+    tasks = {name: x.task for name, x in SCALES.items() if x.data.source == f"scale:{name}"}
     assert {*tasks} == {
         "audio",
         "beams",

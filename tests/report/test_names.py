@@ -6,10 +6,13 @@ import shutil
 import subprocess
 
 import pytest
+from matplotlib.text import Text
 
+from attn_research import UserError, write_report
 from attn_research.core import figures
 from attn_research.report import formats, plots, tex, wording
 from attn_research.report.summary import read_report
+from attn_research.trial.intervals import Difference
 from tests.support import ROOT
 
 LONG = [f"model.pre_norm=true+optimizer.weight_decay=0.{n}+model.activation=gelu" for n in (1, 2)]
@@ -53,3 +56,49 @@ def test_latex_has_no_character_that_pdflatex_would_stop_at(tmp_path):
 
 def test_a_name_in_wide_characters_takes_as_many_lines_as_its_width_needs():
     assert wording.wrapped("回" * 40).split("\n") == ["回" * 18, "回" * 18, "回" * 4]
+
+
+def texts_in(figure):
+    return " ".join(" ".join(x.get_text() for x in figure.findobj(Text)).split())
+
+
+def test_figures_and_latex_name_no_file_and_take_the_names_that_are_given():
+    report = report_with(["work/idea.py:Fading+rotary", "a.py:Mine", "b.py:Mine", "plain"])
+    [data] = {row.record.data["name"] for row in report.rows}
+    assert "/" in data
+    for text in texts_in(plots.differences(report)), formats.latex(report):
+        assert ".py" not in text and data not in text
+        assert all(x in text for x in ("Fading+rotary", "Mine (1)", "Mine (2)", "own data"))
+    report.names = {"plain": "Ours", "base": "Theirs", data: "Letters"}
+    for text in texts_in(plots.curves(report)), formats.latex(report):
+        assert all(x in text for x in report.names.values()) and "plain" not in text
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [({"swigle": "x"}, "swiglu"), ({"swiglu": "base"}, "both be named"), ({"base": " "}, "cannot")],
+)
+def test_a_name_that_would_mislead_is_refused(tmp_path, names, message):
+    with pytest.raises(UserError, match=message):
+        write_report(ROOT / "tests/stored/format-2", out=tmp_path, names=names)
+    assert not any(tmp_path.iterdir())
+
+
+def test_latex_has_a_column_only_for_a_setting_that_differs():
+    headings, _, rest = formats.latex(read_report([ROOT / "tests/stored/format-2"])).partition(
+        "midrule"
+    )
+    assert r"$d_{\mathrm{ff}}$" in headings and "$h$" not in headings
+    assert "Every row has N 1, d\\_model 16, h 2" in rest
+
+
+@pytest.mark.parametrize("size", [1e-4, 0.05, 0.19, 0.39, 0.8, 30])
+def test_tick_labels_never_overlap(size):
+    report = report_with(["a", "b"])
+    for row, sign in zip(report.rows[1:], (-1, 1), strict=True):
+        row.differences = {"ppl": Difference(sign * size, 3, 2 * size, "no clear difference")}
+    figure = plots.differences(report)
+    with figures.styled():
+        figure.draw_without_rendering()
+    boxes = [x.get_window_extent() for x in figure.axes[0].get_xticklabels()]
+    assert len(boxes) > 1 and not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))

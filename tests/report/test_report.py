@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from attn_research import SCALES, UserError, override, write_report
 from attn_research.core.specs import to_json
@@ -58,6 +59,23 @@ def write_sweep(folder, rows, claimed=(), tokenizers=None, published=None, name=
         claims=[{"text": str(expects), "expects": expects} for expects in claimed],
     ).write(folder)
     return folder
+
+
+def test_claims_share_the_error_rate_with_each_other_and_not_with_other_rows(tmp_path):
+    base, gains = np.array([2.0, 2.2, 1.9, 2.1]), np.array([0.1, 0.2, 0.15, 0.05])
+    assert 0.025 < stats.ttest_1samp(gains, 0).pvalue < 0.05
+    noise = np.array([0.1, -0.1, 0.2, -0.2])
+    rows = {"base": base, "up": base - gains, "noise": base + noise, "down": base + 1}
+
+    def outcomes(name, *claimed):
+        report = read_report([write_sweep(tmp_path / name, rows, claimed)])
+        assert report.row("up").differences["ppl"].verdict == "no clear difference"
+        return [outcome for _, outcome in claims.judge(report)]
+
+    assert outcomes("alone", {"up": "better"}) == ["agrees"]
+    assert outcomes("shared", {"up": "better"}, {"noise": "better"}) == ["unclear"] * 2
+    assert outcomes("passed on", {"up": "better"}, {"down": "worse"}) == ["agrees"] * 2
+    assert outcomes("two chances", {"up": "worse", "noise": "worse"}) == ["unclear"]
 
 
 def test_figures_verdicts_and_claims(tmp_path):

@@ -16,13 +16,14 @@ from attn_research.cli.main import main
 from attn_research.core.scripts import load_file
 from attn_research.report import findings, formats, page, plots, questions, spreadsheets
 from attn_research.report.summary import read_report
+from attn_research.report.write import report_on
 from attn_research.runs import datasets
 from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.sweeps import comparison, sizing, timing
 from attn_research.sweeps import folder as folders
 from attn_research.sweeps import launch as launching
-from attn_research.sweeps.launch import launch, report_on
+from attn_research.sweeps.launch import launch
 from attn_research.sweeps.selection import Selection, Trial
 from tests.support import SMALL_LANGUAGE_MODEL, flags, table
 from tests.sweeps.test_trial import FAIR, Pretend, formula, trial  # noqa: F401

@@ -8,6 +8,7 @@ from pathlib import Path
 from attn_research.core.files import digest
 from attn_research.runs.record import FILE as RECORD
 from attn_research.trial.dials import Settings
+from attn_research.trial.plan import RunKey
 
 # Marks a run that was trained ahead of need. Until it is called for, nothing is judged by it.
 SPARE = ".spare"
@@ -46,6 +47,12 @@ def tuning_folder(sweep_folder: Path, row: str, settings: Settings) -> Path:
     """The values of any further dials follow the rate, in the order of `sweep.json`."""
     values = ",".join(f"{value:.12g}" for _, value in settings)
     return tuning_parent(sweep_folder, row) / f"rate-{values}"
+
+
+def folder_of(sweep_folder: Path, run: RunKey) -> Path:
+    if run.tuning:
+        return tuning_folder(sweep_folder, run.row, run.settings)
+    return run_folder(sweep_folder, run.row, run.seed)
 
 
 def tuning_folders(sweep_folder: Path, row: str, *, spares: bool = False) -> list[Path]:

@@ -20,6 +20,7 @@ from attn_research.trial.plan import Pair, Plan
 
 FORMAT = 3
 FILE = "sweep.json"
+TITLE = "Does this change matter?"  # of a trial that has no sweep file
 
 
 @dataclass(frozen=True, kw_only=True)
