@@ -18,8 +18,6 @@ def batches(factor: float) -> dict[str, object]:
 
 
 SETTINGS: dict[str, Any] = {
-    "half-rate": {"optimizer.rate_scale": 0.5},
-    "double-rate": {"optimizer.rate_scale": 2.0},
     "half-batch": batches(0.5),
     "double-batch": batches(2),
     "linear-decay": {"optimizer.cooldown": 0.97},

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Mapping
 from typing import Any
 
 from attn_research.arrays.sources import is_users_code
@@ -12,6 +13,7 @@ from attn_research.core.errors import UserError, log, require, unknown
 from attn_research.core.files import opened
 from attn_research.core.specs import differences, override, to_json
 from attn_research.core.specs.serialise import display
+from attn_research.layers.model_config import WholeModel
 from attn_research.runs.config import RunConfig
 from attn_research.runs.load import stored_config
 from attn_research.runs.scales import SCALES
@@ -92,7 +94,12 @@ def check(arguments: Namespace) -> None:
         raise unknown("scale", scale, SCALES)
     if isinstance(variant, Row):
         variant = {**variant.changes, **variant.at_scale.get(scale or "", {})}
-    base = SCALES[scale or "demo"] if scale or arguments.set else RunConfig(model=TINY)
+    is_whole = isinstance(
+        variant.get("model.whole") if isinstance(variant, Mapping) else variant, WholeModel
+    )
+    base = SCALES[scale or ("mini" if is_whole else "demo")]  # a whole model cannot translate
+    if not (scale or arguments.set or is_whole):
+        base = RunConfig(model=TINY)
     shape = check_in(override(base, changes), variant)
     if isinstance(base.task, ArrayTask):
         print(f"{name} keeps the contract: gradients are finite, and nothing leaks from {shape}")

@@ -77,10 +77,12 @@ def sentences(report: Summary) -> list[str]:
     for which, some in (groups | {"": rows} if len(groups) > 1 else groups).items():
         if len(some) >= FEWEST_RANKED and len({x.forecast for x in some}) > 1:
             found, guess = agreement(some), statistics.fmean(abs(x.published.median) for x in some)
+            unjudged = sum(x.difference.verdict is None for x in some)
+            but = f", but {unjudged} of them had no verdict" * bool(unjudged)
             texts.append(
                 f"Beside large studies of the {counted(len(some), 'change')}{which}, the order "
                 f"correlates at {wording.signed(found.order, 2)} (Spearman), and the error is "
                 f"{found.error:.1f} points, where guessing no effect has {guess:.1f}. Reversed: "
-                f"{wording.listed(found.reversed or ['none'])}."
+                f"{wording.listed(found.reversed or ['none'])}{but}."
             )
     return texts

@@ -29,6 +29,10 @@ from attn_research.trial.schedule import likely_runs, outlook
 
 _PLENTY = 8
 CORE_FLOPS = 4e10  # a second, as whole runs of `proxy` and `mini` reach, until one is timed
+_SECONDS_A_PROGRAM, _SECONDS_A_RUN = (
+    15,
+    5,
+)  # to compile, and to start and score; short runs feel them
 
 
 class Scheduler:
@@ -230,7 +234,11 @@ class JobQueue:
         noun = "run" if runs == [1, 1] else "runs"
         cost = f"{_span(*runs, form=',')} {noun} to train, {_span(*flops, form='.1e')} FLOPs"
         if cores and runs[1]:
-            guess = _duration(*(each / cores / CORE_FLOPS for each in flops))
+            compiling = _SECONDS_A_PROGRAM * len({job.program for job in self._due})
+            seconds = (
+                x / CORE_FLOPS + n * _SECONDS_A_RUN for x, n in zip(flops, runs, strict=True)
+            )
+            guess = _duration(*((compiling + each) / cores for each in seconds))
             cost += f": roughly {guess} on {counted(cores, 'core')}"
         log.info("%s", cost)
 

@@ -39,6 +39,7 @@ def test_the_three_models_hold_every_part_of_a_model():
     left = {x.__name__ for x in kinds if not re.search(rf"\b{x.__name__}\(", held)}
     defaults = {"Activated", "PostNorm", "PreNorm", "NoNorm", "Xavier", "SmallInit"}
     others = {"Adam", "Muon", "CrossEntropy", "ZLoss", "Cache", "KeyValues", "Layer", "Sublayer"}
+    others.add("DistanceBias")  # which needs arrays, and is tested with them
     assert left == defaults | others | {"Lion", "SOAP", "ScheduleFree", "Targets"}
 
 

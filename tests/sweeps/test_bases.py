@@ -14,6 +14,7 @@ from attn_research.parts.catalogue import CATALOGUE
 from attn_research.report import findings, questions, spreadsheets
 from attn_research.report.published import PUBLISHED
 from attn_research.report.summary import read_report
+from attn_research.runs import scales
 from attn_research.runs.record import SHORT_LOSS
 from attn_research.sweeps import folder as folders
 from attn_research.sweeps import ladder, shipped
@@ -39,7 +40,8 @@ def quick(monkeypatch, corpus):
     monkeypatch.setattr(folders, "check_config", lambda config: None)
     monkeypatch.setattr("attn_research.runs.edits.digests", lambda slots: ("untraced", ""))
     small = {"data.source": str(corpus), "data.pair": "en-de", "data.vocab_size": 400}
-    monkeypatch.setitem(SCALES, "proxy", override(SCALES["proxy"], small | {"model.layers": 1}))
+    one_layer = override(SCALES["proxy"], small | {"model.layers": 1})
+    monkeypatch.setitem(scales._ON_TEXT, "proxy", one_layer)
 
 
 def with_effects(effects):

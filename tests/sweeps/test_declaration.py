@@ -1,8 +1,10 @@
 import json
+from collections.abc import Mapping
 
 import pytest
 
 from attn_research import SCALES, Claim, Row, Sweep, UserError, grid, load_sweep, run_sweep
+from attn_research.core.scripts import built_in_files
 from attn_research.core.specs import fingerprint
 from attn_research.layers import Learned, Window
 from attn_research.runs.sweep_folder.layout import run_folder
@@ -43,12 +45,14 @@ def test_plan_gives_the_papers_parameter_counts_without_data(tmp_path):
 @pytest.mark.parametrize("name", [path.stem for path in (ROOT / "experiments").glob("*.py")])
 def test_every_declared_row_is_valid_and_distinct_at_every_scale(name):
     sweep = load_sweep(name)
-    for scale in sweep.base if isinstance(sweep.base, dict) else [None]:
+    for scale in sweep.base if isinstance(sweep.base, Mapping) else [None]:
+        if scale in built_in_files("scales") and name != "questions":  # the others are about text
+            continue
         if scale in ("mini", "proxy") and name == "table3":  # it needs 8 heads
             continue
         configs = sweep.configs(None, scale=scale, settings=None)
         assert len(set(map(fingerprint, configs.values()))) == len(configs)
-        if name not in ("modern", "published"):  # whose rows a base may have already
+        if name not in ("modern", "proxy", "published"):  # whose rows a base may have already
             assert len(configs) == len(sweep.named_rows)
         assert len(configs) > 1 or name == "tiny"  # which repeats one published run
 

@@ -22,7 +22,6 @@ from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.sweeps import comparison, sizing, timing
 from attn_research.sweeps import folder as folders
-from attn_research.sweeps import launch as launching
 from attn_research.sweeps.launch import launch
 from attn_research.sweeps.selection import Selection, Trial
 from tests.support import SMALL_LANGUAGE_MODEL, flags, table
@@ -280,7 +279,7 @@ def test_two_commands_started_together_lose_nothing(trial, tmp_path, monkeypatch
             spreadsheets.differences(read_report([folder])).csv()
         )
 
-    monkeypatch.setattr(launching, "write_report", write_only_the_table)
+    monkeypatch.setattr("attn_research.report.write.write_report", write_only_the_table)
     both_have_read, changes = threading.Barrier(2), ["swiglu", "rotary"]
     for out in (tmp_path / str(n) for n in range(20)):
         with ThreadPoolExecutor(2) as threads:
@@ -307,7 +306,7 @@ def test_a_report_leaves_nothing_of_another_sweeps(trial, tmp_path):
 @pytest.mark.parametrize("typed", [None, "\n", "y\n"])
 def test_a_command_asks_before_days_of_training(corpus, tmp_path, monkeypatch, capsys, typed):
     monkeypatch.setattr(commands, "_executor", lambda _: Pretend(wins))
-    monkeypatch.setattr(launching, "write_report", lambda folder: "")
+    monkeypatch.setattr("attn_research.report.write.write_report", lambda folder: "")
     if typed is not None:
         monkeypatch.setattr(
             sys, "stdin", type("Keys", (io.StringIO,), {"isatty": lambda _: True})(typed)
@@ -361,7 +360,7 @@ def test_another_context_gets_equal_tokens_where_whole_rows_allow_it(trial, tmp_
 
 def test_compare_reads_a_text_over_four_times_only_if_asked(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(comparison, "Local", lambda *_, **__: Pretend(wins))
-    monkeypatch.setattr(launching, "write_report", lambda folder: None)
+    monkeypatch.setattr("attn_research.report.write.write_report", lambda folder: None)
     settings = SMALL_LANGUAGE_MODEL | {"train.steps": 100, "optimizer.peak_rate": 0.006}
     options = {
         "data": corpus,
