@@ -1,4 +1,4 @@
-"""Rewrites the figures of docs/results.md from the records in experiments/results.
+"""Rewrites the manual's figures from the records in experiments/results.
 
 python -m benchmarks.tables
 
@@ -20,12 +20,16 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+from scipy import stats
+
 from attn_research import write_report
+from attn_research.report.published import PUBLISHED
 from benchmarks import ingredients
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "experiments/results"
-PAGES = (ROOT / "docs/results.md",)
+PAGES = [ROOT / f"docs/{name}.md" for name in ("results", "proxy", "arrays")]
 STEP_TIMES = Path(__file__).with_name("step_times.csv")  # measured, so not in the records
 SHAZEER = {"gelu": "+0.2%", "geglu": "−4.3%", "swiglu": "−4.0%"}
 SYMBOLS = {
@@ -264,6 +268,73 @@ def devices(pairs: dict[str, tuple[Results, Results]]) -> str:
     return table("Sweep | Row | Metric | CPU | H100", "lllrr", lines)
 
 
+def effects(found: Results) -> dict[str, float]:
+    """In percent of perplexity, by row, on the first seed, which is the one that all rows have."""
+    seed = str(found.outline["first_seed"])
+    losses = {x["row"]: float(x["dev_loss"]) for x in found.runs if x["seed"] == seed}
+    pairs = {row: found.outline["pairs"].get(row, (row, "base")) for row, _ in found.differences}
+    return {row: 100 * math.expm1(losses[a] - losses[b]) for row, (a, b) in pairs.items()}
+
+
+def beside_studies(checks: Results, kyoto: Results) -> str:
+    first, second = effects(checks), effects(kyoto)
+    lines = (
+        [
+            f"`{row}`",
+            PUBLISHED[row].against,
+            f"{signed(PUBLISHED[row].median)}%",
+            f"{signed(first[row])}%",
+            f"{signed(second[row])}%",
+        ]
+        for row in sorted(second, key=lambda row: PUBLISHED[row].median)
+    )
+    return table("Change | Against | Published median | `proxy` | On Kyoto", "llrrr", lines)
+
+
+def order_and_error(checks: Results, kyoto: Results) -> str:
+    rows = list(effects(kyoto))
+    medians = np.array([PUBLISHED[row].median for row in rows])
+    ours, other = (np.array([effects(x)[row] for row in rows]) for x in (checks, kyoto))
+    pairs = {
+        "`proxy` beside the published medians": (ours, medians),
+        "on Kyoto, beside the published medians": (other, medians),
+        "on Kyoto, beside the default text": (other, ours),
+    }
+    lines = [
+        [name, f"{stats.spearmanr(a, b).statistic:.2f}", f"{abs(a - b).mean():.1f}"]
+        for name, (a, b) in pairs.items()
+    ]
+    lines.append(["guessing no effect", "", f"{abs(medians).mean():.1f}"])
+    return table("Effects | Order (Spearman) | Mean error, in points", "lrr", lines)
+
+
+def own_settings(checks: Results) -> str:
+    found = {row: f"{signed(x)}%" for row, x in effects(checks).items() if row not in PUBLISHED}
+    return table(" | ".join(found), "r" * len(found), [found.values()])
+
+
+def spread(checks: Results) -> str:
+    found = [float(x["dev_ppl"]) for x in checks.runs if x["row"] == "base"]
+    return f"{len(found)} seeds of the base end between {min(found):.1f} and {max(found):.1f}"
+
+
+def questions(found: Results) -> str:
+    def accuracy(row: str) -> str:
+        values = (float(run["dev_accuracy"]) for run in found.runs if run["row"] == row)
+        return f"{statistics.mean(values):.1f}%"
+
+    lines = (
+        [
+            row,
+            line["seeds"],
+            accuracy(row),
+            found.effect(row, "{change} {interval}, {verdict}{caveat}"),
+        ]
+        for row, line in found.rows.items()
+    )
+    return table("Row | Seeds | Dev accuracy | Δ perplexity", "lrrl", lines)
+
+
 def read_all(scratch: Path) -> dict[str, Results]:
     return {x.name: Results(x.name, scratch) for x in sorted(RESULTS.iterdir()) if x.is_dir()}
 
@@ -272,7 +343,13 @@ def blocks(found: dict[str, Results]) -> dict[str, str]:
     modern, today, ladder = (found[f"{name}-mini"] for name in ("modern", "today", "ladder"))
     paper, first = found["table3-multi30k"], found["compare-mini"]
     pairs = {"compare": (first, found["compare-h100"]), "table3": (paper, found["table3-h100"])}
+    checks, kyoto = found["checks-proxy"], found["kyoto-proxy"]
     return {
+        "beside-studies": beside_studies(checks, kyoto),
+        "order-and-error": order_and_error(checks, kyoto),
+        "own-settings": own_settings(checks),
+        "spread": spread(checks),
+        "questions": questions(found["questions-images"]),
         "changes": changes(modern),
         "decided": decided(modern),
         "changes-cost": modern.cost(),

@@ -25,13 +25,16 @@ from tests.support import ROOT, cells
 
 SWEEPS = {
     "alibi-8-heads": "modern",
+    "checks-proxy": "proxy",
     "compare-h100": "modern",
     "compare-mini": "modern",
     "compare-proxy": "published",
+    "kyoto-proxy": "proxy",
     "ladder-mini": "modern",
     "long-context-mini": "modern",
     "modern-mini": "modern",
     "narang-mini": "narang",
+    "questions-images": "questions",
     "repeat-mini": "modern",
     "table3-h100": "table3",
     "table3-multi30k": "table3",
@@ -99,7 +102,9 @@ def test_the_records_are_finished_runs_of_what_is_declared_today(name, size):
 
 
 def test_the_changes_since_2017_are_rows_of_their_sweep(found):
-    assert set(found["modern-mini"].rows) <= {"base", *load_sweep("modern").rows}
+    not_run = "canon delta-net-hybrid embedding-shortcut hyper-connections kv-conv lion looped soap"
+    not_run += " multi-token-prediction mqa schedule-free"
+    assert {*found["modern-mini"].rows, *not_run.split()} == {"base", *load_sweep("modern").rows}
 
 
 def test_the_committed_tables_follow_from_the_records(found):

@@ -5,6 +5,7 @@ import re
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -85,9 +86,9 @@ def _made_by(file: Path, function: str) -> dict[str, Examples]:
     return {name: named(arrays, f"{where}, {name}") for name, arrays in splits.items()}
 
 
-def _write(folder: Path, splits: dict[str, Examples]) -> None:
+def _write(folder: Path, splits: dict[str, Any]) -> None:
     for name, examples in splits.items():
-        np.savez(folder / f"{name}.npz", allow_pickle=False, **examples)
+        np.savez(folder / f"{name}.npz", **examples)
 
 
 def npz_files(folder: Path) -> dict[str, Path]:

@@ -55,7 +55,8 @@ class ArrayStore:
         return {x.name.split(".")[1]: np.asarray(np.load(x, mmap_mode="r")) for x in paths}
 
     def copy_split(self, name: str, folder: Path) -> None:
-        np.savez(content := io.BytesIO(), allow_pickle=False, **self.split(name))
+        arrays: Any = self.split(name)
+        np.savez(content := io.BytesIO(), **arrays)
         write_atomically(folder / f"{name}.npz", content.getvalue())
 
 
