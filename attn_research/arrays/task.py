@@ -27,9 +27,7 @@ from attn_research.arrays.store import ArrayStore, Description
 from attn_research.arrays.workload import ArrayWorkload, initial_params
 from attn_research.core.errors import require
 from attn_research.layers.model_config import ModelConfig
-from attn_research.layers.params import count_params
-from attn_research.layers.positions import Learned
-from attn_research.text.counts import product_flops, with_plain_kernels
+from attn_research.text.counts import product_flops, reported_counts, with_plain_kernels
 from attn_research.text.data.config import DataConfig
 from attn_research.text.objective import TrainConfig
 from attn_research.training.mesh import Layout
@@ -284,8 +282,6 @@ def _counted(task: ArrayTask, model: ModelConfig, store: ArrayStore) -> tuple[in
     """The parameters, those of a table of positions, and the FLOPs of training on an example."""
     network, batch = task.network(model, store.description), task.sample(store)
     params = jax.eval_shape(lambda: initial_params(network, batch, jax.random.key(0)))
-    count, positions = count_params(params)
-    if type(model.positions).init is not Learned.init:  # only the paper's own table stays apart
-        count, positions = count + positions, 0
+    count, positions = reported_counts(params, model)
     forward = jax.make_jaxpr(lambda p, x: network.apply({"params": p}, x.inputs, x.places))
     return count, positions, 3 * product_flops(forward(params, batch).jaxpr)

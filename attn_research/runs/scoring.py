@@ -23,12 +23,12 @@ def score_test_set(folder: Path, variants: Iterable[type]) -> None:
         model = open_array_run(folder, variants, None)
         arrays = array_run.held_out(folder, model.task, "test")
         scores, count = model.scores(arrays, "test"), len(arrays["inputs"])
-        content = hash_of(read_npz(folder / "test.npz"))
     else:
         evaluator, params = open_run(folder, variants, None)
         examples = read_examples(folder / "test.json")
-        scores = evaluator.evaluate(params, examples, "test")
-        content, count = digest(examples), len(examples)
+        scores, count = evaluator.evaluate(params, examples, "test"), len(examples)
+    content = _hash_of_test_set(folder)
+    assert content is not None  # it has just been scored
     record.with_test_scores(scores, content, count).write(folder)
 
 

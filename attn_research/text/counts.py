@@ -20,7 +20,7 @@ from attn_research.layers.model_config import (
     has_standard_blocks,
     is_standard,
 )
-from attn_research.layers.params import abstract_params, count_params
+from attn_research.layers.params import Params, abstract_params, count_params
 from attn_research.layers.tokens import Tokens
 from attn_research.layers.transformer import Transformer
 
@@ -62,10 +62,15 @@ def parameter_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int]:
 def _traced_counts(model: ModelConfig, vocab_size: int) -> tuple[int, int, int]:
     params = abstract_params(Transformer(config=model, vocab_size=vocab_size))
     blocks = [params.get(stack, {}).get("blocks_0") for stack in ("encoder", "decoder")]
-    count, positions = count_params(params)
-    if type(model.positions).init is not Learned.init:  # only the paper's own table stays apart
-        count, positions = count + positions, 0
+    count, positions = reported_counts(params, model)
     return count, sum(x.size for x in jax.tree.leaves(blocks)), positions
+
+
+def reported_counts(params: Params, model: ModelConfig) -> tuple[int, int]:
+    """The parameters, and apart from them the paper's own table of positions, but no other."""
+    count, positions = count_params(params)
+    is_papers = type(model.positions).init is Learned.init
+    return (count, positions) if is_papers else (count + positions, 0)
 
 
 def flops_per_token(model: ModelConfig, vocab_size: int, context: int) -> float:
