@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import pooch
-
 from attn_research.core.errors import log
 
 _RETRIES, _CHUNK, _EVERY = 3, 1 << 16, 10_000_000
@@ -11,6 +9,8 @@ _RETRIES, _CHUNK, _EVERY = 3, 1 << 16, 10_000_000
 
 def fetch(url: str, path: Path, known_hash: str | None = None) -> None:
     """Raises OSError, or ValueError if the hash does not match."""
+    import pooch  # in a notebook without widgets, importing it prints a warning
+
     pooch.get_logger().setLevel("WARNING")
     name = path.name
     files = pooch.Pooch(path.parent, "", {name: known_hash}, {name: url}, retry_if_failed=_RETRIES)

@@ -118,6 +118,7 @@ def dispatch(queue: JobQueue, grouping: Grouping, workers: Sequence[Worker]) -> 
     """Each worker takes one group after another, from a thread, until the queue has no more."""
     waiting, idle = queue.new_jobs(), list(workers)
     running: dict[Future[_Outcome], Worker] = {}
+    turns: dict[Worker, tuple[Group, float]] = {}  # each one's last group, and when it began
 
     def group_for(worker: Worker) -> Group:
         """It leaves a program that only others have compiled to them, if there is other work."""
@@ -129,7 +130,13 @@ def dispatch(queue: JobQueue, grouping: Grouping, workers: Sequence[Worker]) -> 
 
     def settle(ended: list[Job], busy: list[Job], seconds: float) -> None:
         if ended:
-            queue.ended(*ended, seconds=seconds, at_once=sum(bool(x.programs) for x in workers))
+            at_once = sum(bool(x.programs) for x in workers)
+            under_way = [
+                (job, (time.monotonic() - began) / len(group.jobs))
+                for group, began in map(turns.__getitem__, running.values())
+                for job in group.jobs
+            ]
+            queue.ended(*ended, seconds=seconds, at_once=at_once, under_way=under_way)
         waiting.extend([*busy, *queue.new_jobs()])
 
     with ProgressDisplay() as display, contextlib.ExitStack() as stack:
@@ -146,8 +153,8 @@ def dispatch(queue: JobQueue, grouping: Grouping, workers: Sequence[Worker]) -> 
             while waiting and idle and not stop.is_set():
                 due = {job.program for job in waiting}
                 idle.remove(worker := max(idle, key=lambda each: bool(each.programs & due)))
-                future = threads.submit(_carry_out, worker, group_for(worker), display, stop)
-                running[future] = worker
+                turns[worker] = (group := group_for(worker)), time.monotonic()
+                running[threads.submit(_carry_out, worker, group, display, stop)] = worker
             for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
                 idle.insert(0, running.pop(future))  # first, as it has compiled the most
                 if not isinstance(future.exception(), Interrupted):

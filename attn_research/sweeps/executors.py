@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 import jax
+import psutil
 
 from attn_research.core.errors import require
 from attn_research.runs.config import RunConfig
@@ -73,9 +74,15 @@ class Local:
         if not whole_mesh:
             lanes = self.lanes or (1 if layout.device.platform == "cpu" else None)
             devices = layout.mesh.size if self.workers == 0 else 1
-            self.grouping = Grouping(lanes, layout.device.device_kind, devices)
+            workers = self._unshared_workers() if lanes == 1 else 1
+            self.grouping = Grouping(lanes, layout.device.device_kind, devices, workers)
         if self.workers != 0:
             check_portable(configs)
+
+    def _unshared_workers(self) -> int:
+        """Two threads of one core share its arithmetic, so they count as one."""
+        cores = min(len(usable_cores()), psutil.cpu_count(logical=False) or 1)
+        return cores if self.workers is None else max(1, min(self.workers, cores))
 
     @property
     def cores(self) -> int | None:

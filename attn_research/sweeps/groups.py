@@ -42,6 +42,7 @@ class Grouping:
     asked: int | None = 1  # None leaves it to the device's speed
     device_kind: str = ""
     devices: int = 1
+    workers: int = 1  # the runs that train side by side on a CPU without slowing each other
 
     def most(self, step_flops: float) -> int:
         if self.asked is not None:

@@ -12,6 +12,7 @@ from attn_research.core.specs.source import current_reach
 from attn_research.runs import identity
 from attn_research.runs.config import RunConfig
 from attn_research.runs.record import FILE, Record
+from attn_research.runs.sweep_folder.layout import SPARE
 from attn_research.runs.train import Busy, claimed
 from attn_research.training.workload import Dataset
 
@@ -39,6 +40,10 @@ class Job:
     @property
     def record(self) -> Record | None:
         return Record.read(self.folder) if (self.folder / FILE).exists() else None
+
+    @property
+    def is_spare(self) -> bool:
+        return (self.folder / SPARE).exists()
 
     @property
     def finished(self) -> bool:

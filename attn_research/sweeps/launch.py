@@ -141,6 +141,7 @@ def launch(
     for notice in dict.fromkeys(text for c in kinds for text in notices(c, first.dataset(c))):
         log.warning("%s", notice)
     schedulers, runs = [], trial.runs_at_a_time
+    workers = executor.grouping.workers if len(folders) == 1 else 1
     for folder in checked:  # a size that is only reported has to know of edited rows too
         hosts.on_leader(folder.save if folder in folders else folder.mark_edits)
     for folder in folders:
@@ -148,14 +149,14 @@ def launch(
         if trial.is_adaptive:
             step_flops = folder.flops[folder.baseline] / folder.configs[folder.baseline].train.steps
             lanes = executor.grouping.lanes(step_flops, runs, all_runs)
-        schedulers.append(Scheduler(folder, mesh, lanes))
+        schedulers.append(Scheduler(folder, mesh, lanes, workers))
     queue = JobQueue(schedulers, part)
     require(bool(queue.jobs), f"shard {shard} has no runs")
     queue.state_cost(out, executor.cores)
     with tracking(track, functools.partial(queue.tracked, out.name)):
         executor.run(queue, out)
     hosts.on_leader(lambda: _adopt_jobs(queue))
-    return list(queue.jobs.values())
+    return queue.needed
 
 
 def _renew_runs(folders: list[SweepFolder]) -> None:

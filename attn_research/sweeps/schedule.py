@@ -8,8 +8,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from attn_research.core.errors import counted, log
@@ -29,21 +28,22 @@ from attn_research.trial.schedule import likely_runs, outlook
 
 _PLENTY = 8
 CORE_FLOPS = 4e10  # a second, as whole runs of `proxy` and `mini` reach, until one is timed
-_SECONDS_A_PROGRAM, _SECONDS_A_RUN = (
-    15,
-    5,
-)  # to compile, and to start and score; short runs feel them
+_SECONDS_A_PROGRAM = 15  # to compile
+_SECONDS_A_RUN = 5  # to start and to score
 
 
 class Scheduler:
     """Drives the trial of one size.
 
-    `lanes` runs of a row cost as much as one, so spare runs fill a row's up to that many. A spare
-    run is hidden until the trial needs it, and so changes no result.
+    `lanes` runs of a row cost as much as one, so spare runs fill a row's up to that many. They
+    also go to the `workers` that a round would leave idle. A spare run is hidden until the trial
+    needs it, and so changes no result.
     """
 
-    def __init__(self, folder: SweepFolder, mesh: str | None, lanes: int = 1) -> None:
-        self.folder, self.plan, self.lanes = folder, folder.plan, lanes
+    def __init__(
+        self, folder: SweepFolder, mesh: str | None, lanes: int = 1, workers: int = 1
+    ) -> None:
+        self.folder, self.plan, self.lanes, self.workers = folder, folder.plan, lanes, workers
         self.job = functools.cache(functools.partial(folder.job, mesh=mesh))
         self.results: dict[RunKey, RunResult] = {}
         # The fewest and the most that are likely after the runs that have been handed out.
@@ -85,7 +85,7 @@ class Scheduler:
         new = [run for run in new if run not in self._offered]
         self._offered.update(new)
         found = [(run, self.results[run].finished) for run in new]
-        return found + [(x, False) for x in self._spares(run for run, done in found if not done)]
+        return found + [(x, False) for x in self._spares([run for run, done in found if not done])]
 
     def _read_folder(self) -> list[RunKey]:
         """Rows that are not being trained count too, since they share the error rate."""
@@ -120,15 +120,21 @@ class Scheduler:
             measures = [] if each.tuning else list(self.plan.measures)
             self.results[each] = result_of(self._records[each], measures, self.folder.split)
 
-    def _spares(self, new: Iterable[RunKey]) -> list[RunKey]:
-        """They go only beside new runs, so that they never start a program."""
+    def _likely(self, run: RunKey) -> Iterator[RunKey]:
+        likely = (x for x in likely_runs(self.plan, run) if x not in self._offered)
+        return (x for x in likely if not self.job(x).finished)
+
+    def _spares(self, new: list[RunKey]) -> list[RunKey]:
+        """They go only beside new runs, so that they never start a program or outlast those."""
         by_row, spares = collections.defaultdict(list), list[RunKey]()
         for run in new:
             by_row[run.row].append(run)
-        for runs in by_row.values():
-            likely = (x for x in likely_runs(self.plan, runs[0]) if x not in self._offered)
-            untrained = (x for x in likely if not self.job(x).finished)
+        likely = [self._likely(runs[0]) for runs in by_row.values()]
+        for runs, untrained in zip(by_row.values(), likely, strict=True):
             spares += itertools.islice(untrained, -len(runs) % self.lanes)
+        if self._pending == set(new) and all(self.job(x).record is None for x in new):
+            in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*likely)))
+            spares += itertools.islice(in_turn, -len(new) % self.workers)
         for folder in (self.job(run).folder for run in spares):
             if not (folder / FILE).exists():
                 folder.mkdir(parents=True, exist_ok=True)
@@ -154,8 +160,17 @@ class JobQueue:
         due, self._due = self._due, []
         return due
 
-    def ended(self, *jobs: Job, seconds: float | None = None, at_once: int = 1) -> None:
-        """`seconds` is what they took together, with `at_once` such groups going on at a time."""
+    def ended(
+        self,
+        *jobs: Job,
+        seconds: float | None = None,
+        at_once: int = 1,
+        under_way: Iterable[tuple[Job, float]] = (),
+    ) -> None:
+        """`seconds` is what they took together, with `at_once` such groups going on at a time.
+
+        `under_way` has the jobs that are still training, with their share of the seconds so far.
+        """
         ended = collections.defaultdict(list)
         for scheduler, run in (self._unended.pop(job.folder) for job in jobs):
             ended[scheduler].append(run)
@@ -167,8 +182,10 @@ class JobQueue:
                 self._flops += job.flops
         (runs, flops), left = self._left(), ""
         if self._flops and runs[1]:
-            pace = self._seconds / self._flops / at_once
-            left = f"; about {_duration(*(pace * each for each in flops))} left"
+            spent = sum(x for job, x in under_way if not job.is_spare)
+            pace, ends = self._seconds / self._flops, zip(flops, runs, strict=True)
+            waits = ((pace * x - spent) / max(1, min(at_once, count)) for x, count in ends)
+            left = f"; about {_duration(*waits)} left"
         self._ended += len(jobs)
         total = _span(*(self._ended + each for each in runs))
         for number, (job, record) in enumerate(records, self._ended - len(records) + 1):
@@ -191,10 +208,13 @@ class JobQueue:
                 self._unended[job.folder] = scheduler, run
                 self._due.append(job)
 
-    def tracked(self, sweep: str) -> list[Tracked]:
+    @property
+    def needed(self) -> list[Job]:
         """The runs asked for so far, without the spare ones. Any thread may ask."""
-        needed = (job for job in self.jobs.copy().values() if not (job.folder / SPARE).exists())
-        return [Tracked(job.folder, job.name, job.row, sweep) for job in needed]
+        return [job for job in self.jobs.copy().values() if not job.is_spare]
+
+    def tracked(self, sweep: str) -> list[Tracked]:
+        return [Tracked(job.folder, job.name, job.row, sweep) for job in self.needed]
 
     @property
     def most_runs(self) -> int:
@@ -256,4 +276,4 @@ def _span(*ends: float, form: str = "d") -> str:
 
 def _duration(least: float, most: float) -> str:
     seconds, unit = (3600, "h") if most > 7200 else (60, "min")
-    return f"{_span(math.ceil(least / seconds), math.ceil(most / seconds), form=',')} {unit}"
+    return f"{_span(*(max(1, round(x / seconds)) for x in (least, most)), form=',')} {unit}"

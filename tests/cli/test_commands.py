@@ -53,6 +53,12 @@ def test_help_imports_nothing_heavy():
     assert not {b"jax", b"numpy"} & set(done.stdout.split())
 
 
+def test_the_library_imports_no_progress_bars_which_warn_in_a_plain_notebook():
+    program = "import sys; from attn_research import compare, run_sweep; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, env=environment())
+    assert {b"jax", b"tqdm.auto", b"pooch"} & set(done.stdout.split()) == {b"jax"}
+
+
 def test_translate_answers_line_by_line_and_minds_a_closed_pipe(run):
     lines = ["Ein großer Bär 🦄", "", PAIRS[60][0]]
     expected = load_run(run, mesh="data=1").translate(lines)

@@ -91,7 +91,7 @@ class Pretend:
                 record = dataclasses.replace(self.record(job, None), status="failed")
             job.folder.mkdir(parents=True, exist_ok=True)
             record.write(job.folder)
-            queue.ended(job, seconds=60.0, at_once=2)
+            queue.ended(job, seconds=120.0, at_once=2)
             waiting += queue.new_jobs()
 
 
@@ -117,7 +117,7 @@ def test_each_row_is_matched_tuned_and_seeded_until_it_is_decided(trial, tmp_pat
         ran = trial("pre-norm", "swiglu", "rms-norm")
     cost, first, *_ = (text for text in caplog.messages if "18 to 44" in text)
     assert cost.endswith("min on 2 cores")
-    assert first.endswith("about 9 to 22 min left")  # 17 to 43 runs of a minute, two at a time
+    assert first.endswith("about 17 to 43 min left")  # as many runs of two minutes, two at a time
     assert caplog.messages[-1].startswith(f"[{len(ran)}/{len(ran)}]")
     report = write_report(tmp_path)
     tuned, results = table(tmp_path / "tuning.csv"), table(tmp_path / "results.csv")
@@ -171,8 +171,18 @@ def test_a_trial_killed_after_any_run_goes_on_to_the_same_runs(trial, tmp_path):
     assert sorted(ran + trial("pre-norm", "rms-norm", out=tmp_path / "killed")) == sorted(whole)
 
 
+class InWaves(Pretend):
+    def run(self, queue, out):
+        self.waves = []
+        while jobs := queue.new_jobs():
+            self.waves.append(len(jobs))
+            once = iter([list(jobs)])
+            same = {"ended": queue.ended, "at_a_time": queue.at_a_time}
+            super().run(SimpleNamespace(new_jobs=functools.partial(next, once, []), **same), out)
+
+
 def in_lanes(monkeypatch, lanes):
-    monkeypatch.setattr(Pretend, "grouping", SimpleNamespace(lanes=lambda *_: lanes))
+    monkeypatch.setattr(Pretend, "grouping", SimpleNamespace(lanes=lambda *_: lanes, workers=1))
 
 
 def tables(folder):
@@ -182,17 +192,6 @@ def tables(folder):
 
 
 def test_spare_runs_save_waits_and_change_no_result(trial, tmp_path, monkeypatch):
-    class InWaves(Pretend):
-        def run(self, queue, out):
-            self.waves = []
-            while jobs := queue.new_jobs():
-                self.waves.append(len(jobs))
-                once = iter([list(jobs)])
-                same = {"ended": queue.ended, "at_a_time": queue.at_a_time}
-                super().run(
-                    SimpleNamespace(new_jobs=functools.partial(next, once, []), **same), out
-                )
-
     changes, budget = ("pre-norm", "swiglu", "rms-norm"), dataclasses.replace(FAIR, max_seeds=12)
     needed = trial(*changes, out=tmp_path / "one", executor=(one := InWaves()), trial=budget)
     in_lanes(monkeypatch, 12)
@@ -211,6 +210,32 @@ def test_spare_runs_save_waits_and_change_no_result(trial, tmp_path, monkeypatch
     rest = trial(*changes, out=tmp_path / "killed", trial=budget)
     assert set(rest) == set(needed) - set(first.ran)
     assert tables(tmp_path / "killed") == tables(tmp_path / "one")
+
+
+@pytest.mark.parametrize("workers", [2, 8])
+def test_spare_runs_fill_idle_workers_and_change_no_result(workers, trial, tmp_path, monkeypatch):
+    def rounds(executor):
+        return sum(math.ceil(runs / workers) for runs in executor.waves)
+
+    needed = trial("pre-norm", out=tmp_path / "one", executor=(one := InWaves()))
+    monkeypatch.setattr(Pretend, "grouping", Grouping(workers=workers))
+    ran = trial("pre-norm", out=tmp_path / "many", executor=(many := InWaves()))
+    assert set(ran) > set(needed)
+    assert rounds(many) < rounds(one)
+    assert tables(tmp_path / "one") == tables(tmp_path / "many")
+
+
+def test_the_time_left_allows_for_runs_under_way_and_for_idle_workers(config, tmp_path, caplog):
+    selection = Selection(Sweep(rows={}, base=config), seeds=4)
+    (folder := SweepFolder(selection, tmp_path, 1.0, {})).outline.write(tmp_path)
+    jobs = (queue := JobQueue([Scheduler(folder, None)])).new_jobs()
+    with caplog.at_level(logging.INFO, "attn_research"):
+        for job, beside, spent in zip(jobs, jobs[1:], (480, 120, 360), strict=False):
+            job.folder.mkdir(parents=True)
+            language_model(job, 3.0).write(job.folder)
+            queue.ended(job, seconds=600, at_once=2, under_way=[(beside, spent)])
+    # Each run takes 10 minutes: (30 - 8) / 2, then (20 - 2) / 2, and the last has no partner.
+    assert re.findall(r"about (\d+) min left", caplog.text) == ["11", "9", "4"]
 
 
 def test_a_launcher_reads_each_record_once(trial, monkeypatch):
