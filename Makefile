@@ -9,10 +9,8 @@ SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
 
 .PHONY: demo test test-slow test-gpu test-colab test-newest test-oldest lint docs peers
 
-# Five seeds earn three rows a verdict; the second command adds one seed of each of the rest.
 demo: .venv/installed
-	$(BIN)/attn sweep table3 --seeds 5 --rows base,B-dk16,C-n2,E-learned >/dev/null
-	$(BIN)/attn sweep table3
+	$(BIN)/attn sweep demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"

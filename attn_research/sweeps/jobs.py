@@ -32,6 +32,13 @@ class Job:
         return self.flops / self.config.train.steps
 
     @functools.cached_property
+    def work(self) -> float:
+        """Its FLOPs with those of its short run, which shares the steps before its cooldown."""
+        optimizer = self.config.optimizer
+        unshared = optimizer.cooldown if optimizer.decay == "constant" else 1
+        return self.flops * (1 + (self.config.train.short_budget or 0) * unshared)
+
+    @functools.cached_property
     def program(self) -> str:
         """The same for jobs that one compiled program serves."""
         code = [current_reach(kind) for kind in own_classes(self.config)]

@@ -8,7 +8,7 @@ from attn_research.core.errors import require
 from attn_research.sweeps.executors import Executor
 from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.groups import UNLISTED_PEAK
-from attn_research.sweeps.schedule import CORE_FLOPS
+from attn_research.sweeps.pace import CORE_FLOPS
 from attn_research.training.peaks import peak_flops
 from attn_research.trial import search
 from attn_research.trial.intervals import look_from

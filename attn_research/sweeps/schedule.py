@@ -20,6 +20,7 @@ from attn_research.runs.sweep_folder.results import has_leaked, headline, measur
 from attn_research.runs.tracking import Tracked
 from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.jobs import Job
+from attn_research.sweeps.pace import Pace
 from attn_research.training import hosts
 from attn_research.trial import RunKey, RunResult
 from attn_research.trial.measures import Measure
@@ -27,9 +28,6 @@ from attn_research.trial.plan import PENDING
 from attn_research.trial.schedule import likely_runs, outlook
 
 _PLENTY = 8
-CORE_FLOPS = 4e10  # a second, as whole runs of `proxy` and `mini` reach, until one is timed
-_SECONDS_A_PROGRAM = 15  # to compile
-_SECONDS_A_RUN = 5  # to start and to score
 
 
 class Scheduler:
@@ -79,8 +77,8 @@ class Scheduler:
                 self._read(run)
             new += runs
             self.later_runs = [sum(x[end] for x in later.values()) for end in (0, 1)]
-            flops = self.folder.flops
-            self.later_flops = [sum(flops[x] * n[end] for x, n in later.items()) for end in (0, 1)]
+            each = [(self.job(RunKey(row, 0)).work, n) for row, n in later.items() if n[1]]
+            self.later_flops = [sum(flops * n[end] for flops, n in each) for end in (0, 1)]
             look = self.plan.is_adaptive and not self._pending.issuperset(runs)
         new = [run for run in new if run not in self._offered]
         self._offered.update(new)
@@ -150,9 +148,9 @@ class JobQueue:
         self._schedulers, self._shard = schedulers, shard
         self._trial = schedulers[0].folder.trial
         self.jobs: dict[Path, Job] = {}  # all that were asked for, finished or not
-        self._unended: dict[Path, tuple[Scheduler, RunKey]] = {}
+        self._unended: dict[Path, tuple[Scheduler, RunKey, Job]] = {}
         self._due: list[Job] = []
-        self._ended, self._seconds, self._flops = 0, 0.0, 0.0
+        self._ended, self._pace = 0, Pace()
         self._advance({scheduler: [] for scheduler in schedulers})
 
     def new_jobs(self) -> list[Job]:
@@ -172,20 +170,16 @@ class JobQueue:
         `under_way` has the jobs that are still training, with their share of the seconds so far.
         """
         ended = collections.defaultdict(list)
-        for scheduler, run in (self._unended.pop(job.folder) for job in jobs):
+        for scheduler, run, _ in (self._unended.pop(job.folder) for job in jobs):
             ended[scheduler].append(run)
         self._advance(ended)
         records = [(job, record) for job in jobs if (record := job.record) is not None]
-        for job, record in records:
-            if record.status == "done" and seconds is not None:
-                self._seconds += seconds / len(jobs)
-                self._flops += job.flops
+        if seconds is not None and {record.status for _, record in records} == {"done"}:
+            self._pace.took(jobs, seconds, sum(record.train_seconds for _, record in records))
         (runs, flops), left = self._left(), ""
-        if self._flops and runs[1]:
+        if self._pace.is_timed and runs[1]:
             spent = sum(x for job, x in under_way if not job.is_spare)
-            pace, ends = self._seconds / self._flops, zip(flops, runs, strict=True)
-            waits = ((pace * x - spent) / max(1, min(at_once, count)) for x, count in ends)
-            left = f"; about {_duration(*waits)} left"
+            left = f"; about {self._wait(runs, flops, at_once, spent)} left"
         self._ended += len(jobs)
         total = _span(*(self._ended + each for each in runs))
         for number, (job, record) in enumerate(records, self._ended - len(records) + 1):
@@ -205,8 +199,9 @@ class JobQueue:
         for job, scheduler, run, finished in found[self._shard]:
             self.jobs[job.folder] = job
             if not finished:
-                self._unended[job.folder] = scheduler, run
+                self._unended[job.folder] = scheduler, run, job
                 self._due.append(job)
+                self._pace.expect(job)
 
     @property
     def needed(self) -> list[Job]:
@@ -254,17 +249,17 @@ class JobQueue:
         noun = "run" if runs == [1, 1] else "runs"
         cost = f"{_span(*runs, form=',')} {noun} to train, {_span(*flops, form='.1e')} FLOPs"
         if cores and runs[1]:
-            compiling = _SECONDS_A_PROGRAM * len({job.program for job in self._due})
-            seconds = (
-                x / CORE_FLOPS + n * _SECONDS_A_RUN for x, n in zip(flops, runs, strict=True)
-            )
-            guess = _duration(*((compiling + each) / cores for each in seconds))
-            cost += f": roughly {guess} on {counted(cores, 'core')}"
+            cost += f": roughly {self._wait(runs, flops, cores)} on {counted(cores, 'core')}"
         log.info("%s", cost)
+
+    def _wait(self, runs: list[int], flops: list[float], workers: int, spent: float = 0) -> str:
+        ends = zip(runs, flops, strict=True)
+        waits = ((self._pace.seconds(n, x) - spent) / max(1, min(workers, n)) for n, x in ends)
+        return _duration(*waits)
 
     def _left(self) -> tuple[list[int], list[float]]:
         """The fewest and the most runs that are still to end, and their FLOPs."""
-        due = [s.folder.flops[run.row] for s, run in self._unended.values() if run in s.results]
+        due = [job.work for s, run, job in self._unended.values() if run in s.results]
         runs = [len(due) + sum(s.later_runs[end] for s in self._schedulers) for end in (0, 1)]
         flops = [sum(due) + sum(s.later_flops[end] for s in self._schedulers) for end in (0, 1)]
         return runs, flops

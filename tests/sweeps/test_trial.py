@@ -117,7 +117,8 @@ def test_each_row_is_matched_tuned_and_seeded_until_it_is_decided(trial, tmp_pat
         ran = trial("pre-norm", "swiglu", "rms-norm")
     cost, first, *_ = (text for text in caplog.messages if "18 to 44" in text)
     assert cost.endswith("min on 2 cores")
-    assert first.endswith("about 17 to 43 min left")  # as many runs of two minutes, two at a time
+    # 17 to 43 runs of 105 s, two at a time, and 15 s for each of three more programs.
+    assert first.endswith("about 15 to 38 min left")
     assert caplog.messages[-1].startswith(f"[{len(ran)}/{len(ran)}]")
     report = write_report(tmp_path)
     tuned, results = table(tmp_path / "tuning.csv"), table(tmp_path / "results.csv")
@@ -233,7 +234,8 @@ def test_the_time_left_allows_for_runs_under_way_and_for_idle_workers(config, tm
         for job, beside, spent in zip(jobs, jobs[1:], (480, 120, 360), strict=False):
             job.folder.mkdir(parents=True)
             language_model(job, 3.0).write(job.folder)
-            queue.ended(job, seconds=600, at_once=2, under_way=[(beside, spent)])
+            seconds = 600 + 15 * (job is jobs[0])  # the first also compiles
+            queue.ended(job, seconds=seconds, at_once=2, under_way=[(beside, spent)])
     # Each run takes 10 minutes: (30 - 8) / 2, then (20 - 2) / 2, and the last has no partner.
     assert re.findall(r"about (\d+) min left", caplog.text) == ["11", "9", "4"]
 
