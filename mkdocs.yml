@@ -20,41 +20,54 @@ nav:
   - Tutorial: tutorial.md
   - Experiments:
       - Comparing a change: compare.md
+      - A part of your own: parts.md
       - Screening many ideas: screening.md
       - A trial of any program: programs.md
       - Sweeps: sweeps.md
       - The report: report.md
-      - Data: data.md
+      - Your own text: data.md
       - Images, series and other arrays: arrays.md
-      - In Python: python.md
-      - Fine-tuning and tracking: training.md
-      - Using a model: models.md
-      - Exporting a model: export.md
       - TPUs, GPUs and clusters: scaling.md
-  - Your own ideas:
-      - Parts: parts.md
-      - Layers and variants: layers.md
-      - Metrics and tasks: metrics.md
+  - Models:
+      - Using a model: models.md
+      - The layers in your own code: layers.md
   - Evidence:
       - The default scale: proxy.md
-      - Results: results.md
-      - Calibration: calibration.md
-      - Studies: studies.md
-      - Measurements: measurements.md
-      - Performance: performance.md
+      - The paper's results: results.md
+      - Benchmarks: benchmarks.md
   - Reference:
-      - Config: config.md
-      - Stored formats: formats.md
+      - Overview: reference/index.md
+      - Trials:
+          - The trial's rules: reference/trial.md
+          - Files, metrics and verdicts: reference/report.md
+          - Sweeps and the launcher: reference/launcher.md
+          - Config: reference/config.md
+          - Devices and storage: reference/devices.md
+          - Stored formats: reference/formats.md
+      - Parts and data:
+          - Slots and built-in changes: reference/slots.md
+          - The checks of a part: reference/checks.md
+          - Metrics and tasks: reference/metrics.md
+          - Reading text: reference/data.md
+          - Reading arrays: reference/arrays.md
+      - Models:
+          - Decoding: reference/decoding.md
+          - Fine-tuning: reference/fine-tuning.md
+          - Exporting: reference/export.md
+      - More evidence:
+          - Calibration: reference/calibration.md
+          - Changes on the paper's block: reference/mini.md
+          - Studies: reference/studies.md
+          - More measurements: reference/measurements.md
       - API:
-          - Overview: reference/index.md
           - attn_research: reference/main.md
           - layers: reference/layers.md
           - parts: reference/parts.md
           - analysis: reference/analysis.md
           - testing: reference/testing.md
-  - The project:
-      - Contributing a part: contributing.md
-      - Architecture: architecture.md
+      - The project:
+          - Contributing a part: reference/contributing.md
+          - Architecture: reference/architecture.md
 
 exclude_docs: |
   _site/*.py

@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios within one run. docs/performance.md has the figures."""
+"""Speed and memory, as ratios within one run. docs/benchmarks.md has the figures."""

@@ -1,6 +1,7 @@
 """Systems take turns at the same work, so that a machine's drift falls on all alike."""
 
 import contextlib
+import dataclasses
 import importlib
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ class Entry:
     library: str  # systems of one library share a process, as a TPU admits only one
     allocator: bool = True  # with glibc told to keep freed memory, as `attn` does
     per_core: bool = False  # a pinned process on each core, as in a sweep
+    batch_size: int | None = None  # in place of the work's
 
     def homes(self) -> list[tuple[str, bool, int | None]]:
         cores = process.usable_cores() if self.per_core else [None]
@@ -35,13 +37,16 @@ def _serve(line: Connection, work: Any, allocator: bool, core: int | None) -> No
         process.keep_freed_memory()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     process.cache_compiled_programs()
-    turns: dict[str, Turn] = {}
-    while system := line.recv():
-        if system not in turns:
-            module, name = f"benchmarks.systems.{system}".rsplit(".", 1)
-            turns[system] = getattr(importlib.import_module(module), name)(work)
+    turns: dict[Entry, Turn] = {}
+    while entry := line.recv():
+        if entry not in turns:
+            module, name = f"benchmarks.systems.{entry.system}".rsplit(".", 1)
+            own = (
+                dataclasses.replace(work, batch_size=entry.batch_size) if entry.batch_size else work
+            )
+            turns[entry] = getattr(importlib.import_module(module), name)(own)
         start = time.perf_counter()
-        line.send(turns[system]() / (time.perf_counter() - start))
+        line.send(turns[entry]() / (time.perf_counter() - start))
 
 
 def contest(
@@ -62,6 +67,6 @@ def contest(
             print("warming up" if number < 0 else f"round {number + 1}", file=sys.stderr)
             for entry in list(rates)[:: -1 if number % 2 else 1]:
                 for home in entry.homes():
-                    lines[home].send(entry.system)
+                    lines[home].send(entry)
                 rates[entry].append(sum(lines[home].recv() for home in entry.homes()))
     return {entry: each[warm_turns:] for entry, each in rates.items()}

@@ -1,6 +1,6 @@
 """How often a trial is wrong, and what it costs, on simulated runs with the search included.
 
-python -m benchmarks.calibration    # rewrites the tables of docs/calibration.md
+python -m benchmarks.calibration    # rewrites the tables of docs/reference/calibration.md
 """
 
 import argparse
@@ -19,7 +19,7 @@ from attn_research.trial.intervals import Difference
 from attn_research.trial.rows import rows_in
 from benchmarks.simulation import PRIOR, Truth, World, curves
 
-PAGE = Path(__file__).parent.parent / "docs/calibration.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/calibration.md"
 NOISY = "equal, three times as noisy"
 FOLDERS = ("first change", "first, with no prior", "later change")
 

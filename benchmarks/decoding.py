@@ -1,6 +1,7 @@
 """Beam search beside CTranslate2's, with the same weights and sentences, in turns."""
 
 import argparse
+import dataclasses
 import json
 import statistics
 import tempfile
@@ -11,7 +12,7 @@ from attn_research.text.data.tokenizer import Tokenizer
 from attn_research.text.metrics import bleu
 from benchmarks.arena import Entry, contest
 from benchmarks.speed import best, child_platform, ratio, set_ups
-from benchmarks.work import Decoding
+from benchmarks.work import SEARCH, Decoding
 
 NAMES = {
     "ours.decode": "attn-research",
@@ -38,14 +39,17 @@ def quality(work: Decoding, system: str) -> str:
 
 
 def compare(work: Decoding, options: argparse.Namespace, platform: str) -> None:
-    chosen = entries(work.shape, platform, options.every_set_up)
+    # The paper's base is held to each batch's mean length, so another size would be other work.
+    sizes = options.batch_sizes if work.shape == "small" else [SEARCH.batch_size]
+    set_up = entries(work.shape, platform, options.every_set_up)
+    chosen = [dataclasses.replace(x, batch_size=size) for x in set_up for size in sizes]
     rates = contest(chosen, work, options.rounds, warm_turns=1)
     has_peer = any(entry.library == "ctranslate2" for entry in rates)
-    print("| System | Allocator setting | Processes | Sentences/s | ÷ CTranslate2's best | BLEU |")
-    print("|---|---|--:|--:|--:|--:|")
+    print("| System | Allocator setting | Processes | Batch | Sentences/s | ÷ their best | BLEU |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for entry, each in rates.items():
         cells = [NAMES[entry.system], "yes" if entry.allocator else "no", len(entry.homes())]
-        cells += [f"{statistics.median(each):,.1f}"]
+        cells += [entry.batch_size, f"{statistics.median(each):,.1f}"]
         cells += [ratio(each, best(rates, "ctranslate")) if has_peer else ""]
         print(f"| {' | '.join(map(str, cells))} | {quality(work, entry.system)} |", flush=True)
 
@@ -56,7 +60,7 @@ def main() -> None:
     shapes = ("small", "paper")
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=shapes)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--batch-size", type=int, default=32, help="for both systems")
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[32, 64, 128])
     parser.add_argument(
         "--every-set-up",
         action="store_true",
@@ -67,7 +71,7 @@ def main() -> None:
         print(f"\n{shape}, on {platform}", flush=True)
         every = 8 if (shape, platform) == ("paper", "cpu") else 1
         with tempfile.TemporaryDirectory() as folder:
-            work = Decoding(shape, options.run, every, options.batch_size, Path(folder))
+            work = Decoding(shape, options.run, every, SEARCH.batch_size, Path(folder))
             compare(work, options, platform)
 
 

@@ -11,12 +11,19 @@ from collections.abc import Iterable
 
 from benchmarks.arena import Entry, contest
 
-PARTS = ("train-mini", "train-small", "train-paper", "start")
+PARTS = ("train-proxy", "train-mini", "train-small", "train-paper", "start")
 NAMES = {
     "ours.train": "attn-research",
     "pytorch.eager": "PyTorch, eager",
     "pytorch.compiled": "PyTorch, compiled",
     "stock_flax.train": "Stock Flax",
+}
+# The tokens of a step and the steps of a turn, on a CPU and elsewhere.
+TURNS = {
+    "proxy": ((768, 20), (768, 200)),
+    "mini": ((1024, 20), (1024, 200)),
+    "small": ((2000, 4), (2000, 100)),
+    "paper": ((1000, 1), (25_000, 20)),
 }
 Rates = dict[Entry, list[float]]
 
@@ -71,8 +78,7 @@ def show(rates: Rates, unit: str, flops: float | None = None) -> None:
 def train(shape: str, options: argparse.Namespace, platform: str) -> None:
     from benchmarks.work import Training
 
-    on_cpu = {"mini": (1024, 20), "small": (2000, 4), "paper": (1000, 1)}[shape]
-    elsewhere = {"mini": (1024, 200), "small": (2000, 100), "paper": (25_000, 20)}[shape]
+    on_cpu, elsewhere = TURNS[shape]
     work = Training(shape, options.data, *(on_cpu if platform == "cpu" else elsewhere))
     flops = work.flops_per_token()
     entries = [
@@ -81,7 +87,7 @@ def train(shape: str, options: argparse.Namespace, platform: str) -> None:
         *set_ups("pytorch.eager", "torch", platform),
         *set_ups("pytorch.compiled", "torch", platform),
     ]
-    if shape != "mini":
+    if not work.config.model.decoder_only:
         entries += [x for x in set_ups("stock_flax.train", "jax", platform) if not x.per_core]
     entries = [x for x in entries if x.system.partition(".")[0] not in options.without]
     rates = contest(entries, work, options.rounds)

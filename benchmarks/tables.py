@@ -2,9 +2,8 @@
 
 python -m benchmarks.tables
 
-It fills what lies between `<!-- generated: NAME -->` and `<!-- end -->`, and the figure in each
-"`row` (+1.0%)", which is that row's effect in `modern-mini`. It also renews the CSV files that
-lie beside the records.
+It fills what lies between `<!-- generated: NAME -->` and `<!-- end -->`. It also renews the
+CSV files that lie beside the records.
 """
 
 import contextlib
@@ -29,8 +28,7 @@ from benchmarks import ingredients
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "experiments/results"
-PAGES = [ROOT / f"docs/{name}.md" for name in ("results", "proxy", "arrays")]
-STEP_TIMES = Path(__file__).with_name("step_times.csv")  # measured, so not in the records
+PAGES = [ROOT / f"docs/{name}.md" for name in ("results", "proxy", "arrays", "reference/mini")]
 SHAZEER = {"gelu": "+0.2%", "geglu": "−4.3%", "swiglu": "−4.0%"}
 SYMBOLS = {
     "model.layers": "N",
@@ -44,7 +42,6 @@ SYMBOLS = {
     "model.positions": "positions",
 }
 BLOCK = re.compile(r"(?s)(<!-- generated: ([\w-]+) -->\s*).*?(\s*<!-- end -->)")
-EFFECT = re.compile(r"(`([\w-]+)`[a-z ]* \()[+−][\d.]+%(?=\))")
 Line = dict[str, str]
 
 
@@ -112,7 +109,6 @@ def worded(line: Line, form: str) -> str:
 
 
 def changes(modern: Results) -> str:
-    times = {line["row"]: line["time"] for line in read(STEP_TIMES)}
     ranked = sorted(modern.differences, key=lambda x: float(modern.differences[x]["difference"]))
     lines = (
         [
@@ -122,15 +118,14 @@ def changes(modern: Results) -> str:
             modern.mean(row),
             *(modern.effect(row, form) for form in ("{change}", "{interval}", "{verdict}{caveat}")),
             f"{float(modern.rows[row]['rate_sensitivity']):.1f}%",
-            "" if row == "base" else times[row],
         ]
         for row in ["base", *(row for row, metric in ranked if metric == "ppl")]
     )
     headings = (
         "Change | Seeds | Peak rate | PPL | Δ | Interval | Verdict | "
-        "[Rate sensitivity](report.md#time-and-sensitivity) | Time a step ÷ base's"
+        "[Rate sensitivity](report.md#time-and-sensitivity)"
     )
-    return table(headings, "lrrrrrlrr", lines)
+    return table(headings, "lrrrrrlr", lines)
 
 
 def decided(modern: Results) -> str:
@@ -335,6 +330,17 @@ def questions(found: Results) -> str:
     return table("Row | Seeds | Dev accuracy | Δ perplexity", "lrrl", lines)
 
 
+def demo(found: Results) -> str:
+    def scores(row: str, metric: str) -> list[str]:
+        return [
+            found.mean(row, metric),
+            found.effect(row, "{change} {interval}, {verdict}", metric),
+        ]
+
+    lines = ([row, *scores(row, "ppl"), *scores(row, "bleu")] for row in found.rows)
+    return table("Row | PPL | Δ PPL | BLEU | Δ BLEU", "lrlrl", lines)
+
+
 def read_all(scratch: Path) -> dict[str, Results]:
     return {x.name: Results(x.name, scratch) for x in sorted(RESULTS.iterdir()) if x.is_dir()}
 
@@ -355,8 +361,7 @@ def blocks(found: dict[str, Results]) -> dict[str, str]:
         "changes-cost": modern.cost(),
         "published": published(found["narang-mini"], modern),
         "alibi": found["alibi-8-heads"].effect("alibi", "{change} {interval}"),
-        "swiglu": f"> {first.sentence()}",
-        "repeat": f"> {found['repeat-mini'].sentence()}",
+        "demo": demo(found["demo"]),
         "today": f"{today.mean('today')} against the paper's {today.mean('2017')}",
         "ingredients": ingredients_of(modern, today),
         "held": held(ladder, modern),
@@ -373,9 +378,8 @@ def blocks(found: dict[str, Results]) -> dict[str, str]:
     }
 
 
-def rewritten(text: str, generated: dict[str, str], modern: Results) -> str:
-    text = BLOCK.sub(lambda x: x[1] + generated[x[2]] + x[3], text)
-    return EFFECT.sub(lambda x: x[1] + worded(modern.differences[x[2], "ppl"], "{change}"), text)
+def rewritten(text: str, generated: dict[str, str]) -> str:
+    return BLOCK.sub(lambda x: x[1] + generated[x[2]] + x[3], text)
 
 
 def main() -> None:
@@ -385,7 +389,7 @@ def main() -> None:
             for path in results.source.glob("*.csv"):
                 shutil.copyfile(results.folder / path.name, path)
     for page in PAGES:
-        text = rewritten(page.read_text("utf-8"), generated, found["modern-mini"])
+        text = rewritten(page.read_text("utf-8"), generated)
         page.write_text(text, "utf-8")
 
 

@@ -39,6 +39,8 @@ class Training:
 
     @property
     def config(self) -> RunConfig:
+        if self.shape == "proxy":
+            return SCALES["proxy"]
         if self.shape == "mini":  # on the same corpus, since the text does not change the work
             return override(SCALES["mini"], {"data.source": self.data, "data.pair": "de-en"})
         config = dataclasses.replace(SCALES["small"], model=SCALES[self.shape].model)
@@ -70,7 +72,7 @@ class Decoding:
 
     shape: str
     run: str
-    every: int  # take one batch in so many
+    every: int  # take one batch of the default size in so many
     batch_size: int
     outputs: Path  # a folder for what each system wrote
 
@@ -89,7 +91,7 @@ class Decoding:
         examples = read_examples(local_path(self.run) / "dev.json")
         examples.sort(key=lambda pair: len(words.encode(pair[:1])[0]))
         middle = self.every // 2
-        return [x for n, x in enumerate(examples) if n // self.batch_size % self.every == middle]
+        return [x for n, x in enumerate(examples) if n // SEARCH.batch_size % self.every == middle]
 
     def batches(self, words: Any) -> list[tuple[list[list[int]], int | None]]:
         """Sources, and the length that their outputs are held to."""

@@ -25,6 +25,10 @@ from attn_research.training.step import Recipe
 from tests.compiling import QUICK
 
 ROOT = Path(__file__).parent.parent
+# The manual, without the pages of the API, which are made from the docstrings.
+_API = {f"reference/{x}" for x in ("index", "main", "layers", "parts", "analysis", "testing")}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [x for x in PAGES if f"{x.parent.name}/{x.stem}" not in _API]
 ATTN = [sys.executable, "-m", "attn_research"]
 VOCAB = 23
 MODEL = ModelConfig(layers=2, d_model=12, d_ff=20, heads=3, d_k=4, d_v=4, dropout=0.0)

@@ -17,11 +17,14 @@ import pytest
 from attn_research import RunConfig, UserError
 from attn_research.cli.arguments import parser
 from tests.examples import BLOCK, file_name, furnish, stop_before_data, try_python, try_shell
-from tests.support import ROOT, environment
+from tests.support import PAGES, ROOT, environment
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OPTIMISED = "sweeps.md"  # its examples train, decode and score with a user's compiler settings
 TRAINS = r"\battn (?:compare|screen|sweep|train|prepare|report|export) "
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def examples(page, *, dear=False):
@@ -36,7 +39,7 @@ def planning(tmp_path, monkeypatch):
     stop_before_data(monkeypatch)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_commands_parse_and_links_lead_somewhere(page):
     text = page.read_text("utf-8")
     for _, kind, code in BLOCK.findall(text):
@@ -52,16 +55,14 @@ def test_a_page_trains_with_optimised_code():
 
 
 def test_every_config_field_is_documented():
-    text, config = (ROOT / "docs/config.md").read_text("utf-8"), RunConfig()
+    text, config = (ROOT / "docs/reference/config.md").read_text("utf-8"), RunConfig()
     sections = ("model", "task", "data", "optimizer", "train", "decode")
     paths = [x.name for x in dataclasses.fields(config) if x.name not in sections]
     paths += [f"{x}.{y.name}" for x in sections for y in dataclasses.fields(getattr(config, x))]
     assert [path for path in paths if f"`{path}`" not in text] == []
 
 
-@pytest.mark.parametrize(
-    "page", [x for x in PAGES if examples(x, dear=True)], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [x for x in PAGES if examples(x, dear=True)], ids=name_of)
 def test_examples_that_need_time_or_data_are_planned(page, planning, monkeypatch):
     program = ""
     for kind, code in examples(page, dear=True):
@@ -115,7 +116,7 @@ def test_a_wrong_program_is_caught(code, error, cause, planning):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=name_of)
 def test_examples_run(page, run, tmp_path):
     shutil.copytree(run, tmp_path / "runs/base")
     env, program = environment(**({"XLA_FLAGS": ""} if page.name == OPTIMISED else {})), ""
@@ -135,7 +136,7 @@ def test_examples_run(page, run, tmp_path):
             program += code
     if program:
         execute(sys.executable, "-c", program)
-    if page.name == "layers.md":
+    if name_of(page) == "docs/parts.md":
         assert "LearnedSharpness" in (tmp_path / "runs/sharpness/report.html").read_text("utf-8")
         variant = tmp_path / "sharpness.py"
         variant.write_text(variant.read_text().replace("jnp.exp(", "jnp.exp2("))

@@ -24,7 +24,7 @@ import pytest
 from attn_research import ModelConfig, RunConfig, UserError, override
 from attn_research.cli.main import main
 from attn_research.layers import BlockConfig
-from tests.support import ROOT
+from tests.support import PAGES, ROOT
 
 LISTED = (ROOT / "tests/stored/public.txt").read_text("utf-8").splitlines()
 MODULE = r"attn_research(?:\.(?:layers|parts|analysis|testing))?"
@@ -97,7 +97,7 @@ def code_in(page):
 
 @functools.cache
 def pages():
-    found = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]
+    found = [*PAGES, *ROOT.glob("notebooks/*.ipynb")]
     return [code_in(page) for page in found]
 
 

@@ -29,13 +29,14 @@ SWEEPS = {
     "compare-h100": "modern",
     "compare-mini": "modern",
     "compare-proxy": "published",
+    "demo": "demo",
     "kyoto-proxy": "proxy",
     "ladder-mini": "modern",
     "long-context-mini": "modern",
     "modern-mini": "modern",
     "narang-mini": "narang",
+    "published": "published",
     "questions-images": "questions",
-    "repeat-mini": "modern",
     "table3-h100": "table3",
     "table3-multi30k": "table3",
     "tiny-multi30k": "tiny",
@@ -44,7 +45,6 @@ SWEEPS = {
 SETTINGS = {
     "alibi-8-heads": {"model.heads": 8, "model.d_k": 8, "model.d_v": 8},
     "long-context-mini": {"metrics": (LongContext(2), LongContext(4))},
-    "repeat-mini": {"seed": 100},
 }
 
 
@@ -117,13 +117,13 @@ def test_the_committed_tables_follow_from_the_records(found):
 
 
 def test_the_pages_hold_the_figures_that_the_records_give(found):
-    generated, modern = tables.blocks(found), found["modern-mini"]
+    generated = tables.blocks(found)
     texts = [page.read_text("utf-8") for page in tables.PAGES]
     assert {x[2] for text in texts for x in tables.BLOCK.finditer(text)} == set(generated)
     for text in texts:
-        emptied = tables.EFFECT.sub(r"\1+0%", tables.BLOCK.sub(r"\1?\3", text))
+        emptied = tables.BLOCK.sub(r"\1?\3", text)
         assert emptied != text
-        assert tables.rewritten(emptied, generated, modern) == text
+        assert tables.rewritten(emptied, generated) == text
 
 
 def test_the_readme_quotes_the_comparison_as_it_is_printed(found):
@@ -141,20 +141,6 @@ def test_real_records_condensed_give_the_same_intervals_in_a_few_kilobytes_each(
     expected = pytest.approx(cells(results.folder / "differences.csv"))
     assert cells(tmp_path / "again/differences.csv") == expected
     assert (tmp_path / "sent/records.jsonl.xz").stat().st_size < 4000 * len(results.runs)
-
-
-def test_the_repeat_shares_no_seed_and_lies_inside_the_first_intervals(found):
-    def seeds(results):
-        runs = (*results.runs, *tables.read(results.folder / "tuning.csv"))
-        return {run["seed"] for run in runs if run["row"] == "swiglu"}
-
-    repeat = found["repeat-mini"]
-    change = float(repeat.differences["swiglu", "ppl"]["difference"])
-    assert len(seeds(repeat)) == 4  # three that judge, and one that tunes
-    for first in (found["compare-mini"], found["modern-mini"]):
-        assert seeds(repeat).isdisjoint(seeds(first))
-        line = first.differences["swiglu", "ppl"]
-        assert float(line["low"]) < change < float(line["high"])
 
 
 def test_the_whole_less_its_parts_is_a_paired_t_interval_widened_for_the_dev_text(found):

@@ -1,4 +1,4 @@
-"""`torch.nn.Transformer`'s layers, with batches of like lengths and fused Adam."""
+"""The same models in PyTorch, with batches of like lengths and fused Adam."""
 
 import functools
 import itertools
@@ -22,6 +22,8 @@ _LONGEST = 512
 
 
 class Model(nn.Module):
+    """The paper's, from `torch.nn.Transformer`'s layers."""
+
     def __init__(self, config: ModelConfig, vocab_size: int) -> None:
         super().__init__()
         width, layers = config.d_model, config.layers
@@ -67,6 +69,51 @@ class Model(nn.Module):
         return wrap(_loss)(y.flatten(0, 1), self.table.weight, labels.flatten(), 0.1)
 
 
+class Block(nn.Module):
+    """Pre-norm with RMSNorm, rotary positions and SwiGLU. Projections of one input are fused."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        width, self.heads = config.d_model, config.heads
+        self.first_norm, self.second_norm = nn.RMSNorm(width, 1e-6), nn.RMSNorm(width, 1e-6)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, 2 * config.d_ff), nn.Linear(config.d_ff, width)
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        heads = self.qkv(self.first_norm(x)).unflatten(-1, (3, self.heads, -1))
+        q, k, v = heads.permute(2, 0, 3, 1, 4)
+        q, k = (y * cos + y.roll(y.shape[-1] // 2, -1) * sin for y in (q, k))
+        attended = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(attended.transpose(1, 2).flatten(2))
+        hidden, gate = self.up(self.second_norm(x)).chunk(2, -1)
+        return x + self.down(nn.functional.silu(hidden) * gate)
+
+
+class Proxy(nn.Module):
+    def __init__(self, config: ModelConfig, vocab_size: int) -> None:
+        super().__init__()
+        width = config.d_model
+        self.table, self.output = (
+            nn.Embedding(vocab_size, width),
+            nn.Linear(width, vocab_size, False),
+        )
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
+        self.norm = nn.RMSNorm(width, 1e-6)
+        rates = 1e4 ** (-torch.arange(0, config.d_k, 2) / config.d_k)
+        angles = (torch.arange(_LONGEST)[:, None] * rates).to(DEVICE)
+        self.turns = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], -1)
+
+    def forward(self, source: Tensor, labels: Tensor, wrap: Callable[[Any], Any]) -> Tensor:
+        """Its shapes are fixed, so it is compiled whole."""
+        return wrap(Proxy.loss)(self, source, labels)
+
+    def loss(self, ids: Tensor, labels: Tensor) -> Tensor:
+        x, turns = self.table(ids), [each[: ids.shape[1]] for each in self.turns]
+        for block in self.blocks:
+            x = block(x, *turns)
+        return _loss(self.norm(x).flatten(0, 1), self.output.weight, labels.flatten(), 0.0)
+
+
 def _loss(features: Tensor, table: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     logits = features @ table.T
     return nn.functional.cross_entropy(logits, labels, ignore_index=PAD, label_smoothing=smoothing)
@@ -78,11 +125,14 @@ def _padded(side: Sequences, members: np.ndarray) -> Tensor:
 
 
 @functools.cache
-def _shared(work: Training) -> tuple[Model, torch.optim.Adam, list[list[Tensor]]]:
+def _shared(work: Training) -> tuple[nn.Module, torch.optim.Adam, list[list[Tensor]]]:
     torch.set_num_threads(len(usable_cores()))
-    model = Model(work.config.model, work.config.data.vocab_size).to(DEVICE)
-    adam = torch.optim.Adam(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, fused=True)
-    if isinstance(task := work.config.task, LanguageModelling):
+    config, task = work.config, work.config.task
+    sizes = config.model, config.data.vocab_size
+    model = (Proxy if work.shape == "proxy" else Model)(*sizes).to(DEVICE)
+    decay = config.optimizer.weight_decay
+    adam = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, decay, fused=True)
+    if isinstance(task, LanguageModelling):
         stream = datasets.prepared(work.config).side("target").tokens.astype(np.int64)
         spans = torch.from_numpy(stream).unfold(0, work.tokens + 1, work.tokens)
         return model, adam, [[y.reshape(-1, task.context) for y in (x[:-1], x[1:])] for x in spans]
@@ -96,7 +146,7 @@ def _shared(work: Training) -> tuple[Model, torch.optim.Adam, list[list[Tensor]]
 
 def _training(work: Training, wrap: Callable[[Any], Any]) -> Turn:
     model, adam, buckets = _shared(work)
-    batches = itertools.cycle(buckets)
+    batches, limit = itertools.cycle(buckets), work.config.optimizer.clip_norm
 
     def turn() -> float:
         tokens = 0
@@ -104,6 +154,8 @@ def _training(work: Training, wrap: Callable[[Any], Any]) -> Turn:
             with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
                 loss = model(source.to(DEVICE), labels.to(DEVICE), wrap)
             loss.backward()
+            if limit is not None:
+                nn.utils.clip_grad_norm_(model.parameters(), limit, foreach=True)
             adam.step()
             adam.zero_grad()
             tokens += int((labels != PAD).sum())
@@ -119,8 +171,8 @@ def eager(work: Training) -> Turn:
 
 
 def compiled(work: Training) -> Turn:
-    """Layer by layer and for any shape, so that a new bucket compiles nothing."""
+    """A translator goes layer by layer and for any shape, so a new bucket compiles nothing."""
     config: Any = torch.fx.experimental._config
     config.use_duck_shape = False  # two sizes that happen to be equal need not stay so
-    varies = work.shape != "mini"
+    varies = not work.config.model.decoder_only
     return _training(work, functools.cache(functools.partial(torch.compile, dynamic=varies)))

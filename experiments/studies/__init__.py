@@ -1,1 +1,1 @@
-"""Short experiments on the public layers. docs/studies.md has their findings."""
+"""Short experiments on the public layers. Their findings are in docs/reference/studies.md."""

@@ -310,7 +310,7 @@ def test_any_pairs_come_back_from_any_format(form, pairs):
         assert read(write_files(Path(folder), WRITERS[form](pairs))) == {"train": expected}
 
 
-# The rules of docs/data.md, from which names are built, so that what must be read is known.
+# The rules of docs/reference/data.md, from which names are built, so what must be read is known.
 SPLIT_WORDS = {"train": ["train", "Training"], "dev": ["dev", "val", "valid"], "test": ["test"]}
 CODES = [("en", "de"), ("EN", "DE"), ("eng", "deu"), FLORES, ("en-GB", "de-AT"), ("src", "tgt")]
 SHARDS = [[""], [".0", ".1"], [".1", ".2", ".3"], ["-00000-of-00002", "-00001-of-00002"]]

@@ -249,7 +249,8 @@ def test_a_wiring_gets_a_state_for_cross_attention_too():
 
 def from_the_manual(*names):
     """The classes that its examples define, each in a file of under 40 lines."""
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/parts.md").read_text("utf-8"))
+    pages = ((ROOT / "docs" / x).read_text("utf-8") for x in ("parts.md", "reference/slots.md"))
+    blocks = re.findall(r"(?s)```python\n(.*?)```", "".join(pages))
     for name in names:
         [text] = [x for x in blocks if f"class {name}(" in x]
         assert text.count("\n") < 40
