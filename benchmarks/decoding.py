@@ -49,7 +49,7 @@ def compare(work: Decoding, options: argparse.Namespace, platform: str) -> None:
     print("|---|---|--:|--:|--:|--:|--:|")
     for entry, each in rates.items():
         cells = [NAMES[entry.system], "yes" if entry.allocator else "no", len(entry.homes())]
-        cells += [entry.batch_size, f"{statistics.median(each):,.1f}"]
+        cells += [str(entry.batch_size), f"{statistics.median(each):,.1f}"]
         cells += [ratio(each, best(rates, "ctranslate")) if has_peer else ""]
         print(f"| {' | '.join(map(str, cells))} | {quality(work, entry.system)} |", flush=True)
 

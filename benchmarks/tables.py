@@ -271,29 +271,35 @@ def effects(found: Results) -> dict[str, float]:
     return {row: 100 * math.expm1(losses[a] - losses[b]) for row, (a, b) in pairs.items()}
 
 
-def beside_studies(checks: Results, kyoto: Results) -> str:
-    first, second = effects(checks), effects(kyoto)
+def beside_studies(trial: Results, kyoto: Results) -> str:
+    other = effects(kyoto)
     lines = (
         [
             f"`{row}`",
             PUBLISHED[row].against,
             f"{signed(PUBLISHED[row].median)}%",
-            f"{signed(first[row])}%",
-            f"{signed(second[row])}%",
+            trial.effect(row, "{change} {interval}"),
+            trial.differences[row, "ppl"]["seeds"],
+            trial.effect(row, "{verdict}"),
+            f"{signed(other[row])}%",
         ]
-        for row in sorted(second, key=lambda row: PUBLISHED[row].median)
+        for row in sorted(other, key=lambda row: PUBLISHED[row].median)
     )
-    return table("Change | Against | Published median | `proxy` | On Kyoto", "llrrr", lines)
+    headings = "Change | Against | Published median | `proxy` | Seeds | Verdict | On Kyoto"
+    return table(headings, "llrrrlr", lines)
 
 
-def order_and_error(checks: Results, kyoto: Results) -> str:
+def order_and_error(trial: Results, checks: Results, kyoto: Results) -> str:
     rows = list(effects(kyoto))
     medians = np.array([PUBLISHED[row].median for row in rows])
-    ours, other = (np.array([effects(x)[row] for row in rows]) for x in (checks, kyoto))
+    ours = np.array([float(trial.differences[row, "ppl"]["difference"]) for row in rows])
+    untuned, other = (np.array([effects(x)[row] for row in rows]) for x in (checks, kyoto))
     pairs = {
-        "`proxy` beside the published medians": (ours, medians),
-        "on Kyoto, beside the published medians": (other, medians),
-        "on Kyoto, beside the default text": (other, ours),
+        "**the trial, beside the published medians**": (ours, medians),
+        "one untuned seed, beside the published medians": (untuned, medians),
+        "that seed on Kyoto, beside the published medians": (other, medians),
+        "that seed on Kyoto, beside itself on the default text": (other, untuned),
+        "that seed on Kyoto, beside the trial": (other, ours),
     }
     lines = [
         [name, f"{stats.spearmanr(a, b).statistic:.2f}", f"{abs(a - b).mean():.1f}"]
@@ -351,8 +357,8 @@ def blocks(found: dict[str, Results]) -> dict[str, str]:
     pairs = {"compare": (first, found["compare-h100"]), "table3": (paper, found["table3-h100"])}
     checks, kyoto = found["checks-proxy"], found["kyoto-proxy"]
     return {
-        "beside-studies": beside_studies(checks, kyoto),
-        "order-and-error": order_and_error(checks, kyoto),
+        "beside-studies": beside_studies(found["published"], kyoto),
+        "order-and-error": order_and_error(found["published"], checks, kyoto),
         "own-settings": own_settings(checks),
         "spread": spread(checks),
         "questions": questions(found["questions-images"]),

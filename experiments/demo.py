@@ -5,7 +5,7 @@ from attn_research.layers import Learned
 
 sweep = Sweep(
     title="Heads, d_k, dropout and positions, on a synthetic corpus",
-    base=override(SCALES["demo"], {"model.layers": 2, "train.steps": 900}),
+    base=override(SCALES["demo"], {"model.layers": 2, "train.steps": 1000}),
     seeds=4,
     rows={
         "one-head": {"model.heads": 1, "model.d_k": times(8), "model.d_v": times(8)},

@@ -180,12 +180,13 @@ class JobQueue:
         if self._pace.is_timed and runs[1]:
             spent = sum(x for job, x in under_way if not job.is_spare)
             left = f"; about {self._wait(runs, flops, at_once, spent)} left"
-        self._ended += len(jobs)
-        total = _span(*(self._ended + each for each in runs))
-        for number, (job, record) in enumerate(records, self._ended - len(records) + 1):
+        total = _span(*(self._ended + sum(not x.is_spare for x in jobs) + each for each in runs))
+        for job, record in records:
+            self._ended += not job.is_spare
+            count = "spare" if job.is_spare else f"{self._ended}/{total}"
             outcome = f"{record.status}: {record.error}"
             outcome = headline(record) if record.status == "done" else outcome
-            log.info("[%d/%s] %s: %s%s", number, total, job.name, outcome, left)
+            log.info("[%s] %s: %s%s", count, job.name, outcome, left)
 
     def _advance(self, ended: dict[Scheduler, list[RunKey]]) -> None:
         found = []
