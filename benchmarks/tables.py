@@ -278,7 +278,7 @@ def beside_studies(trial: Results, kyoto: Results) -> str:
             f"`{row}`",
             PUBLISHED[row].against,
             f"{signed(PUBLISHED[row].median)}%",
-            trial.effect(row, "{change} {interval}"),
+            trial.effect(row, "{change}"),
             trial.differences[row, "ppl"]["seeds"],
             trial.effect(row, "{verdict}"),
             f"{signed(other[row])}%",
