@@ -27,7 +27,8 @@ from tests.support import (
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 IDEA, TABLE3 = ROOT / "notebooks/0_idea_to_verdict.ipynb", ROOT / "notebooks/2_table3.ipynb"
-OTHERS = [path for path in NOTEBOOKS if path not in (IDEA, TABLE3)]
+ARRAYS = ROOT / "notebooks/5_arrays.ipynb"
+OTHERS = [path for path in NOTEBOOKS if path not in (IDEA, TABLE3, ARRAYS)]
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -154,12 +155,15 @@ def test_the_notebooks_run_and_an_idea_gets_a_verdict_from_lanes(corpus, tmp_pat
     notebooks = [
         cells_of(IDEA, SMALL_LANGUAGE_MODEL | data, "workers=0, max_seeds=2,"),  # as on a TPU
         *(cells_of(path, TINY | data, "workers=0,") for path in OTHERS),
+        cells_of(ARRAYS, {"train.steps": 30, "model.layers": 1}, "workers=0, max_seeds=2,"),
     ]
     execute(client_for(*notebooks), tmp_path)
     for cells in notebooks:
         assert_shows_results(cells)
     [line] = table(tmp_path / "runs/idea-brief/differences.csv")
     assert line["row"] == "bilinear" and line["verdict"]
+    lines = table(tmp_path / "runs/sensors-brief/differences.csv")
+    assert (lines[0]["row"], lines[0]["metric"], lines[0]["seeds"]) == ("one head", "mse", "2")
     record = record_of(tmp_path / "runs/idea-brief/runs/bilinear/seed-0")
     assert record["environments"][0]["lanes"] == 2
 
