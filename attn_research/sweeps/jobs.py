@@ -17,6 +17,12 @@ from attn_research.runs.train import Busy, claimed
 from attn_research.training.workload import Dataset
 
 
+def with_short_run(flops: float, config: RunConfig) -> float:
+    """A run's FLOPs and about those of its short run, which shares the steps at the full rate."""
+    unshared = config.optimizer.cooldown if config.optimizer.decay == "constant" else 1
+    return flops * (1 + (config.train.short_budget or 0) * unshared)
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -31,12 +37,9 @@ class Job:
     def step_flops(self) -> float:
         return self.flops / self.config.train.steps
 
-    @functools.cached_property
+    @property
     def work(self) -> float:
-        """Its FLOPs with those of its short run, which shares the steps before its cooldown."""
-        optimizer = self.config.optimizer
-        unshared = optimizer.cooldown if optimizer.decay == "constant" else 1
-        return self.flops * (1 + (self.config.train.short_budget or 0) * unshared)
+        return with_short_run(self.flops, self.config)
 
     @functools.cached_property
     def program(self) -> str:

@@ -8,6 +8,7 @@ from attn_research.core.errors import require
 from attn_research.sweeps.executors import Executor
 from attn_research.sweeps.folder import SweepFolder
 from attn_research.sweeps.groups import UNLISTED_PEAK
+from attn_research.sweeps.jobs import with_short_run
 from attn_research.sweeps.pace import CORE_FLOPS
 from attn_research.training.peaks import peak_flops
 from attn_research.trial import search
@@ -58,5 +59,6 @@ def _least_flops_left(folder: SweepFolder) -> float:
         runs = 1 if trial.screen else runs + search.FEWEST_RUNS * trial.tune
         left = runs - folder.finished_runs(row)
         config = folder.declared[row]
-        flops += max(0, left) * config.task.cost(config, folder.dataset(config)).flops
+        each = with_short_run(config.task.cost(config, folder.dataset(config)).flops, config)
+        flops += max(0, left) * each
     return flops
