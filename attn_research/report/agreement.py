@@ -1,6 +1,7 @@
 """Our verdicts on built-in changes, beside what large studies found."""
 
 import statistics
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from attn_research.core.errors import counted
@@ -31,9 +32,8 @@ class Beside(NamedTuple):
 
 
 class Agreement(NamedTuple):
-    order: float  # Spearman's correlation with the medians
-    error: float  # the mean distance from them, in points
-    reversed: list[str]
+    order: float  # Spearman's correlation
+    error: float  # the mean distance, in points
 
 
 def beside(report: Summary) -> list[Beside]:
@@ -42,13 +42,16 @@ def beside(report: Summary) -> list[Beside]:
     return [Beside(row, x, PUBLISHED[row.name]) for row, x in found if x and x.seeds]
 
 
-def agreement(rows: list[Beside]) -> Agreement:
+def scored(report: Summary) -> list[Beside]:
+    """A trial that is broken forecasts nothing."""
+    return [x for x in beside(report) if not x.row.flaws]
+
+
+def agreement(ours: Sequence[float], theirs: Sequence[float]) -> Agreement:
     from scipy import stats  # slow to import
 
-    ours, medians = [x.forecast for x in rows], [x.published.median for x in rows]
-    error = statistics.fmean(abs(a - b) for a, b in zip(ours, medians, strict=True))
-    order = float(stats.spearmanr(ours, medians).statistic)
-    return Agreement(order, error, [x.row.name for x in rows if x.is_reversed])
+    error = statistics.fmean(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+    return Agreement(float(stats.spearmanr(ours, theirs).statistic), error)
 
 
 def range_text(published: Published) -> str:
@@ -68,7 +71,7 @@ def quoted(report: Summary, row: RowSummary) -> str:
 
 def sentences(report: Summary) -> list[str]:
     """For each half of the changes, and for both."""
-    rows, texts = [x for x in beside(report) if not x.row.flaws], []
+    rows, texts = scored(report), []
     groups = {
         "that proxy was designed on": [x for x in rows if x.published.half == "choose"],
         "that played no part in its design": [x for x in rows if x.published.half == "check"],
@@ -76,13 +79,16 @@ def sentences(report: Summary) -> list[str]:
     groups = {f" {which}": some for which, some in groups.items() if some}
     for which, some in (groups | {"": rows} if len(groups) > 1 else groups).items():
         if len(some) >= FEWEST_RANKED and len({x.forecast for x in some}) > 1:
-            found, guess = agreement(some), statistics.fmean(abs(x.published.median) for x in some)
+            medians = [x.published.median for x in some]
+            found = agreement([x.forecast for x in some], medians)
+            guess = statistics.fmean(map(abs, medians))
+            reversals = [x.row.name for x in some if x.is_reversed]
             unjudged = sum(x.difference.verdict is None for x in some)
             but = f", but {unjudged} of them had no verdict" * bool(unjudged)
             texts.append(
                 f"Beside large studies of the {counted(len(some), 'change')}{which}, the order "
                 f"correlates at {wording.signed(found.order, 2)} (Spearman), and the error is "
                 f"{found.error:.1f} points, where guessing no effect has {guess:.1f}. Reversed: "
-                f"{wording.listed(found.reversed or ['none'])}{but}."
+                f"{wording.listed(reversals or ['none'])}{but}."
             )
     return texts

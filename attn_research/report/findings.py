@@ -88,9 +88,10 @@ def _effect(report: Summary, row: RowSummary, measure: Measure) -> str:
         return f"{row.name} is {found.verdict} than {base}{but}{small}: {effect}."
     if found.verdict == "equal":
         return f"{row.name} equals {base} within {margin}{but}: {effect}."
+    unseen = f"an effect under {wording.size(measure, found.detectable)}"
     return (
-        f"{row.name} shows no clear difference from {base}{but}: {effect}; an effect under "
-        f"{wording.size(measure, found.detectable)} could have been missed."
+        f"{row.name} shows no clear difference from {base}{but}: {effect}; "
+        f"{'any effect' if wording.is_too_wide(measure, found) else unseen} could have been missed."
     )
 
 

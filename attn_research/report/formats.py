@@ -1,4 +1,4 @@
-"""The report as terminal text, plain values, Markdown and LaTeX. Names stay text in each."""
+"""The report as terminal text, plain values and Markdown. Names stay text in each."""
 
 import io
 import itertools
@@ -16,20 +16,16 @@ from rich.text import Text
 
 from attn_research.report import (
     claims,
-    display,
     findings,
     notes,
     questions,
     spreadsheets,
     table,
-    tex,
-    wording,
 )
 from attn_research.report.summary import Summary
-from attn_research.report.table import PAPER_COLUMNS, Column
+from attn_research.report.table import Column
 
 _SHARED = ("run", "published")  # groups whose columns go with the measure that they name
-_MARKS = {"better": "▲", "worse": "▼", "equal": "≈", "unstable": "unstable"}
 
 
 def _lines(columns: list[Column]) -> list[tuple[str, ...]]:
@@ -162,72 +158,3 @@ def markdown(report: Summary) -> str:
         "## Notes\n\n" + "\n".join(f"- {escape(note)}" for note in notes.notes(report)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def latex(report: Summary) -> str:
-    """Verdicts become marks beside the intervals, so that the table fits a page."""
-
-    def heading(column: Column) -> str:
-        if column.heading in (symbols := dict(PAPER_COLUMNS.values())):
-            return symbols[column.heading]
-        lines = (
-            "" if column.kind == "verdict" else tex.escape(column.heading).replace(" ", r"\\", 1)
-        )
-        return rf"\shortstack{{{lines}}}"
-
-    def cell(column: Column, text: str) -> str:
-        if column.kind == "verdict" and not text.startswith("none"):
-            verdict, _, caveat = text.partition(", ")
-            text = f"{_MARKS.get(verdict, '')} {caveat}"
-        if column.kind in ("text", "verdict") and "\n" in (lines := wording.wrapped(text)):
-            stacked = r"\\".join(map(tex.escape, lines.split("\n")))
-            return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{stacked}\end{{tabular}}"
-        return tex.escape(text)
-
-    names, *figures = table.results(report)
-    settings = [
-        c for c in table.settings(report) if c.group == "config" or c.heading == "peak rate"
-    ]
-    # The first row has every setting, and the others only those in which they differ.
-    shared = [c for c in settings if not {*c.cells[1:]} - {"", c.cells[0]} and report.rows[1:]]
-    columns = [
-        names,
-        *(c for c in settings if c not in shared),
-        *figures,
-        *table.extras(report)[1:],
-    ]
-    same = [f"{c.heading} {c.cells[0]}" for c in shared if c.cells[0]]
-    aligned = "".join({"text": "l", "verdict": r"@{\,}l"}.get(c.kind, "r") for c in columns)
-    body, previous = [], None
-    for cells in _lines(columns):
-        if (group := wording.row_group(cells[0])) != previous:
-            body.append(r"\midrule")
-        shown = [display.name(report, cells[0]), *(display.within(report, x) for x in cells[1:])]
-        body.append(" & ".join(map(cell, columns, shown)) + r" \\")
-        previous = group
-    marks = ["▲ better, ▼ worse, ≈ equal; no mark: no clear difference or no verdict."] * any(
-        c.kind == "verdict" for c in columns
-    )
-    caption = [
-        report.outline.title + "." * (not report.outline.title.endswith(tuple(".?!"))),
-        notes.subtitle(report),
-        *([f"Every row has {wording.listed(same)}."] if same else []),
-        *marks,
-        *notes.for_caption(report),
-    ]
-    lines = [
-        r"\begin{table*}",
-        r"\centering",
-        r"\setlength{\tabcolsep}{3pt}",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{aligned}}}",
-        r"\toprule",
-        " & ".join(map(heading, columns)) + r" \\",
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}}",
-        rf"\caption{{{tex.escape(display.within(report, ' '.join(caption)))}}}",
-        r"\end{table*}",
-    ]
-    source = tex.with_definitions("\n".join(lines))
-    return f"% Needs \\usepackage{{amssymb,booktabs,graphicx}}\n{source}\n"

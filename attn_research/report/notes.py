@@ -34,7 +34,8 @@ def measured_on(report: Summary) -> str:
             record.data["examples"].get(report.split, 0), unit
         )
     data = " and ".join(f"{name} ({report.split} set of {size})" for name, size in sets.items())
-    scale = f", at {outline.scale} scale" if outline.scale else ""
+    is_named = outline.scale and ".py" not in outline.scale  # a figure names no file
+    scale = f", at {outline.scale} scale" if is_named else ""
     return f"Measured on {data}{scale}{f', size {outline.size:g}' * (outline.size != 1)}."
 
 

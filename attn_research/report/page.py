@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from attn_research.core import figures
 from attn_research.report import (
+    agreement_plot,
     claims,
     failure_plots,
     findings,
@@ -27,6 +28,7 @@ PLOTS = {
     "differences": plots.differences,
     "rates": plots.rates,
     "sizes": plots.sizes,
+    "agreement": agreement_plot.forecasts,
     "failures": failure_plots.diagnostics,
 }
 _SAMPLES = 4

@@ -4,7 +4,7 @@ import collections
 import itertools
 import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ from attn_research.text.metrics.measures import PPL
 from attn_research.trial.intervals import Difference
 from attn_research.trial.measures import Measure
 
-_COLOURS = {
+COLOURS = {
     "better": BLUE,
     "worse": ORANGE,
     "equal": "#009E73",
@@ -54,6 +54,14 @@ def caption(figure: Figure, report: Summary, text: str) -> None:
     figure.suptitle(textwrap.fill(display.within(report, text), width), fontsize=8, color="#374151")
 
 
+def verdict_keys(verdicts: Collection[str | None]) -> list[Line2D]:
+    return [
+        Line2D([], [], color=colour, marker="o", markersize=4, label=verdict or "no verdict")
+        for verdict, colour in COLOURS.items()
+        if verdict in verdicts
+    ]
+
+
 def differences(report: Summary) -> Figure | None:
     rows, measures = report.compared, list(filter(report.differences, report.measures))
     if not 0 < len(rows) <= _MOST_ROWS:
@@ -77,11 +85,7 @@ def differences(report: Summary) -> Figure | None:
         panels[0].set_yticks(range(len(rows)), names)
         panels[0].set_ylim(len(rows) - 0.4, -0.6)
         verdicts = {found.verdict for row in rows for found in row.differences.values()}
-        keys = [
-            Line2D([], [], color=colour, marker="o", markersize=4, label=verdict or "no verdict")
-            for verdict, colour in _COLOURS.items()
-            if verdict in verdicts
-        ]
+        keys = verdict_keys(verdicts)
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
         caption(figure, report, f"{notes.measured_on(report)} {_BARS}")
     return figure
@@ -109,7 +113,7 @@ def _draw_differences(axes: Axes, rows: list[RowSummary], measure: Measure, agai
         if len(rows) > 12 and place % 2:  # to lead the eye from a name to its bar
             axes.axhspan(place - 0.5, place + 0.5, color="black", alpha=0.025, linewidth=0)
         if (found := row.differences.get(measure.key)) is not None:
-            colour = _COLOURS[found.verdict]
+            colour = COLOURS[found.verdict]
             axes.plot(found.estimate, place, "o", color=colour, markersize=4)
             if found.ends is not None:
                 axes.plot(found.ends, (place, place), color=colour, linewidth=1.4)
@@ -174,7 +178,7 @@ def _limit_to_estimates(axes: Axes, found: list[Difference | None], measure: Mea
                 ha="right" if right else "left",
                 va="center",
                 fontsize=7.5,
-                color=_COLOURS[each.verdict],
+                color=COLOURS[each.verdict],
                 bbox={"color": "white", "pad": 0.5},
             )
 

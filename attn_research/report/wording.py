@@ -83,10 +83,18 @@ def course(word: str, is_clear: bool) -> str:
     return word if is_clear else f"seems to {word.removesuffix('s')}"
 
 
+def is_too_wide(measure: Measure, difference: Difference) -> bool:
+    """Two seeds that disagree can give an interval from a tenth to ten times, or far wider."""
+    is_open = difference.verdict == "no clear difference"
+    return measure.is_log and is_open and (difference.margin or 0) > math.log(10)
+
+
 def interval(measure: Measure, difference: Difference) -> str:
     """With enough digits to show on which side of zero each end lies."""
     if difference.ends is None:
         return ""
+    if is_too_wide(measure, difference):
+        return "too wide"
     (low, high), digits = map(measure.shown, difference.ends), measure.digits
     while digits < 6 and any(end and not round(end, digits) for end in (low, high)):
         digits += 1

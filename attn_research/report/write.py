@@ -9,7 +9,7 @@ from attn_research.core import figures
 from attn_research.core.errors import log, require, unknown
 from attn_research.core.files import opened, resolved, write_atomically
 from attn_research.core.locks import locked
-from attn_research.report import condense, display, formats, page, spreadsheets
+from attn_research.report import condense, display, formats, latex, page, spreadsheets
 from attn_research.report.result import Report
 from attn_research.report.summary import Summary, read_report
 from attn_research.runs.sweep_folder.layout import size_folder
@@ -23,7 +23,7 @@ _SHEETS = {
     if name not in ("curves", "failures")
 }
 _ONLY_WITH_LINES = ("tuning.csv", "sizes.csv", "agreement.csv", "screening.csv")
-_TEXTS = {"report.md": formats.markdown, "table.tex": formats.latex}
+_TEXTS = {"report.md": formats.markdown, "table.tex": latex.latex}
 _KINDS = ("svg", "pdf")
 REPORT_FILES = (
     *_SHEETS,

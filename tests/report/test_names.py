@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 import shutil
 import subprocess
 
@@ -10,7 +11,8 @@ from matplotlib.text import Text
 
 from attn_research import UserError, write_report
 from attn_research.core import figures
-from attn_research.report import formats, plots, tex, wording
+from attn_research.report import plots, tex, wording
+from attn_research.report.latex import latex
 from attn_research.report.summary import read_report
 from attn_research.trial.intervals import Difference
 from tests.support import ROOT
@@ -43,7 +45,7 @@ def test_many_and_long_names_are_whole_and_cover_nothing(draw):
 def test_latex_has_no_character_that_pdflatex_would_stop_at(tmp_path):
     assert tex.escape("β₂ ΩΑ--ή") == r"$\beta$$_2$ $\Omega$A-{}-$\acute{\eta}$"
     assert tex.escape(GREEK).isascii()
-    table = formats.latex(report_with([GREEK, "ά≤√2", "回転 café Ж", LONG[0]]))
+    table = latex(report_with([GREEK, "ά≤√2", "回転 café Ж", LONG[0]]))
     assert r"model.pre\_norm=true+\\optimizer" in table
     assert table.index(r"\providecommand{\unicodeorcode}") < table.index("{回}{56DE}")
     if shutil.which("pdflatex"):
@@ -66,11 +68,12 @@ def test_figures_and_latex_name_no_file_and_take_the_names_that_are_given():
     report = report_with(["work/idea.py:Fading+rotary", "a.py:Mine", "b.py:Mine", "plain"])
     [data] = {row.record.data["name"] for row in report.rows}
     assert "/" in data
-    for text in texts_in(plots.differences(report)), formats.latex(report):
+    report.outline = dataclasses.replace(report.outline, scale="work/mine.py:base")
+    for text in texts_in(plots.differences(report)), latex(report):
         assert ".py" not in text and data not in text
         assert all(x in text for x in ("Fading+rotary", "Mine (1)", "Mine (2)", "own data"))
     report.names = {"plain": "Ours", "base": "Theirs", data: "Letters"}
-    for text in texts_in(plots.curves(report)), formats.latex(report):
+    for text in texts_in(plots.curves(report)), latex(report):
         assert all(x in text for x in report.names.values()) and "plain" not in text
 
 
@@ -85,9 +88,7 @@ def test_a_name_that_would_mislead_is_refused(tmp_path, names, message):
 
 
 def test_latex_has_a_column_only_for_a_setting_that_differs():
-    headings, _, rest = formats.latex(read_report([ROOT / "tests/stored/format-2"])).partition(
-        "midrule"
-    )
+    headings, _, rest = latex(read_report([ROOT / "tests/stored/format-2"])).partition("midrule")
     assert r"$d_{\mathrm{ff}}$" in headings and "$h$" not in headings
     assert "Every row has N 1, d\\_model 16, h 2" in rest
 
@@ -102,3 +103,13 @@ def test_tick_labels_never_overlap(size):
         figure.draw_without_rendering()
     boxes = [x.get_window_extent() for x in figure.axes[0].get_xticklabels()]
     assert len(boxes) > 1 and not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
+
+
+def test_a_wide_table_is_cut_in_two_and_its_caveats_become_footnotes():
+    report = read_report([ROOT / "experiments/results/table3-multi30k"])
+    source = latex(report)
+    settings, scores = re.findall(r"(?m)^C-d1024 .*", source)
+    assert "256" in settings and "256" not in scores
+    [number] = set(re.findall(r"\$\^\{(\d)\}\$", settings + scores))
+    assert f"$^{{{number}}}$with 2.6$\\times$ the compute" in source
+    assert latex(report_with(["a", "b"])).count("toprule") == 1

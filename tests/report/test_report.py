@@ -19,7 +19,7 @@ from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder.layout import run_folder
 from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.text.data.store import write_examples
-from attn_research.text.metrics.measures import BLEU
+from attn_research.text.metrics.measures import BLEU, PPL
 from attn_research.trial.intervals import Difference
 from tests.support import table
 
@@ -301,6 +301,8 @@ def test_an_emptied_file_of_translations_costs_only_its_samples(tmp_path):
 def test_an_interval_is_not_rounded_until_it_seems_to_disagree_with_its_verdict():
     assert wording.interval(BLEU, Difference(1.004, 3, 1.0)) == "[+0.004, +2.004]"
     assert wording.interval(BLEU, Difference(1.3, 3, 1.0)) == "[+0.3, +2.3]"
+    assert wording.interval(PPL, Difference(0, 2, 2.4, "no clear difference")) == "too wide"
+    assert wording.interval(PPL, Difference(0, 2, 2.2, "no clear difference")) == "[−88.9, +802.5]"
 
 
 def test_without_a_second_seed_there_is_no_verdict(tmp_path):

@@ -15,6 +15,7 @@ from attn_research.cli import sweeps as commands
 from attn_research.cli.main import main
 from attn_research.core.scripts import load_file
 from attn_research.report import findings, formats, page, plots, questions, spreadsheets
+from attn_research.report.latex import latex
 from attn_research.report.summary import read_report
 from attn_research.report.write import report_on
 from attn_research.runs import datasets
@@ -66,7 +67,7 @@ def texts(folder):
         "terminal": formats.terminal(report),
         "markdown": formats.markdown(report),
         "html": page.render(report, dict.fromkeys(page.PLOTS)).replace("&#39;", "'"),
-        "latex": formats.latex(report).replace(r"$\times$", "×").replace("\\\\", " "),
+        "latex": latex(report).replace(r"$\times$", "×").replace("\\\\", " "),
         "plot": " ".join(label.get_text() for label in labels),
     }
     return {name: " ".join(text.split()) for name, text in found.items()}
@@ -178,7 +179,8 @@ def test_a_verdict_names_a_larger_budget_in_every_format(trial, tmp_path):
     }
     found = texts(tmp_path)
     assert all(f"better, {longer}" in found[x] for x in ("terminal", "markdown", "html"))
-    assert rf"$\blacktriangle$ {longer}" in found["latex"] and longer in found["plot"]
+    number = re.search(rf"\$\^{{(\d)}}\${longer}", found["latex"])[1]
+    assert rf"$\blacktriangle$$^{{{number}}}$" in found["latex"] and longer in found["plot"]
     assert (
         f"is better than base, {longer}: "
         in findings.sentences(report := read_report([tmp_path]))[0]
