@@ -17,7 +17,7 @@ class Shipped(NamedTuple):
 
 
 _SHIPPED = {
-    "proxy": Shipped({}, is_tuned=True),
+    "proxy": Shipped({PPL.key: 0.008}, is_tuned=True),
     "mini": Shipped({PPL.key: 0.008}, is_tuned=False, train_hash="979fa6b5c10e3a43"),
 }
 

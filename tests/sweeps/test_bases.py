@@ -11,7 +11,7 @@ from scipy import stats
 from attn_research import SCALES, UserError, load_sweep, override, write_report
 from attn_research.cli.main import main
 from attn_research.parts.catalogue import CATALOGUE
-from attn_research.report import findings, questions, spreadsheets
+from attn_research.report import agreement_plot, findings, questions, spreadsheets
 from attn_research.report.published import PUBLISHED
 from attn_research.report.summary import read_report
 from attn_research.runs import scales
@@ -91,7 +91,10 @@ def test_a_change_that_the_base_has_uses_its_runs_and_names_both_sides(tmp_path)
     assert dict(questions.answers(report))["Was the baseline tuned?"].startswith("Yes, beforehand")
 
     report = compared(tmp_path, "alibi", executor=executor)
-    assert {name.split()[0] for name in executor.ran} == {"alibi"}
+    assert {x for x in executor.ran if not x.startswith("alibi")} == {
+        "base seed 2",
+        "sinusoids seed 2",
+    }
     lines = spreadsheets.differences(report).lines
     assert [(x["row"], x["baseline"], x["verdict"]) for x in lines] == [
         ("rotary", "sinusoids", "better"),
@@ -175,6 +178,12 @@ def test_the_published_sweep_scores_itself_as_scipy_does(tmp_path):
     assert f"at {order:+.2f} (Spearman), and the error is {error:.1f} points" in said
     assert said.endswith("Reversed: muon.")
     assert report.row("muon").differences["ppl"].level == pytest.approx(0.998)
+    [axes] = agreement_plot.forecasts(report).axes
+    labels = [x.get_text() for x in axes.get_yticklabels()]
+    dots = {labels[x.get_ydata()[0]]: x.get_xdata()[0] for x in axes.lines if x.get_marker() == "o"}
+    bars = {labels[x.get_ydata()[0]]: x.get_xdata() for x in axes.lines if x.get_linewidth() > 5}
+    assert [dots[name] for name in names] == pytest.approx(ours)
+    assert [tuple(bars[name]) for name in names] == [PUBLISHED[name][:3:2] for name in names]
 
 
 def test_one_dial_grows_the_base_to_gpt2s_size_and_keeps_each_rows_proportions(monkeypatch):
