@@ -3,9 +3,10 @@
 python -m benchmarks.tables
 
 It fills what lies between `<!-- generated: NAME -->` and `<!-- end -->`. It also renews the
-CSV files that lie beside the records.
+CSV files and the pictures that lie beside the records.
 """
 
+import collections
 import contextlib
 import csv
 import io
@@ -20,15 +21,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
 
 from attn_research import write_report
+from attn_research.report.agreement import agreement
 from attn_research.report.published import PUBLISHED
-from benchmarks import ingredients
+from benchmarks import ingredients, real_calibration
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "experiments/results"
-PAGES = [ROOT / f"docs/{name}.md" for name in ("results", "proxy", "arrays", "reference/mini")]
+_PAGE_NAMES = ("results", "proxy", "arrays", "reference/mini", "reference/calibration")
+PAGES = [ROOT / f"docs/{name}.md" for name in _PAGE_NAMES]
 SHAZEER = {"gelu": "+0.2%", "geglu": "−4.3%", "swiglu": "−4.0%"}
 SYMBOLS = {
     "model.layers": "N",
@@ -301,10 +303,8 @@ def order_and_error(trial: Results, checks: Results, kyoto: Results) -> str:
         "that seed on Kyoto, beside itself on the default text": (other, untuned),
         "that seed on Kyoto, beside the trial": (other, ours),
     }
-    lines = [
-        [name, f"{stats.spearmanr(a, b).statistic:.2f}", f"{abs(a - b).mean():.1f}"]
-        for name, (a, b) in pairs.items()
-    ]
+    scores = {name: agreement(*map(list, pair)) for name, pair in pairs.items()}
+    lines = [[name, f"{x.order:.2f}", f"{x.error:.1f}"] for name, x in scores.items()]
     lines.append(["guessing no effect", "", f"{abs(medians).mean():.1f}"])
     return table("Effects | Order (Spearman) | Mean error, in points", "lrr", lines)
 
@@ -347,6 +347,33 @@ def demo(found: Results) -> str:
     return table("Row | PPL | Δ PPL | BLEU | Δ BLEU", "lrlrl", lines)
 
 
+def real_trials(found: Results) -> str:
+    trial = real_calibration.stored(found.source)
+    kinds = {
+        "a placebo against the base": real_calibration.as_judged(*trial, "placebo-"),
+        "scaled weights against the base": real_calibration.as_judged(*trial, "scaled-by-"),
+        "any two of those rows, alone": list(real_calibration.as_lone_trials(*trial)),
+    }
+    lines = ([name, *real_calibration.counts(x)] for name, x in kinds.items())
+    return table("Trial | Trials | False verdict | Covered", "lrrr", lines)
+
+
+def real_screen(screened: Results, trials: Results) -> str:
+    fates = {x["row"]: x["fate"] for x in read(screened.folder / "screening.csv")}
+    changes = [row for row in fates if not real_calibration.is_equal_row(row)]
+    changes.sort(key=lambda row: float(trials.differences[row, "ppl"]["difference"]))
+    lines = [
+        [f"`{row}`", trials.effect(row, "{change} {interval}, {verdict}{caveat}"), fates[row]]
+        for row in changes
+    ]
+    placebos = collections.Counter(fate for row, fate in fates.items() if row not in changes)
+    counted = (f"{placebos[x]} {x}" for x in ("confirmed", "not confirmed", "dropped"))
+    lines.append([f"{placebos.total()} placebos", "", ", ".join(counted)])
+    runs = (real_calibration.stored(x.source)[1] for x in (trials, screened))
+    lines.append(["runs", *(str(sum(x.row in ("base", *fates) for x in each)) for each in runs)])
+    return table("Idea | Full trial | Screen", "lll", lines)
+
+
 def read_all(scratch: Path) -> dict[str, Results]:
     return {x.name: Results(x.name, scratch) for x in sorted(RESULTS.iterdir()) if x.is_dir()}
 
@@ -359,6 +386,8 @@ def blocks(found: dict[str, Results]) -> dict[str, str]:
     return {
         "beside-studies": beside_studies(found["published"], kyoto),
         "order-and-error": order_and_error(found["published"], checks, kyoto),
+        "real-trials": real_trials(found["calibration"]),
+        "real-screen": real_screen(found["calibration-screen"], found["calibration"]),
         "own-settings": own_settings(checks),
         "spread": spread(checks),
         "questions": questions(found["questions-images"]),
@@ -392,7 +421,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         generated = blocks(found := read_all(Path(scratch)))
         for results in found.values():
-            for path in results.source.glob("*.csv"):
+            for path in (*results.source.glob("*.csv"), *results.source.glob("*.svg")):
                 shutil.copyfile(results.folder / path.name, path)
     for page in PAGES:
         text = rewritten(page.read_text("utf-8"), generated)

@@ -25,6 +25,8 @@ from tests.support import ROOT, cells
 
 SWEEPS = {
     "alibi-8-heads": "modern",
+    "calibration": "calibration",
+    "calibration-screen": "calibration",
     "checks-proxy": "proxy",
     "compare-h100": "modern",
     "compare-mini": "modern",
@@ -44,6 +46,7 @@ SWEEPS = {
 }
 SETTINGS = {
     "alibi-8-heads": {"model.heads": 8, "model.d_k": 8, "model.d_v": 8},
+    "calibration-screen": {"score_test": True},
     "long-context-mini": {"metrics": (LongContext(2), LongContext(4))},
 }
 
@@ -88,9 +91,10 @@ def test_no_committed_folder_goes_unchecked():
 def test_the_records_are_finished_runs_of_what_is_declared_today(name, size):
     sweep, stored = load_sweep(SWEEPS[name]), read_sweep([size_folder(RESULTS / name, size)])
     outline = stored.outline
+    scale = None if ".py" in outline.scale else outline.scale or None
     for row, runs in stored.runs.items():
         config, base = (
-            resized(declared_config(sweep, x, outline.scale or None, SETTINGS.get(name)), size)
+            resized(declared_config(sweep, x, scale, SETTINGS.get(name)), size)
             for x in (row, outline.baseline)
         )
         if outline.match:
