@@ -406,7 +406,6 @@ def blocks(found: dict[str, Results]) -> dict[str, str]:
         "table3": table3(paper),
         "conclusions": conclusions(paper),
         "ranks": next(x.partition(": ")[2] for x in listed(paper) if "Spearman" in x),
-        "table3-cost": paper.cost(),
         "devices": devices(pairs),
         "swiglu-h100": f"> {found['compare-h100'].sentence()}",
         "big-h100": found["table3-h100"].effect("big", "{change} {interval}"),
