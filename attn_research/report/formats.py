@@ -14,22 +14,11 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from attn_research.report import (
-    claims,
-    findings,
-    notes,
-    questions,
-    spreadsheets,
-    table,
-)
+from attn_research.report import claims, findings, notes, questions, spreadsheets, table
 from attn_research.report.summary import Summary
 from attn_research.report.table import Column
 
 _SHARED = ("run", "published")  # groups whose columns go with the measure that they name
-
-
-def _lines(columns: list[Column]) -> list[tuple[str, ...]]:
-    return list(zip(*(column.cells for column in columns), strict=True))
 
 
 def plain_table(columns: list[Column]) -> str:
@@ -41,7 +30,7 @@ def plain_table(columns: list[Column]) -> str:
             column.heading.replace(" ", "\n", 1) if column.kind == "number" else column.heading
         )
         grid.add_column(heading, justify="left" if column.kind in ("text", "verdict") else "right")
-    for cells in _lines(columns):
+    for cells in table.by_line(columns):
         grid.add_row(*map(Text, cells))
     text = io.StringIO()
     rich.console.Console(file=text, width=10_000, force_jupyter=False, color_system=None).print(
@@ -127,7 +116,7 @@ def markdown(report: Summary) -> str:
         lines = [
             [escape(c.heading) for c in columns],
             rule,
-            *(map(escape, r) for r in _lines(columns)),
+            *(map(escape, r) for r in table.by_line(columns)),
         ]
         return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 

@@ -45,7 +45,7 @@ def latex(report: Summary) -> str:
         prose(*[marks] * bool(verdicts)),
         *(f"$^{{{n}}}${prose(text)}." for n, text in enumerate(caveats, 1)),
         prose(*([f"Every row has {wording.listed(same)}."] if same else [])),
-        prose(*notes.for_caption(report)) + "}",
+        prose(*notes.for_paper(report)) + "}",
         r"\end{table*}",
     ]
     source = tex.with_definitions("\n".join(filter(None, lines)))
@@ -87,7 +87,7 @@ def _tabular(report: Summary, columns: list[Column], caveats: list[str]) -> str:
     aligned = "".join({"text": "l", "verdict": r"@{\,}l"}.get(c.kind, "r") for c in columns)
     lines = [rf"\begin{{tabular}}{{{aligned}}}", r"\toprule"]
     lines.append(" & ".join(map(_heading, columns)) + r" \\")
-    rows = zip(*(column.cells for column in columns), strict=True)
+    rows = table.by_line(columns)
     for _, group in itertools.groupby(rows, lambda cells: wording.row_group(cells[0])):
         lines += [r"\midrule", *(" & ".join(map(cell, columns, x)) + r" \\" for x in group)]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])

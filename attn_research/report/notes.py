@@ -52,10 +52,10 @@ def subtitle(report: Summary) -> str:
 
 
 def notes(report: Summary) -> list[str]:
-    return [*_unsettled(report), *_baselines(report), *for_caption(report), *ladder.notes(report)]
+    return [*_unsettled(report), *_baselines(report), *for_paper(report), *ladder.notes(report)]
 
 
-def for_caption(report: Summary) -> list[str]:
+def for_paper(report: Summary) -> list[str]:
     """Without the advice on what to run next."""
     found = (*_flaws(report), *_problems(report), *_method(report), *_conditions(report))
     return list(map(wording.without_folders, found))

@@ -56,6 +56,10 @@ def column(
     return Column(heading, group, ["" if x is None else show(x) for x in values], kind)
 
 
+def by_line(columns: list[Column]) -> list[tuple[str, ...]]:
+    return list(zip(*(each.cells for each in columns), strict=True))
+
+
 def _table(names: Iterable[str], *columns: Column) -> list[Column]:
     """It leaves out blank columns, and is empty if all are."""
     filled = [each for each in columns if any(each.cells)]
