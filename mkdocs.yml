@@ -56,6 +56,7 @@ nav:
           - Exporting: reference/export.md
       - More evidence:
           - Calibration: reference/calibration.md
+          - The published effects: reference/published.md
           - Changes on the paper's block: reference/mini.md
           - Studies: reference/studies.md
           - More measurements: reference/measurements.md

@@ -141,11 +141,11 @@ def _measure_columns(report: Summary, *, extra: bool) -> list[Column]:
 def _noise_columns(report: Summary, measure: Measure) -> list[Column]:
     rows, size = report.rows, functools.partial(wording.size, measure)
     found = [row.differences.get(measure.key) for row in rows]
-    unseen = (x.detectable if x and x.verdict == "no clear difference" else None for x in found)
+    undecided = (x if x and x.verdict == "no clear difference" else None for x in found)
     columns: dict[str, tuple[Iterable[Any], Callable[[Any], str]]] = {
         "seed SD": ((row.seed_sd(measure) for row in rows), lambda sd: size(sd, 1)),
         "confidence": ((x and x.level for x in found), wording.confidence),
-        "could see": (unseen, size),
+        "could see": (undecided, functools.partial(wording.detectable, measure)),
         "Δ from brevity": (map(report.brevity_share, rows * (measure is BLEU)), wording.signed),
     }
     return [column(f"{measure.label} {name}", *x, measure.key) for name, x in columns.items()]

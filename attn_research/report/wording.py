@@ -89,6 +89,13 @@ def is_too_wide(measure: Measure, difference: Difference) -> bool:
     return measure.is_log and is_open and (difference.margin or 0) > math.log(10)
 
 
+def detectable(measure: Measure, difference: Difference) -> str:
+    """The smallest effect that an undecided row would probably have shown."""
+    if difference.detectable is None or is_too_wide(measure, difference):
+        return "none"
+    return size(measure, difference.detectable)
+
+
 def interval(measure: Measure, difference: Difference) -> str:
     """With enough digits to show on which side of zero each end lies."""
     if difference.ends is None:

@@ -301,7 +301,8 @@ def test_an_emptied_file_of_translations_costs_only_its_samples(tmp_path):
 def test_an_interval_is_not_rounded_until_it_seems_to_disagree_with_its_verdict():
     assert wording.interval(BLEU, Difference(1.004, 3, 1.0)) == "[+0.004, +2.004]"
     assert wording.interval(BLEU, Difference(1.3, 3, 1.0)) == "[+0.3, +2.3]"
-    assert wording.interval(PPL, Difference(0, 2, 2.4, "no clear difference")) == "too wide"
+    wide = Difference(0, 2, 2.4, "no clear difference")
+    assert (wording.interval(PPL, wide), wording.detectable(PPL, wide)) == ("too wide", "none")
     assert wording.interval(PPL, Difference(0, 2, 2.2, "no clear difference")) == "[−88.9, +802.5]"
 
 
