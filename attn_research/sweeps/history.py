@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from attn_research.runs.record import Record
 from attn_research.runs.sweep_folder import layout
 from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.sweeps.selection import Selection
@@ -35,8 +36,7 @@ def continued(new: Outline, old: Outline, folder: Path, selection: Selection) ->
         batches = [*old.batches, *[added] * bool(added)]
         new = dataclasses.replace(new, batches=batches, broken=broken | new.broken)
 
-    # An earlier release did not say what it had asked for, but its report shows that it had ended.
-    before = (stored if (folder / "report.md").exists() else {}) | old.seeds
+    before = _seeds_unrecorded(old, folder) | old.seeds
     before = {row: seeds for row, seeds in before.items() if row in kept}
     now = before | {row: sorted({*x, *before.get(row, ())}) for row, x in new.seeds.items()}
 
@@ -67,3 +67,11 @@ def continued(new: Outline, old: Outline, folder: Path, selection: Selection) ->
             unchecked=[],
         )
     )
+
+
+def _seeds_unrecorded(old: Outline, folder: Path) -> dict[str, list[int]]:
+    """An earlier release did not say what it had asked for. Unless it was cut off, it has it."""
+    runs = {row: layout.run_folders(folder, row) for row in old.rows if row not in old.seeds}
+    records = (Record.read(place) for by_seed in runs.values() for place in by_seed.values())
+    has_ended = (folder / "report.md").exists() or all(record.finished for record in records)
+    return {row: list(by_seed) for row, by_seed in runs.items() if by_seed and has_ended}

@@ -265,6 +265,22 @@ def test_more_seeds_after_a_look_are_a_round_and_a_dropped_row_keeps_its_share(c
     assert level(rows, 5) == level(rows, 5) == 1 - 0.05 * 0.2 / 2
 
 
+@pytest.mark.parametrize(("kept", "share"), [("records", 0.2), ("condensed", 0.2), ("cut off", 1)])
+def test_more_seeds_for_an_earlier_releases_records_are_a_round_too(config, tmp_path, kept, share):
+    sweep = Sweep(base=config, rows={"a": {"model.pre_norm": True}})
+    executor, out = Pretend(lambda job: 3 + (job.row == "a") / 9), tmp_path / "out"
+    launch(Selection(sweep, seeds=3), out, executor)
+    dataclasses.replace(Outline.read(out), seeds={}).write(out)
+    if kept == "condensed":
+        write_report(out, out=(out := tmp_path / "sent"), records=True)
+        (out / "report.md").unlink()
+    elif kept == "cut off":
+        place = out / "runs/a/seed-2"
+        dataclasses.replace(Record.read(place), status="running").write(place)
+    launch(Selection(sweep, seeds=4), out, executor)
+    assert read_report([out]).row("a").differences["ppl"].level == 1 - 0.05 * share
+
+
 def test_two_commands_started_together_lose_nothing(trial, tmp_path, monkeypatch):
     class Together(Pretend):
         def check(self, mesh, configs):
