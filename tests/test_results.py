@@ -20,7 +20,7 @@ from attn_research.sweeps.ladder import resized
 from attn_research.sweeps.sizing import matched
 from attn_research.sweeps.tuning import at_rate
 from benchmarks import ingredients, tables
-from benchmarks.tables import RESULTS
+from benchmarks.tables.results import RESULTS, read_all
 from tests.support import ROOT, cells
 
 SWEEPS = {
@@ -77,7 +77,7 @@ def no_plots():
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
     with no_plots():
-        return tables.read_all(tmp_path_factory.mktemp("results"))
+        return read_all(tmp_path_factory.mktemp("results"))
 
 
 def test_no_committed_folder_goes_unchecked():

@@ -35,9 +35,9 @@ def test_the_list_of_guards_still_matches_the_code():
 
 
 @pytest.mark.slow
-def test_a_sweep_survives_sigkill(tmp_path):
-    kills, _ = soak(tmp_path, kills=4)
-    assert kills >= 2
+@pytest.mark.parametrize("command", ["sweep", "screen"])
+def test_a_command_survives_sigkill(tmp_path, command):
+    assert soak(tmp_path, command, kills=4).keys() - {"the start"}
 
 
 @pytest.fixture

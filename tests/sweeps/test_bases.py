@@ -11,7 +11,7 @@ from scipy import stats
 from attn_research import SCALES, UserError, load_sweep, override, write_report
 from attn_research.cli.main import main
 from attn_research.parts.catalogue import CATALOGUE
-from attn_research.report import agreement_plot, findings, questions, spreadsheets
+from attn_research.report import agreement_plot, caveats, findings, questions, spreadsheets
 from attn_research.report.published import PUBLISHED
 from attn_research.report.summary import read_report
 from attn_research.runs import scales
@@ -85,7 +85,9 @@ def test_a_change_that_the_base_has_uses_its_runs_and_names_both_sides(tmp_path)
     assert {name.split()[0] for name in executor.ran} == {"base", "sinusoids"}
     assert not [name for name in executor.ran if name.startswith("base at")]
     [sentence] = findings.sentences(report)
-    assert sentence.startswith("rotary is better than sinusoids: −4.9%")
+    assert sentence.startswith(
+        "rotary is better than sinusoids, though proxy misjudges positions: −4.9%"
+    )
     assert "fades with the budget: it is −13.9% on 25% of the steps" in sentence
     assert "Large models show −1.0% to +0.1% against sinusoids" in sentence
     assert dict(questions.answers(report))["Was the baseline tuned?"].startswith("Yes, beforehand")
@@ -105,6 +107,19 @@ def test_a_change_that_the_base_has_uses_its_runs_and_names_both_sides(tmp_path)
     assert {row.name: row.against.name for row in other.compared} == dict.fromkeys(
         ["base", "sinusoids"], "alibi"
     )
+
+
+def test_a_verdict_says_if_proxy_misjudges_its_kind_of_change(tmp_path, monkeypatch):
+    def misjudged():
+        lines = spreadsheets.differences(read_report([tmp_path])).lines
+        return {x["row"]: x["caveat"].partition("though proxy misjudges ")[2] for x in lines}
+
+    kinds = {"sinks": "", "no-biases+alibi": "positions and biases"}
+    kinds["model.positions=Rotary(base=100)"] = "positions"
+    compared(tmp_path, *kinds, executor=with_effects(dict.fromkeys(kinds, -0.1)))
+    assert misjudged() == kinds
+    monkeypatch.setattr(caveats, "_LARGEST_MISJUDGING", 0)
+    assert misjudged() == dict.fromkeys(kinds, "")
 
 
 @pytest.mark.parametrize("other", [{"base": "muon"}, {"settings": {"train.steps": 99}}])

@@ -1,9 +1,10 @@
-"""Kills a sweep at seeded random moments, then compares it bit for bit with an untouched one.
+"""Kills a command at seeded random moments, then compares its folder with an untouched one.
 
-python -m tests.tools.soak FOLDER [KILLS]
+python -m tests.tools.soak FOLDER sweep|compare|screen [KILLS]
 """
 
-import csv
+import collections
+import itertools
 import os
 import random
 import signal
@@ -15,6 +16,7 @@ import psutil
 
 from tests.support import (
     PAIRS,
+    SMALL_LANGUAGE_MODEL,
     TINY,
     assert_close,
     attn,
@@ -22,21 +24,45 @@ from tests.support import (
     logged,
     record_of,
     start,
+    table,
     weights_of,
     write_pairs,
 )
 
-ROWS, SEEDS = ("base", "D-ls0"), 2
 KEYS = ("step", "loss", "tokens", "dev_loss")
+STEPS = {"train.steps": 40, "train.checkpoint_every": 10, "train.log_every": 7}
+TRANSLATING = flags(TINY | STEPS | {"train.evaluate_every": 25})
+# The base warms up for too long, so that some ideas win and go on to be judged.
+SLOW_BASE = {"optimizer.warmup_steps": 9, "optimizer.peak_rate": 0.02, "model.heads": 2}
+TRIAL = ["--max-seeds", 4, "--max-passes", 100, *flags(SMALL_LANGUAGE_MODEL | STEPS | SLOW_BASE)]
+IDEAS = ["optimizer.warmup_steps=2", "optimizer.beta1=0.5", "optimizer.beta1=0.99"]
+COMMANDS = {
+    "sweep": ["sweep", "table3", "--rows", "base,D-ls0", "--seeds", 2, *TRANSLATING],
+    "compare": ["compare", *IDEAS[1:], *TRIAL],
+    "screen": ["screen", *IDEAS, *TRIAL],
+}
+# A kill comes up to so many seconds after its moment.
+DELAYS = {"start": 6, "save": 0.1, "saved": 2, "finished": 0.3, "report": 1}
 
 
 def committed(out):
-    return set(out.glob("runs/*/*/**/manifest.json"))
+    return set(out.glob("*/*/*/**/manifest.json"))
 
 
 def saving(out):
-    folders = (*out.glob("runs/*/*/checkpoints/*"), *out.glob("runs/*/*/weights"))
+    folders = (*out.glob("*/*/*/checkpoints/*"), *out.glob("*/*/*/weights"))
     return {folder for folder in folders if not (folder / "manifest.json").exists()}
+
+
+def finished(out):
+    return {x.parent for x in out.glob("*/*/*/record.json") if b'"done"' in x.read_bytes()}
+
+
+def reported(out):
+    return {x.stat().st_mtime_ns for x in out.glob("results.csv")}
+
+
+SIGNS = {"save": saving, "saved": committed, "finished": finished, "report": reported}
 
 
 def progress(out):
@@ -53,65 +79,80 @@ def progress(out):
     return steps
 
 
+def has_come(moment, before, out):
+    """Whatever the moment, a report that has begun is the last chance for a kill."""
+    try:
+        return any(SIGNS[x](out) - before[x] for x in (moment, "report"))
+    except OSError:  # a checkpoint was pruned while it was being listed
+        return False
+
+
 def kill_once(arguments, out, chance):
-    """Returns whether a save was cut short, or None if the sweep ended first."""
-    whole, cut, moment = (
-        committed(out),
-        saving(out),
-        chance.choice(["start", "save", "save", "steps"]),
-    )
-    launcher = start(*arguments, "--out", out, start_new_session=True)
-    while moment != "start" and launcher.poll() is None:
-        try:
-            if saving(out) - cut if moment == "save" else committed(out) - whole:
-                break
-        except OSError:  # pruned while it was being listed
-            continue
-        time.sleep(0.01)
-    time.sleep(chance.uniform(0, {"start": 6, "save": 0.1, "steps": 1}[moment]))
+    """Returns what the kill cut short, or None if the command ended first."""
+    before = {name: sign(out) for name, sign in SIGNS.items()}
+    moment = chance.choice(["start", "save", "save", "saved", "saved", "finished", "finished"])
+    workers = ["--workers", chance.choice([0, 1, 1, 2])]
+    began, launcher = time.time(), start(*arguments, *workers, "--out", out, start_new_session=True)
+    while moment != "start" and launcher.poll() is None and not has_come(moment, before, out):
+        time.sleep(0.02)
+    time.sleep(chance.uniform(0, DELAYS["report" if has_come("report", before, out) else moment]))
     if launcher.poll() is not None:
         assert launcher.returncode == 0, launcher.communicate()
         return None
-    workers = psutil.Process(launcher.pid).children()
+    children = psutil.Process(launcher.pid).children()
     if chance.random() < 0.7:
         os.killpg(launcher.pid, signal.SIGKILL)
     else:
         launcher.kill()  # its workers must notice by themselves
     launcher.communicate(timeout=120)
-    _, alive = psutil.wait_procs(workers, timeout=2)
-    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
-    return bool(saving(out) - cut)
+    _, alive = psutil.wait_procs(children, timeout=2)
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+
+    if has_come("report", before, out):
+        return "the report"
+    touched = [x for x in out.glob("*/*/*/record.json") if x.stat().st_mtime > began]
+    if not touched:
+        return "the start"
+    stage = "tuning" if max(touched, key=os.path.getmtime).parts[-4] == "tuning" else "judging"
+    return stage + ", in a save" * has_come("save", before, out)
 
 
-def soak(folder, kills, seed=0):
-    corpus = write_pairs(folder / "text", train=PAIRS[:60], dev=PAIRS[60:67])
-    settings = TINY | {
-        "train.steps": 10 * kills,
-        "train.checkpoint_every": 10,
-        "train.log_every": 7,
-    }
-    arguments = ["sweep", "table3", "--data", corpus, "--rows", ",".join(ROWS), "--seeds", SEEDS]
-    arguments += flags(settings | {"train.evaluate_every": 25})
-    calm, harmed, chance = folder / "calm", folder / "harmed", random.Random(seed)
-    attn(*arguments, "--out", calm)
-    outcomes = []
-    for _ in range(kills):
-        before = progress(harmed)
-        outcomes.append(kill_once(arguments, harmed, chance))
-        assert all(progress(harmed).get(run, 0) >= step for run, step in before.items())
-    attn(*arguments, "--out", harmed)
+def assert_same(harmed, calm):
+    """Spare runs differ with the number of workers, and count for nothing."""
+    asked, found = (
+        {x.relative_to(out) for x in finished(out) if not (x / ".spare").exists()}
+        for out in (calm, harmed)
+    )
+    assert found == asked
+    for run in asked:
+        ours, theirs = record_of(harmed / run), record_of(calm / run)
+        assert (ours["metrics"], ours["sentences"]) == (theirs["metrics"], theirs["sentences"]), run
+        assert logged(harmed / run, *KEYS) == logged(calm / run, *KEYS), run
+        if (calm / run / "weights").exists():
+            assert_close(weights_of(harmed / run), weights_of(calm / run), 0)
+    for name in {"differences.csv", "screening.csv"} & {x.name for x in calm.iterdir()}:
+        assert table(harmed / name) == table(calm / name)
 
-    with (harmed / "results.csv").open() as file:
-        runs = [(line["row"], line["seed"], line["status"]) for line in csv.DictReader(file)]
-    assert runs == [(row, str(n), "done") for row in ROWS for n in range(SEEDS)]
-    for row, n, _ in runs:
-        first, second = (out / "runs" / row / f"seed-{n}" for out in (calm, harmed))
-        assert_close(weights_of(second), weights_of(first), 0)
-        assert logged(second, *KEYS) == logged(first, *KEYS)
-        assert record_of(second)["sentences"] == record_of(first)["sentences"]
-    return sum(outcome is not None for outcome in outcomes), outcomes.count(True)
+
+def soak(folder, command, kills, seed=0):
+    """Counts the kills by what they cut short. A folder that ends is followed by a new one."""
+    splits = {"train": PAIRS[:60], "dev": PAIRS[60:67], "test": PAIRS[67:74]}
+    arguments = [*COMMANDS[command], "--data", write_pairs(folder / "text", **splits)]
+    attn(*arguments, "--out", folder / "calm")
+    chance, landed = random.Random(seed), collections.Counter()
+    for number in itertools.count():
+        harmed, stage = folder / f"harmed-{number}", "the start"
+        while landed.total() < kills and stage not in (None, "the report"):
+            before = progress(harmed)
+            landed.update(filter(None, [stage := kill_once(arguments, harmed, chance)]))
+            after = progress(harmed)
+            assert all(after.get(run, 0) >= step for run, step in before.items())
+        attn(*arguments, "--out", harmed)
+        assert_same(harmed, folder / "calm")
+        if landed.total() == kills:
+            return landed
 
 
 if __name__ == "__main__":
-    landed, in_saves = soak(Path(sys.argv[1]).resolve(), int(sys.argv[2]) if sys.argv[2:] else 50)
-    print(f"{landed} kills, {in_saves} of them during a save: the same bits as the untouched sweep")
+    landed = soak(Path(sys.argv[1]).resolve(), sys.argv[2], int((sys.argv[3:] or [100])[0]))
+    print(f"{landed.total()} kills left the bits of the untouched folder:", dict(landed))
