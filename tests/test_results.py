@@ -51,7 +51,7 @@ SETTINGS = {
 }
 
 
-# These ran without a part of their paper's recipe, which the catalogue's rows have.
+# On the paper's block, these ran without a part of their recipe, which the catalogue's rows have.
 BARE = {
     "sublayer-norm": {"model.wiring": parts.SublayerNorm()},
     "latent-attention": {"model.mixer": parts.LatentAttention()},
@@ -63,7 +63,7 @@ BARE = {
 
 
 def declared_config(sweep, row, scale, settings):
-    if row in BARE:
+    if row in BARE and scale != "proxy":
         others = {k: x for k, x in sweep.named_rows[row].changes.items() if k not in CATALOGUE[row]}
         return override(sweep.config("base", scale=scale, settings=settings), BARE[row] | others)
     return sweep.config(row, scale=scale, settings=settings)
@@ -97,8 +97,8 @@ def test_the_records_are_finished_runs_of_what_is_declared_today(name, size):
             resized(declared_config(sweep, x, scale, SETTINGS.get(name)), size)
             for x in (row, outline.baseline)
         )
-        if outline.match:
-            config = matched(config, base, outline.match) or config
+        if match := outline.matched_on.get(row, outline.match):
+            config = matched(config, base, match) or config
         if outline.tuned_from:
             config = at_rate(config, runs[0].record.peak_rate)
         declared = row_fingerprint(config)
