@@ -14,7 +14,7 @@ def continued(new: Outline, old: Outline, folder: Path, selection: Selection) ->
     """`new` speaks for the rows in its `changes`. The others may be a running command's."""
     agree = bool(old.tuned_from) == bool(new.tuned_from)  # if not, the folder has no runs
     others = {row for row in new.rows if agree and row not in new.changes}
-    stored = {row: list(layout.run_folders(folder, row)) for row in old.rows}
+    stored = {row: layout.run_folders(folder, row) for row in old.rows}
     # Those that have begun, or that only another command knows of.
     kept = others | {row for row, seeds in stored.items() if seeds}
 
@@ -36,7 +36,8 @@ def continued(new: Outline, old: Outline, folder: Path, selection: Selection) ->
         batches = [*old.batches, *[added] * bool(added)]
         new = dataclasses.replace(new, batches=batches, broken=broken | new.broken)
 
-    before = _seeds_unrecorded(old, folder) | old.seeds
+    unrecorded = {row: runs for row, runs in stored.items() if row not in old.seeds}
+    before = _seeds_unrecorded(unrecorded, folder) | old.seeds
     before = {row: seeds for row, seeds in before.items() if row in kept}
     now = before | {row: sorted({*x, *before.get(row, ())}) for row, x in new.seeds.items()}
 
@@ -69,9 +70,8 @@ def continued(new: Outline, old: Outline, folder: Path, selection: Selection) ->
     )
 
 
-def _seeds_unrecorded(old: Outline, folder: Path) -> dict[str, list[int]]:
+def _seeds_unrecorded(runs: dict[str, dict[int, Path]], folder: Path) -> dict[str, list[int]]:
     """An earlier release did not say what it had asked for. Unless it was cut off, it has it."""
-    runs = {row: layout.run_folders(folder, row) for row in old.rows if row not in old.seeds}
     records = (Record.read(place) for by_seed in runs.values() for place in by_seed.values())
     has_ended = (folder / "report.md").exists() or all(record.finished for record in records)
     return {row: list(by_seed) for row, by_seed in runs.items() if by_seed and has_ended}
