@@ -13,6 +13,7 @@ from attn_research.text.metrics.measures import PPL
 from attn_research.trial.intervals import Difference
 
 _CLEAR = 1.0  # percent: a median past this has a direction
+_HALVES = ("choose", " that proxy was designed on"), ("check", " that played no part in its design")
 
 
 class Beside(NamedTuple):
@@ -36,6 +37,12 @@ class Agreement(NamedTuple):
     error: float  # the mean distance, in points
 
 
+class Score(NamedTuple):
+    found: Agreement
+    guess: float  # the error of guessing no effect
+    reversals: list[str]
+
+
 def beside(report: Summary) -> list[Beside]:
     rows = (row for row in report.compared if row.name in report.outline.built_in)
     found = ((row, row.differences.get(PPL.key)) for row in rows if row.name in PUBLISHED)
@@ -52,6 +59,15 @@ def agreement(ours: Sequence[float], theirs: Sequence[float]) -> Agreement:
 
     error = statistics.fmean(abs(a - b) for a, b in zip(ours, theirs, strict=True))
     return Agreement(float(stats.spearmanr(ours, theirs).statistic), error)
+
+
+def score(rows: Sequence[Beside]) -> Score:
+    medians = [x.published.median for x in rows]
+    return Score(
+        agreement([x.forecast for x in rows], medians),
+        statistics.fmean(map(abs, medians)),
+        [x.row.name for x in rows if x.is_reversed],
+    )
 
 
 def range_text(published: Published) -> str:
@@ -71,24 +87,27 @@ def quoted(report: Summary, row: RowSummary) -> str:
 
 def sentences(report: Summary) -> list[str]:
     """For each half of the changes, and for both."""
-    rows, texts = scored(report), []
-    groups = {
-        "that proxy was designed on": [x for x in rows if x.published.half == "choose"],
-        "that played no part in its design": [x for x in rows if x.published.half == "check"],
-    }
-    groups = {f" {which}": some for which, some in groups.items() if some}
-    for which, some in (groups | {"": rows} if len(groups) > 1 else groups).items():
-        if len(some) >= FEWEST_RANKED and len({x.forecast for x in some}) > 1:
-            medians = [x.published.median for x in some]
-            found = agreement([x.forecast for x in some], medians)
-            guess = statistics.fmean(map(abs, medians))
-            reversals = [x.row.name for x in some if x.is_reversed]
-            unjudged = sum(x.difference.verdict is None for x in some)
-            but = f", but {unjudged} of them had no verdict" * bool(unjudged)
-            texts.append(
-                f"Beside large studies of the {counted(len(some), 'change')}{which}, the order "
-                f"correlates at {wording.signed(found.order, 2)} (Spearman), and the error is "
-                f"{found.error:.1f} points, where guessing no effect has {guess:.1f}. Reversed: "
-                f"{wording.listed(reversals or ['none'])}{but}."
-            )
-    return texts
+    named = [x for x in report.outline.built_in if x in PUBLISHED]
+    halves = {which: [x for x in named if PUBLISHED[x].half == half] for half, which in _HALVES}
+    groups = [*halves.items(), *[("", named)] * all(halves.values())]
+    ended = {x.row.name: x for x in beside(report)}
+    # Clear gains end first, so the score of an unfinished group would flatter it.
+    whole = [(which, names) for which, names in groups if ended.keys() >= {*names}]
+    return [text for which, names in whole if (text := _scored(which, [ended[x] for x in names]))]
+
+
+def _scored(which: str, rows: Sequence[Beside]) -> str:
+    sound = [x for x in rows if not x.row.flaws]
+    if len(sound) < FEWEST_RANKED or len({x.forecast for x in sound}) == 1:
+        return ""
+    found, guess, reversals = score(sound)
+    unjudged = sum(x.difference.verdict is None for x in sound)
+    but = f", but {unjudged} of them had no verdict" * bool(unjudged)
+    broken = [x.row.name for x in rows if x.row.flaws]
+    left_out = f" Left out, as no sound trial: {wording.listed(broken)}." if broken else ""
+    return (
+        f"Beside large studies of the {counted(len(sound), 'change')}{which}, the order "
+        f"correlates at {wording.signed(found.order, 2)} (Spearman), and the error is "
+        f"{found.error:.1f} points, where guessing no effect has {guess:.1f}. Reversed: "
+        f"{wording.listed(reversals or ['none'])}{but}.{left_out}"
+    )

@@ -1,7 +1,6 @@
 """The figures of docs/proxy.md."""
 
 import math
-import statistics
 from collections.abc import Mapping
 
 from attn_research.report import agreement, wording
@@ -57,11 +56,8 @@ def beside_studies(proxy: Forecasts, mini: Forecasts, half: str) -> str:
 
 def scores(proxy: Forecasts, mini: Forecasts) -> str:
     def line(half: str, name: str, forecasts: Forecasts, changes: list[str]) -> list[str]:
-        medians = [PUBLISHED[x].median for x in changes]
-        found = agreement.agreement([forecasts[x].forecast for x in changes], medians)
-        reversals = sum(forecasts[x].is_reversed for x in changes)
-        guess = statistics.fmean(map(abs, medians))
-        figures = signed(found.order, 2), f"{found.error:.1f}", f"{guess:.1f}", str(reversals)
+        found, guess, reversals = agreement.score([forecasts[x] for x in changes])
+        figures = signed(found.order, 2), f"{found.error:.1f}", f"{guess:.1f}", str(len(reversals))
         return [half, name, str(len(changes)), *figures]
 
     lines = []

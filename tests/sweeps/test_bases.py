@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +12,14 @@ from scipy import stats
 from attn_research import SCALES, UserError, load_sweep, override, write_report
 from attn_research.cli.main import main
 from attn_research.parts.catalogue import CATALOGUE
-from attn_research.report import agreement_plot, caveats, findings, questions, spreadsheets
+from attn_research.report import (
+    agreement,
+    agreement_plot,
+    caveats,
+    findings,
+    questions,
+    spreadsheets,
+)
 from attn_research.report.published import PUBLISHED
 from attn_research.report.summary import read_report
 from attn_research.runs import scales
@@ -21,6 +29,7 @@ from attn_research.sweeps import ladder, shipped
 from attn_research.sweeps.comparison import default_folder, selection_of
 from attn_research.sweeps.launch import launch
 from attn_research.sweeps.selection import Selection, Trial
+from attn_research.trial.rows import Flaw
 from tests.sweeps.test_trial import Pretend, language_model
 
 DEFAULT = Trial().as_compare()
@@ -199,6 +208,21 @@ def test_the_published_sweep_scores_itself_as_scipy_does(tmp_path):
     bars = {labels[x.get_ydata()[0]]: x.get_xdata() for x in axes.lines if x.get_linewidth() > 5}
     assert [dots[name] for name in names] == pytest.approx(ours)
     assert [tuple(bars[name]) for name in names] == [PUBLISHED[name][:3:2] for name in names]
+
+
+def test_a_score_waits_for_every_change_and_names_those_that_it_leaves_out(tmp_path):
+    names = ["swiglu", "gelu", "muon", "sinks", "rotary", "qk-norm"]
+    trial = dataclasses.replace(DEFAULT, max_passes=None, max_seeds=2)
+    selection = Selection(load_sweep("published"), rows=names, trial=trial)
+    launch(selection, tmp_path, with_effects({"relu": 0.04, "muon": -0.06, "sinusoids": 0.09}))
+    report = read_report([tmp_path])
+    [said] = agreement.sentences(report)
+    assert "the 6 changes that proxy was designed on" in said and "Left out" not in said
+    report.row("sinks").flaws = [Flaw("no best rate", "sinks")]
+    [said] = agreement.sentences(report)
+    assert "the 5 changes" in said and said.endswith("Left out, as no sound trial: sinks.")
+    shutil.rmtree(tmp_path / "runs/sinks")
+    assert agreement.sentences(read_report([tmp_path])) == []
 
 
 def test_one_dial_grows_the_base_to_gpt2s_size_and_keeps_each_rows_proportions(monkeypatch):
