@@ -10,7 +10,8 @@ theme:
     logo: material/scale-balance
   palette:
     primary: white
-  features: [content.code.copy, navigation.sections, navigation.footer, search.highlight]
+  # With the contents in the left column, a laptop has room for a verdict's whole line.
+  features: [content.code.copy, navigation.sections, navigation.footer, search.highlight, toc.integrate]
 extra:
   generator: false
 extra_css: [_site/style.css]

@@ -1,7 +1,7 @@
 """Makes links that work in the repository work in the site too.
 
-README.md becomes the home page. A picture outside docs/ is copied into the site, and a source file
-gets a page that shows it. A link to anything else stays as it is, and so fails the build.
+README.md becomes the home page. A picture or page outside docs/ is copied into the site, and a
+source file gets a page that shows it. Any other link stays as it is, and so fails the build.
 """
 
 import os
@@ -33,6 +33,9 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         name = target.relative_to(_ROOT).as_posix()
         if target.suffix in _COPIED:
             add(uri := f"repository/{name}", target.read_bytes())
+        elif target.suffix == ".md":
+            uri = f"repository/{name}"
+            add(uri, relinked(target, uri))
         else:
             add(uri := f"repository/{name}.md", _listing(name, target))
         return uri
