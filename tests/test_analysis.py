@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from argparse import Namespace
 
 import flax.linen as nn
 import jax
@@ -13,6 +14,7 @@ import pytest
 
 from attn_research import UserError, analysis, load_run, parts
 from attn_research.analysis import Inspection, View
+from attn_research.cli import inspection
 from attn_research.cli.main import main
 from attn_research.layers import Blockwise, MultiHeadAttention
 from tests.models.test_reference import sinusoids
@@ -149,6 +151,17 @@ def test_the_command_writes_figures_and_refuses_a_missing_head(run, tmp_path, ca
     assert "unknown kind of file" in capsys.readouterr().err
     with pytest.raises(UserError, match="head must be from 0 to 2"):
         View(made_up("a", 0), head=3)
+
+
+def test_a_figure_names_runs_by_where_their_paths_differ():
+    def titles(*runs, names=None):
+        return [title for _, title in inspection._titles(Namespace(runs=runs, names=names))]
+
+    runs = "/home/me/runs/base/seed-0", "/home/me/runs/A-h1/seed-0/"
+    assert (titles(*runs), titles(runs[0])) == (["base", "A-h1"], [""])
+    assert titles(*runs, names=["8 heads", "1 head"]) == ["8 heads", "1 head"]
+    with pytest.raises(UserError, match="--names needs 2 names"):
+        titles(*runs, names=["8 heads"])
 
 
 def made_up(name, seed):

@@ -283,6 +283,12 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("inspect", "show a model's attention on a text or an example", _code, _mesh)
     add("runs", nargs="+", metavar="RUN|HUB_ID", help="several are shown side by side")
+    add(
+        "--names",
+        nargs="+",
+        metavar="TEXT",
+        help="titles; by default where the paths differ",
+    )
     add("--text")
     add("--example", type=int, default=0, metavar="N", help="without a text: which of the dev set")
     add("--output", metavar="TEXT", help="the translation to read; by default the model's own")

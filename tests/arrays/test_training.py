@@ -165,7 +165,8 @@ def test_the_scale_images_takes_a_users_own_and_maps_the_class_token(tmp_path):
     assert main(["train", "--scale", "images", "--data", str(data), "--out", run, *short]) == 0
     assert record_of(tmp_path / "run")["metrics"]["dev_accuracy"] == 100
     assert main(["inspect", run, "--out", str(tmp_path / "map.svg")]) == 0
-    assert "class token" in (tmp_path / "map.svg").read_text()
+    drawn = (tmp_path / "map.svg").read_text()
+    assert "class token" in drawn and tmp_path.name not in drawn
 
 
 @pytest.mark.slow
