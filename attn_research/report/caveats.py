@@ -3,22 +3,15 @@
 import collections
 
 from attn_research.core.errors import counted
-from attn_research.report import wording
+from attn_research.report import misjudged, wording
 from attn_research.report.summary import RowSummary, Summary
 from attn_research.runs.record import Record
-from attn_research.runs.settings import changed_fields, setting
+from attn_research.runs.settings import setting
 from attn_research.trial.intervals import Difference
 from attn_research.trial.rows import Flaw
 
 MORE = 1.05  # of the baseline's budget, past which a verdict names it
 _BUDGETS = {"flops": "compute", "params": "parameters", "tokens": "tokens"}
-# By config path, what `proxy` gets wrong beside large studies. docs/proxy.md has the evidence.
-_MISJUDGED = {
-    "model.positions": "positions",
-    "model.biases": "biases",
-    "model.tie_output": "tied embeddings",
-}
-_LARGEST_MISJUDGING = 1e6  # parameters; a base that was made larger may not share those faults
 
 
 def of(report: Summary, row: RowSummary, found: Difference) -> str:
@@ -96,7 +89,7 @@ def qualifiers(report: Summary, row: RowSummary) -> list[str]:
     precisions = {x["precision"] for each in both for x in each.environments}
     versions = collections.Counter(x for x, _ in {x for each in both for x in each.scripts.items()})
     edited = sorted(wording.without_folders(x) for x, count in versions.items() if count > 1)
-    misjudged = _misjudged(ours, theirs) if outline.scale == "proxy" else ""
+    kinds = misjudged.kinds(ours, theirs) if outline.scale == "proxy" else ""
     said = {
         f"with {larger}": bool(larger),
         "by at least this much": row.is_untuned and _is_better(report, row),
@@ -108,16 +101,9 @@ def qualifiers(report: Summary, row: RowSummary) -> list[str]:
         "not checked for leaks": any(map(_may_leak, row.done)),
         f"though {', '.join(edited)} changed between its runs": bool(edited),
         "from losses that were rounded to 0.01": ours.is_program and _are_rounded(both),
-        f"though proxy misjudges {misjudged}": bool(misjudged),
+        f"though proxy misjudges {kinds}": bool(kinds),
     }
     return [text for text, holds in said.items() if holds]
-
-
-def _misjudged(ours: Record, theirs: Record) -> str:
-    changed = changed_fields(theirs.config, ours.config, tuned=True)
-    slots = {".".join(path.split(".")[:2]) for path in changed}
-    kinds = [kind for slot, kind in _MISJUDGED.items() if slot in slots]
-    return wording.listed(kinds) if kinds and theirs.params <= _LARGEST_MISJUDGING else ""
 
 
 def _are_rounded(records: list[Record]) -> bool:

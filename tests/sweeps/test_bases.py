@@ -15,7 +15,6 @@ from attn_research.parts.catalogue import CATALOGUE
 from attn_research.report import (
     agreement,
     agreement_plot,
-    caveats,
     findings,
     questions,
     spreadsheets,
@@ -124,10 +123,11 @@ def test_a_verdict_says_if_proxy_misjudges_its_kind_of_change(tmp_path, monkeypa
         return {x["row"]: x["caveat"].partition("though proxy misjudges ")[2] for x in lines}
 
     kinds = {"sinks": "", "no-biases+alibi": "positions and biases"}
-    kinds["model.positions=Rotary(base=100)"] = "positions"
+    kinds |= {"model.positions=Rotary(base=100)": "positions", "moe": "experts", "geglu": ""}
+    kinds["model.pattern=(LayerOverride(mixer=GatedDeltaNet()),)"] = "mixers"
     compared(tmp_path, *kinds, executor=with_effects(dict.fromkeys(kinds, -0.1)))
     assert misjudged() == kinds
-    monkeypatch.setattr(caveats, "_LARGEST_MISJUDGING", 0)
+    monkeypatch.setattr("attn_research.report.misjudged._LARGEST", 0)
     assert misjudged() == dict.fromkeys(kinds, "")
 
 
