@@ -36,6 +36,12 @@ def _dynamic_tanh(model: Any) -> parts.Normaliser:
     return parts.DynamicTanh(*starts[min(starts, key=lambda width: abs(width - model.d_model))])
 
 
+def _usual_embeddings(model: Any) -> parts.Initialisation:
+    """A tanh is bounded, so behind a small output matrix it saturates, and learning stops."""
+    own = model.initialisation
+    return dataclasses.replace(own, embeddings=1.0) if isinstance(own, parts.SmallInit) else own
+
+
 def _rotary(model: Any) -> Positions:
     return model.positions if isinstance(model.positions, Rotary) else Rotary()
 
@@ -106,6 +112,7 @@ CATALOGUE: dict[str, dict[str, Any]] = {
         "model.normaliser": FromBase(_dynamic_tanh),
         "model.scale_embeddings": True,
         "model.learn_embedding_scale": True,
+        "model.initialisation": FromBase(_usual_embeddings),
     },
     "sandwich-norm": {"model.wiring": parts.Sandwich()},
     # OLMo 2 found that it helps only together with their norm on queries and keys.

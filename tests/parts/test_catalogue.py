@@ -224,3 +224,8 @@ def test_changes_join(change, settings, fields):
 def test_changes_that_conflict_are_refused(change, message, base):
     with pytest.raises(UserError, match=message):
         compared(change, base)
+
+
+def test_dynamic_tanh_undoes_only_the_small_embeddings_of_its_base():
+    config = override(SCALES["proxy"], CATALOGUE["dynamic-tanh"])
+    assert config.model.initialisation == parts.SmallInit(matrices=0.4, embeddings=1.0)

@@ -125,6 +125,8 @@ def test_a_verdict_says_if_proxy_misjudges_its_kind_of_change(tmp_path, monkeypa
     kinds = {"sinks": "", "no-biases+alibi": "positions and biases"}
     kinds |= {"model.positions=Rotary(base=100)": "positions", "moe": "experts", "geglu": ""}
     kinds["model.pattern=(LayerOverride(mixer=GatedDeltaNet()),)"] = "mixers"
+    kinds |= {"model.normaliser=DynamicTanh()": "stand-ins for a norm", "dynamic-tanh": ""}
+    kinds["wsd"] = "cooldowns"
     compared(tmp_path, *kinds, executor=with_effects(dict.fromkeys(kinds, -0.1)))
     assert misjudged() == kinds
     monkeypatch.setattr("attn_research.report.misjudged._LARGEST", 0)
