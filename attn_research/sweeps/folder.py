@@ -236,9 +236,9 @@ class SweepFolder:
     def outline(self) -> Outline:
         selection, sweep, trial = self.selection, self.selection.sweep, self.trial
         named, pairs = sweep.named_rows, selection.pairs
-        rows = {
-            x: dict(row.published) for x, row in named.items() if row.judged or x in self.configs
-        }
+        # A running command may have listed another side that it has yet to train.
+        needed = {*self.configs, *(self.old.rows if self.old else ())}
+        rows = {x: dict(row.published) for x, row in named.items() if row.judged or x in needed}
         in_rounds = [row for row in selection.runs if row != self.baseline and trial.max_seeds]
         measured = shipped_for(base := self.declared[self.baseline], self.dataset(base))
         dials, known = self._dials(measured.is_tuned)

@@ -23,13 +23,14 @@ from attn_research.report.published import PUBLISHED
 from attn_research.report.summary import read_report
 from attn_research.runs import scales
 from attn_research.runs.record import SHORT_LOSS
+from attn_research.runs.sweep_folder.outline import Outline
 from attn_research.sweeps import folder as folders
 from attn_research.sweeps import ladder, shipped
 from attn_research.sweeps.comparison import default_folder, selection_of
 from attn_research.sweeps.launch import launch
 from attn_research.sweeps.selection import Selection, Trial
 from attn_research.trial.rows import Flaw
-from tests.sweeps.test_trial import Pretend, language_model
+from tests.sweeps.test_trial import Killed, Pretend, language_model
 
 DEFAULT = Trial().as_compare()
 OWN = """
@@ -210,6 +211,20 @@ def test_the_published_sweep_scores_itself_as_scipy_does(tmp_path):
     bars = {labels[x.get_ydata()[0]]: x.get_xdata() for x in axes.lines if x.get_linewidth() > 5}
     assert [dots[name] for name in names] == pytest.approx(ours)
     assert [tuple(bars[name]) for name in names] == [PUBLISHED[name][:3:2] for name in names]
+
+
+def test_a_second_command_keeps_the_other_side_that_the_first_has_yet_to_train(tmp_path):
+    def start(row):
+        trial = dataclasses.replace(DEFAULT, max_passes=None)
+        selection = Selection(load_sweep("published"), rows=[row], trial=trial)
+        with pytest.raises(Killed):
+            launch(selection, tmp_path, Pretend(limit=0))
+
+    start("rotary")
+    start("sinks")
+    outline = Outline.read(tmp_path)
+    assert outline.pairs["rotary"] == ["base", "sinusoids"]
+    assert "sinusoids" in outline.rows and outline.references == ["sinusoids"]
 
 
 def test_a_score_waits_for_every_change_and_names_those_that_it_leaves_out(tmp_path):
