@@ -57,6 +57,7 @@ nav:
           - Exporting: reference/export.md
       - More evidence:
           - Calibration: reference/calibration.md
+          - The default scale in detail: reference/proxy.md
           - The published effects: reference/published.md
           - Changes on the paper's block: reference/mini.md
           - Studies: reference/studies.md

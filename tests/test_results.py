@@ -32,12 +32,14 @@ SWEEPS = {
     "compare-mini": "modern",
     "compare-proxy": "published",
     "demo": "demo",
+    "first-dynamic-tanh": "published",
     "kyoto-proxy": "proxy",
     "ladder-mini": "modern",
     "long-context-mini": "modern",
     "modern-mini": "modern",
     "narang-mini": "narang",
     "published": "published",
+    "quarter-proxy": "proxy",
     "questions-images": "questions",
     "table3-h100": "table3",
     "table3-multi30k": "table3",
@@ -63,7 +65,7 @@ BARE = {
 
 
 def declared_config(sweep, row, scale, settings):
-    if row in BARE and scale != "proxy":
+    if row in BARE and scale not in ("proxy", "quarter"):
         others = {k: x for k, x in sweep.named_rows[row].changes.items() if k not in CATALOGUE[row]}
         return override(sweep.config("base", scale=scale, settings=settings), BARE[row] | others)
     return sweep.config(row, scale=scale, settings=settings)
@@ -97,6 +99,8 @@ def test_the_records_are_finished_runs_of_what_is_declared_today(name, size):
             resized(declared_config(sweep, x, scale, SETTINGS.get(name)), size)
             for x in (row, outline.baseline)
         )
+        if name == "first-dynamic-tanh":
+            config = override(config, {"model.initialisation": base.model.initialisation})
         if match := outline.matched_on.get(row, outline.match):
             config = matched(config, base, match) or config
         if outline.tuned_from:
