@@ -4,7 +4,6 @@ from typing import Any
 
 from attn_research import SCALES, Row, Sweep, times
 from attn_research.parts.catalogue import CATALOGUE
-from attn_research.sweeps.ladder import resized
 from attn_research.sweeps.opposed import joined_rows, with_opposites
 
 base = SCALES["proxy"]
@@ -46,6 +45,6 @@ MISSES = {
 
 sweep = Sweep(
     title="The default scale, at its own rate",
-    base={"proxy": base, "quarter": resized(base, 0.25, "proxy")},
+    base={"proxy": base},
     rows=joined_rows(with_opposites(x, CATALOGUE[x], [x], base) for x in names) | SETTINGS | MISSES,
 )

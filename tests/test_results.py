@@ -39,7 +39,7 @@ SWEEPS = {
     "modern-mini": "modern",
     "narang-mini": "narang",
     "published": "published",
-    "quarter-proxy": "proxy",
+    "quarter-proxy": "quarter",
     "questions-images": "questions",
     "table3-h100": "table3",
     "table3-multi30k": "table3",

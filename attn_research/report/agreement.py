@@ -37,7 +37,7 @@ class Agreement(NamedTuple):
     error: float  # the mean distance, in points
 
 
-class Score(NamedTuple):
+class Scorecard(NamedTuple):
     found: Agreement
     guess: float  # the error of guessing no effect
     reversals: list[str]
@@ -61,9 +61,9 @@ def agreement(ours: Sequence[float], theirs: Sequence[float]) -> Agreement:
     return Agreement(float(stats.spearmanr(ours, theirs).statistic), error)
 
 
-def score(rows: Sequence[Beside]) -> Score:
+def score(rows: Sequence[Beside]) -> Scorecard:
     medians = [x.published.median for x in rows]
-    return Score(
+    return Scorecard(
         agreement([x.forecast for x in rows], medians),
         statistics.fmean(map(abs, medians)),
         [x.row.name for x in rows if x.is_reversed],

@@ -104,7 +104,7 @@ def misses(proxy: Forecasts, trial: Results, checks: Results) -> str:
 
 def other_changes(checks: Results) -> str:
     found, pairs = effects(checks), checks.outline["pairs"]
-    others = sorted((x for x in found if x in CATALOGUE and x not in PUBLISHED), key=found.get)
+    others = sorted(found.keys() & CATALOGUE.keys() - PUBLISHED.keys(), key=found.__getitem__)
     lines = ([f"`{x}`", pairs.get(x, (x, "base"))[1], f"{signed(found[x])}%"] for x in others)
     return table("Change | Against | Δ perplexity", "llr", lines)
 

@@ -52,7 +52,7 @@ def test_every_declared_row_is_valid_and_distinct_at_every_scale(name):
             continue
         configs = sweep.configs(None, scale=scale, settings=None)
         assert len(set(map(fingerprint, configs.values()))) == len(configs)
-        if name not in ("modern", "proxy", "published"):  # whose rows a base may have already
+        if name not in ("modern", "proxy", "published", "quarter"):  # a base may have their rows
             assert len(configs) == len(sweep.named_rows)
         assert len(configs) > 1 or name == "tiny"  # which repeats one published run
 
