@@ -13,7 +13,7 @@ from attn_research.text.metrics.measures import PPL
 from attn_research.trial.intervals import Difference
 
 _CLEAR = 1.0  # percent: a median past this has a direction
-_HALVES = ("choose", " that proxy was designed on"), ("check", " that played no part in its design")
+_HALVES = {"choose": " that proxy was designed on", "check": " that played no part in its design"}
 
 
 class Beside(NamedTuple):
@@ -88,15 +88,23 @@ def quoted(report: Summary, row: RowSummary) -> str:
 def sentences(report: Summary) -> list[str]:
     """For each half of the changes, and for both."""
     named = [x for x in report.outline.built_in if x in PUBLISHED]
-    halves = {which: [x for x in named if PUBLISHED[x].half == half] for half, which in _HALVES}
-    groups = [*halves.items(), *[("", named)] * all(halves.values())]
+    groups = {
+        which: names
+        for half, which in _HALVES.items()
+        if (names := [x for x in named if PUBLISHED[x].half == half])
+    }
+    if len(groups) > 1:
+        groups[""] = named
     ended = {x.row.name: x for x in beside(report)}
-    # Clear gains end first, so the score of an unfinished group would flatter it.
-    whole = [(which, names) for which, names in groups if ended.keys() >= {*names}]
-    return [text for which, names in whole if (text := _scored(which, [ended[x] for x in names]))]
+    texts = (
+        _sentence(which, [ended[x] for x in names])
+        for which, names in groups.items()
+        if ended.keys() >= {*names}  # clear gains end first, so a part would flatter the score
+    )
+    return [text for text in texts if text]
 
 
-def _scored(which: str, rows: Sequence[Beside]) -> str:
+def _sentence(which: str, rows: Sequence[Beside]) -> str:
     sound = [x for x in rows if not x.row.flaws]
     if len(sound) < FEWEST_RANKED or len({x.forecast for x in sound}) == 1:
         return ""
