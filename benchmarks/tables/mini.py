@@ -4,8 +4,9 @@ import contextlib
 import io
 import math
 
+from attn_research.report.wording import signed
 from benchmarks import ingredients
-from benchmarks.tables.results import Line, Results, read, signed, table, worded
+from benchmarks.tables.results import Line, Results, read, table, worded
 
 SHAZEER = {"gelu": "+0.2%", "geglu": "−4.3%", "swiglu": "−4.0%"}
 

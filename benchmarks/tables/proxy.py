@@ -8,8 +8,9 @@ from attn_research.report import agreement, wording
 from attn_research.report.agreement import Beside
 from attn_research.report.published import PUBLISHED
 from attn_research.report.summary import read_report
+from attn_research.report.wording import signed
 from attn_research.text.metrics.measures import PPL
-from benchmarks.tables.results import Results, signed, table
+from benchmarks.tables.results import Results, table
 
 # The paper's block is not what these were published against.
 _MINI_SIDES = {"muon": "adamw", "parallel-block": "pre-norm", "dynamic-tanh": "pre-norm"}

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from attn_research import write_report
+from attn_research.report.wording import signed
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "experiments/results"
@@ -16,10 +17,6 @@ Line = dict[str, str]
 
 def read(path: Path) -> list[Line]:
     return list(csv.DictReader(path.read_text("utf-8").splitlines()))
-
-
-def signed(value: float, digits: int = 1) -> str:
-    return f"{value:+.{digits}f}".replace("-", "−")
 
 
 def table(headings: str, alignment: str, lines: Iterable[Iterable[str]]) -> str:
